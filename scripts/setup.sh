@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Installs whatever is missing of the parts named, and says so. With nothing missing it is silent.
+#
+#   compiler  what the schedc command needs
+#   runtime   LibTorch: that of your python3 if it has torch 2.11 or later, else a pinned one
+#   test      GoogleTest, and the tools that tests run
+#   lint      clang-format, clang-tidy, ruff and mypy
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+
+apt_install() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "setup: this is not Debian or Ubuntu; see that you have the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "setup: installing with apt: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# venv_install FOLDER REQUIREMENT...: the stamp is written last, so a broken install is redone.
+venv_install() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/installed" 2>/dev/null) == "$*" ]] && return
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
+  echo "setup: installing with pip into $folder: $*"
+  python3 -m venv "$folder"
+  "$folder/bin/python" -m pip install --quiet "$@"
+  echo "$*" >"$folder/installed"
+}
+
+for part; do
+  case $part in
+    compiler)
+      apt_install g++ cmake ninja-build pkg-config ccache mold "llvm-$llvm_version-dev" libcli11-dev \
+        libjemalloc-dev libgraphviz-dev graphviz fonts-liberation
+      ;;
+    runtime)
+      apt_install libgloo-dev
+      [[ $(torch_python) != "$torch_venv/bin/python" ]] || venv_install "$torch_venv" "torch==$torch_version" numpy
+      ;;
+    test) apt_install libgtest-dev libgmock-dev ;;
+    lint)
+      apt_install git "clang-format-$llvm_version" "clang-tidy-$llvm_version"
+      venv_install "$lint_venv" ruff==0.14.0 mypy==1.18.2
+      ;;
+    *)
+      echo "setup: unknown part '$part'; the parts are compiler, runtime, test and lint" >&2
+      exit 2
+      ;;
+  esac
+done
