@@ -1,0 +1,34 @@
+add_library(schedc_compiler STATIC
+  Costs.cpp
+  Diagnostic.cpp
+  Program.cpp
+  Schedule.cpp
+  Shape.cpp
+  Source.cpp
+  SourceFile.cpp
+  Text.cpp
+  formats/CostsJson.cpp
+  formats/Files.cpp
+  formats/JsonReader.cpp
+  formats/ProgramJson.cpp
+  formats/ReadTorchCsv.cpp
+  formats/Table.cpp
+  formats/TorchHazards.cpp
+  formats/UntangleFusedCells.cpp
+  formats/WriteTorchCsv.cpp
+  lowering/AssignBuffers.cpp
+  lowering/InsertCollectives.cpp
+  lowering/InsertTransfers.cpp
+  lowering/Lower.cpp
+  proof/CheckCollectives.cpp
+  proof/Memory.cpp
+  proof/ProveBuffers.cpp
+  proof/ProveProgram.cpp
+  proof/ProveTransfers.cpp
+  proof/VerifySchedule.cpp
+  proof/WaitCycle.cpp
+  timing/Replay.cpp
+  timing/RunEagerly.cpp
+)
+target_include_directories(schedc_compiler PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(schedc_compiler PUBLIC llvm_support)

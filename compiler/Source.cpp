@@ -1,0 +1,80 @@
+#include "compiler/Source.h"
+
+#include "compiler/formats/ProgramJson.h"
+#include "compiler/formats/ReadTorchCsv.h"
+#include "compiler/formats/TorchHazards.h"
+#include "compiler/formats/UntangleFusedCells.h"
+#include "compiler/proof/ProveProgram.h"
+#include "compiler/proof/ProveTransfers.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+namespace schedc {
+namespace {
+
+/// A word that a shell takes as `path`.
+std::string shellWord(llvm::StringRef path) {
+  const auto isPlain = [](char each) {
+    return llvm::isAlnum(each) || llvm::StringRef("+-./_").contains(each);
+  };
+  if (llvm::all_of(path, isPlain))
+    return path.str();
+  std::string word = "'";
+  for (const char each : printable(path))
+    word += each == '\'' ? std::string("'\\''") : std::string(1, each);
+  return word + "'";
+}
+
+llvm::Error checkWrittenOut(Program &written, const SoundSchedule &schedule, Warnings &warnings) {
+  if (llvm::Error error = checkOwnership(written))
+    return error;
+  const bool spellsTransfers = written.has(Op::Send) || written.has(Op::Receive);
+  reviewForTorch(written, schedule, warnings);
+  if (!spellsTransfers)
+    return llvm::Error::success();
+  untangleFusedCells(written);
+  return proveTransfers(written);
+}
+
+} // namespace
+
+llvm::Expected<Source> Source::readProgramFile(const SourcePtr &file) {
+  llvm::Expected<Program> program = readProgram(file);
+  if (!program)
+    return program.takeError();
+  llvm::Expected<ProvedProgram> proved = proveProgram(std::move(*program));
+  if (!proved)
+    return proved.takeError();
+  Source source(proved->schedule());
+  source.writtenOut = **proved;
+  source.hasBuffers = true;
+  return source;
+}
+
+llvm::Expected<Source> Source::readTable(const SourcePtr &file, Warnings &warnings,
+                                         BadTransfers badTransfers) {
+  llvm::Expected<Program> written = readTorchCsv(file, warnings);
+  if (!written)
+    return written.takeError();
+  llvm::Expected<SoundSchedule> sound = verifySchedule(written->schedule());
+  if (!sound)
+    return sound.takeError();
+
+  Source source(std::move(*sound));
+  if (llvm::Error error = checkWrittenOut(*written, source.schedule(), warnings)) {
+    Diagnostic fault = diagnosticOf(std::move(error));
+    if (badTransfers == BadTransfers::Refuse)
+      return refuse(std::move(fault).note(text("the order of the actions is sound, so `schedc "
+                                               "compile {0} --to torch-comms-csv` repairs this",
+                                               shellWord(file->name))));
+    fault.message = "replaced all communication cells, to mend this: " + fault.message;
+    fault.code = Code::Repaired;
+    warnings.push_back(std::move(fault));
+  } else if (written->has(Op::Send)) {
+    source.writtenOut = std::move(*written);
+  }
+  return source;
+}
+
+} // namespace schedc

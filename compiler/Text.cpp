@@ -1,0 +1,61 @@
+#include "compiler/Text.h"
+
+#include "llvm/Support/Format.h"
+#include "llvm/Support/JSON.h"
+
+#include <cmath>
+
+namespace schedc {
+
+std::string counted(int64_t count, llvm::StringRef noun) {
+  const char *plural = noun.ends_with("ch") ? "es" : "s";
+  return text("{0} {1}{2}", count, noun, count == 1 ? "" : plural);
+}
+
+std::string number(double value, int digits) {
+  // %g turns to an exponent once the digits run out, which suits no count of bytes.
+  const bool isLarge = std::abs(value) >= std::pow(10.0, digits) && std::abs(value) < 1e18;
+  std::string result;
+  llvm::raw_string_ostream(result)
+      << (isLarge ? llvm::format("%.*f", 0, value) : llvm::format("%.*g", digits, value));
+  return result;
+}
+
+std::string printable(llvm::StringRef userText) {
+  const std::string valid =
+      llvm::json::isUTF8(userText) ? userText.str() : llvm::json::fixUTF8(userText);
+  std::string result;
+  for (size_t i = 0; i < valid.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(valid[i]);
+    const bool isTwoByteControl = byte == 0xC2 && static_cast<unsigned char>(valid[i + 1]) < 0xA0;
+    if (isTwoByteControl)
+      ++i;
+    if (byte == '\t')
+      result += ' ';
+    else
+      result += isTwoByteControl || byte < 0x20 || byte == 0x7F ? '?' : valid[i];
+  }
+  return result;
+}
+
+std::string quote(llvm::StringRef userText) {
+  constexpr size_t longest = 200;
+  return "'" + printable(userText.take_front(longest)) + (userText.size() > longest ? "...'" : "'");
+}
+
+std::string suggestion(llvm::StringRef misspelt, llvm::ArrayRef<llvm::StringRef> known) {
+  constexpr size_t mostEdits = 6;
+  auto bound = static_cast<unsigned>(std::min(misspelt.size() / 3 + 1, mostEdits));
+  llvm::StringRef nearest;
+  for (const llvm::StringRef name : known) {
+    const unsigned edits = misspelt.edit_distance_insensitive(name, true, bound + 1);
+    // Replacing every character is no misspelling.
+    if (edits <= bound && edits < misspelt.size() && (nearest.empty() || edits < bound)) {
+      nearest = name;
+      bound = edits;
+    }
+  }
+  return nearest.empty() ? "" : "; did you mean " + quote(nearest) + "?";
+}
+
+} // namespace schedc

@@ -1,0 +1,20 @@
+// From a verified source to a proved program.
+#pragma once
+
+#include "compiler/Source.h"
+#include "compiler/lowering/InsertTransfers.h"
+#include "compiler/proof/CheckCollectives.h"
+#include "compiler/proof/ProveProgram.h"
+
+namespace schedc {
+
+/// Every instruction in its place, with no slots or events yet. Transfers that the source writes
+/// out keep their order; else `costs` decide it.
+TimedProgram orderInstructions(const Source &source, const Costs &costs, Collectives collectives);
+
+/// The program is safe under any costs. Under `costs` it is as fast as the source.
+/// A program file stays as it is, unless other `collectives` are asked for than it has.
+llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
+                                    std::optional<Collectives> collectives = {});
+
+} // namespace schedc

@@ -1,0 +1,139 @@
+#include "compiler/proof/VerifySchedule.h"
+
+#include "compiler/proof/WaitCycle.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <numeric>
+
+namespace schedc {
+namespace {
+
+/// Fills `index`, and refuses an action that is on the wrong rank or is there twice.
+llvm::Error indexSteps(const Schedule &schedule, ActionTable<int> &index) {
+  const Provenance &source = schedule.provenance;
+  for (int rank = 0; rank < schedule.shape.ranks; ++rank) {
+    for (int at = schedule.rowBegin(rank); at < schedule.rowEnd(rank); ++at) {
+      const Step &step = schedule.steps[at];
+      if (const int home = schedule.shape.rankOf(step.action); home != rank)
+        return refuse(schedule.blame(
+            Code::Malformed, rank, step,
+            text("stage {0} is on two ranks: it lives on rank {1}, but rank {2} runs {3}",
+                 step.action.stage, home, rank, source.describe(step))));
+      int &entry = index[step.action];
+      if (entry != none) {
+        const Step &first = schedule.steps[entry];
+        const char *what = first.action == step.action ? "an action" : "a backward";
+        return refuse(schedule.blame(Code::Malformed, rank, step,
+                                     text("rank {0} repeats {1}: it runs {2} and then {3}", rank,
+                                          what, source.describe(first), source.describe(step))));
+      }
+      entry = at;
+    }
+  }
+  return llvm::Error::success();
+}
+
+/// A missing action has no place of its own, so this points at its closest relative.
+Diagnostic explainMissing(const Schedule &schedule, Action missing) {
+  const int rank = schedule.shape.rankOf(missing);
+  const Location top{schedule.provenance.file, 0};
+  if (rank == none)
+    return {Code::Malformed,
+            text("no rank runs stage {0}: {1} is missing", missing.stage, missing.str()), top,
+            std::nullopt, missing.str()};
+
+  std::string message = text("rank {0} never runs {1}", rank, missing.str());
+  if (missing.pass == Pass::Backward)
+    message +=
+        text(" (or {0} and {1})", missing.as(Pass::Input).str(), missing.as(Pass::Weight).str());
+  const auto distance = [&](const Step &step) {
+    return std::tuple(std::abs(step.action.stage - missing.stage),
+                      std::abs(step.action.microbatch - missing.microbatch),
+                      std::abs(roleOf(step.action.pass) - roleOf(missing.pass)));
+  };
+  const llvm::ArrayRef<Step> row = schedule.row(rank);
+  if (row.empty())
+    return {Code::Malformed, message + ": its row is empty", top, rank, missing.str()};
+  const Step &closest = *std::ranges::min_element(row, {}, distance);
+  return {Code::Malformed, message + ", though it runs " + schedule.provenance.describe(closest),
+          schedule.provenance.locate(closest), rank, missing.str()};
+}
+
+llvm::Error checkComplete(const Schedule &schedule, const ActionTable<int> &index, bool inference) {
+  for (int stage = 0; stage < schedule.shape.stages(); ++stage) {
+    for (int microbatch = 0; microbatch < schedule.shape.microbatches; ++microbatch) {
+      const Action forward{stage, Pass::Forward, microbatch};
+      if (index[forward] == none)
+        return refuse(explainMissing(schedule, forward));
+      if (inference)
+        continue;
+
+      const int backward = index[forward.as(Pass::Backward)];
+      const int weight = index[forward.as(Pass::Weight)];
+      if (backward == none)
+        return refuse(
+            explainMissing(schedule, forward.as(weight == none ? Pass::Backward : Pass::Input)));
+      const bool isSplit = schedule.steps[backward].action.pass == Pass::Input;
+      if (isSplit && weight == none)
+        return refuse(explainMissing(schedule, forward.as(Pass::Weight)));
+      if (!isSplit && weight != none) {
+        const int rank = schedule.shape.rankOf(forward);
+        return refuse(schedule
+                          .blame(Code::Malformed, rank, schedule.steps[weight],
+                                 text("rank {0} repeats a weight gradient: {1} is part of {2}",
+                                      rank, schedule.provenance.describe(schedule.steps[weight]),
+                                      schedule.provenance.describe(schedule.steps[backward])))
+                          .note("a backward is either one B, or one I and one W"));
+      }
+    }
+  }
+  return llvm::Error::success();
+}
+
+/// Runs every rank as far as it can go, and returns where each one stops. Running a cell never
+/// disables another, so the order of the ranks does not matter.
+std::vector<int> runUntilStuck(const Schedule &schedule, const ActionTable<int> &index) {
+  const Shape &shape = schedule.shape;
+  std::vector<int> heads(schedule.rowStarts.begin(), schedule.rowStarts.end() - 1);
+  const auto isReady = [&](Cell cell) {
+    bool ready = true;
+    for (const Step &step : cell)
+      forEachNeed(step.action, shape.stages(),
+                  [&](Action need) { ready &= index[need] < heads[shape.rankOf(need)]; });
+    return ready;
+  };
+
+  std::vector<int> awake(shape.ranks);
+  std::iota(awake.begin(), awake.end(), 0);
+  while (!awake.empty()) {
+    const int rank = awake.back();
+    awake.pop_back();
+    for (int &head = heads[rank]; head < schedule.rowEnd(rank) && isReady(schedule.cell(head));
+         head = schedule.nextCell(head))
+      for (const Step &step : schedule.cell(head))
+        if (const int peer = shape.destinationOf(step.action); peer != none)
+          awake.push_back(peer);
+  }
+  return heads;
+}
+
+} // namespace
+
+llvm::Expected<SoundSchedule> verifySchedule(Schedule schedule) {
+  ActionTable<int> index(schedule.shape, none);
+  if (llvm::Error error = indexSteps(schedule, index))
+    return error;
+
+  const bool inference = llvm::all_of(
+      schedule.steps, [](const Step &step) { return step.action.pass == Pass::Forward; });
+  if (llvm::Error error = checkComplete(schedule, index, inference))
+    return error;
+
+  const std::vector<int> heads = runUntilStuck(schedule, index);
+  if (!std::equal(heads.begin(), heads.end(), schedule.rowStarts.begin() + 1))
+    return refuse(explainDeadlock(std::move(schedule), index, heads));
+  return SoundSchedule(std::move(schedule), std::move(index), inference);
+}
+
+} // namespace schedc

@@ -1,0 +1,162 @@
+#include "compiler/proof/WaitCycle.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+
+namespace schedc {
+namespace {
+
+/// Step `waiter` needs step `awaited`. It was reached through the wait at index `parent`.
+struct Link {
+  int waiter;
+  int awaited;
+  int parent;
+};
+
+class CycleSearch {
+public:
+  CycleSearch(const Schedule &schedule, const ActionTable<int> &index, llvm::ArrayRef<int> heads)
+      : schedule(schedule), index(index), heads(heads) {}
+
+  std::vector<Wait> shortest() {
+    // Some cycle passes through a head, so the heads come first. The other cells can only offer a
+    // shorter one, which in a huge schedule is worth a bounded effort.
+    std::vector<int> starts;
+    for (int rank = 0; rank < schedule.shape.ranks; ++rank)
+      if (heads[rank] < schedule.rowEnd(rank))
+        starts.push_back(heads[rank]);
+    searchFrom(headOnCycle(starts.front()));
+    for (size_t next = 0; next < starts.size() && best.size() > 1 && work < mostWork; ++next) {
+      const int start = starts[next];
+      searchFrom(start);
+      if (schedule.nextCell(start) < schedule.rowEnd(rankOf(start)))
+        starts.push_back(schedule.nextCell(start));
+    }
+    return best;
+  }
+
+private:
+  static constexpr int64_t mostWork = 100'000'000;
+
+  int rankOf(int step) const { return schedule.shape.rankOf(schedule.steps[step].action); }
+
+  /// Calls `visit` with each step that `step` needs and that never runs.
+  template <typename Visit> void forEachUnmetNeed(int step, Visit visit) const {
+    forEachNeed(schedule.steps[step].action, schedule.shape.stages(), [&](Action need) {
+      if (index[need] >= heads[schedule.shape.rankOf(need)])
+        visit(index[need]);
+    });
+  }
+
+  /// Every stuck rank waits for a stuck rank, so following the waits for long enough ends on a
+  /// cycle.
+  int headOnCycle(int head) const {
+    for (int hop = 0; hop < schedule.shape.ranks; ++hop) {
+      int awaited = none;
+      for (int step = head; step < schedule.nextCell(head); ++step)
+        forEachUnmetNeed(step, [&](int need) { awaited = need; });
+      head = heads[rankOf(awaited)];
+    }
+    return head;
+  }
+
+  /// Breadth first. To wait for a cell is to wait for all before it in its row, so it is enough to
+  /// remember how far along each row the search has come.
+  void searchFrom(int start) {
+    std::vector<Link> links;
+    llvm::SmallDenseMap<int, int> scanned;
+    const auto scan = [&](int begin, int end, int parent) {
+      work += 1 + std::max(end - begin, 0);
+      for (int step = end - 1; step >= begin; --step)
+        forEachUnmetNeed(step, [&](int need) { links.push_back({step, need, parent}); });
+    };
+    scan(start, schedule.nextCell(start), none);
+
+    int levelBegin = 0;
+    for (size_t length = 1; levelBegin < std::ssize(links); ++length) {
+      const int levelEnd = static_cast<int>(links.size());
+      for (int at = levelBegin; at < levelEnd; ++at)
+        if (links[at].awaited >= start && rankOf(links[at].awaited) == rankOf(start))
+          return keep(links, at);
+      if (length + 1 == best.size())
+        return;
+      for (int at = levelBegin; at < levelEnd; ++at) {
+        const int rank = rankOf(links[at].awaited);
+        const int end = schedule.nextCell(schedule.cellHolding(links[at].awaited));
+        int &reach = scanned.try_emplace(rank, heads[rank]).first->second;
+        scan(reach, end, at);
+        reach = std::max(reach, end);
+      }
+      levelBegin = levelEnd;
+    }
+  }
+
+  void keep(llvm::ArrayRef<Link> links, int last) {
+    best.clear();
+    for (int at = last; at != none; at = links[at].parent)
+      best.push_back({{Op::Compute, schedule.steps[links[at].waiter]},
+                      {Op::Compute, schedule.steps[links[at].awaited]}});
+    std::ranges::reverse(best);
+  }
+
+  const Schedule &schedule;
+  const ActionTable<int> &index;
+  llvm::ArrayRef<int> heads;
+  std::vector<Wait> best;
+  int64_t work = 0;
+};
+
+/// Waits beyond this many are counted, not printed.
+constexpr size_t mostWaitsShown = 128;
+
+std::string headline(std::vector<int> ranks) {
+  llvm::sort(ranks);
+  ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
+  if (ranks.size() == 1)
+    return text("deadlock on rank {0}", ranks.front());
+  if (ranks.size() > mostWaitsShown)
+    return text("deadlock between {0} ranks", ranks.size());
+  return text("deadlock between ranks {0} and {1}",
+              llvm::make_range(ranks.begin(), ranks.end() - 1), ranks.back());
+}
+
+Diagnostic walk(const Shape &shape, const Provenance &source, llvm::ArrayRef<Wait> cycle) {
+  std::vector<int> ranks;
+  for (const Wait &wait : cycle)
+    ranks.push_back(shape.rankOf(wait.waiter.action()));
+  const Instruction &first = cycle.front().waiter;
+  Diagnostic result{Code::Deadlock, headline(ranks), source.locate(first.step), ranks.front(),
+                    first.name()};
+
+  for (size_t at = 0; at < std::min(cycle.size(), mostWaitsShown); ++at) {
+    const auto &[waiter, awaited] = cycle[at];
+    const std::string next = cycle[(at + 1) % cycle.size()].waiter.name();
+    const int owner = shape.rankOf(awaited.action());
+    result.notes.push_back(
+        text("rank {0}: {1} waits for {2}", ranks[at], source.describe(waiter.step, waiter.name()),
+             source.describe(awaited.step, awaited.name())) +
+        (awaited.name() == next ? text(" on rank {0}", owner)
+                                : text(", which rank {0} cannot finish before {1}", owner, next)));
+  }
+  if (cycle.size() > mostWaitsShown)
+    result.notes.push_back(text("and so on, for {0} waits in all", cycle.size()));
+  return result;
+}
+
+} // namespace
+
+Diagnostic explainDeadlock(Schedule schedule, const ActionTable<int> &index,
+                           llvm::ArrayRef<int> heads) {
+  std::vector<Wait> cycle = CycleSearch(schedule, index, heads).shortest();
+  Diagnostic result = walk(schedule.shape, schedule.provenance, cycle);
+  result.deadlock = std::make_shared<Deadlock>(Deadlock{std::move(schedule), std::move(cycle)});
+  return result;
+}
+
+Diagnostic explainDeadlock(const Program &program, std::vector<Wait> cycle) {
+  Diagnostic result = walk(program.shape, program.provenance, cycle);
+  result.deadlock = std::make_shared<Deadlock>(Deadlock{program, std::move(cycle)});
+  return result;
+}
+
+} // namespace schedc
