@@ -1,0 +1,100 @@
+#include "simulator/views/Style.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Path.h"
+
+#include <cmath>
+
+namespace schedc {
+
+std::string Colour::hex() const { return text("#{0:x-2}{1:x-2}{2:x-2}", red, green, blue); }
+
+Colour Colour::ink() const {
+  const bool isLight = 0.299 * red + 0.587 * green + 0.114 * blue > 135;
+  return isLight ? Colour{0, 0, 0} : Colour{255, 255, 255};
+}
+
+Palette::Palette(const Shape &shape) {
+  std::vector<int> chunksOfRank(shape.ranks);
+  for (const int rank : shape.rankOfStage) {
+    chunkOfStage.push_back(chunksOfRank[rank]++);
+    mostChunks = std::max(mostChunks, chunksOfRank[rank]);
+  }
+}
+
+Colour Palette::of(Pass pass, int chunk) const {
+  // Light and dark ends, in the order of `Pass`, around Okabe and Ito's blue, green, orange,
+  // purple.
+  static constexpr std::array<std::array<Colour, 2>, 4> ends = {{
+      {{{143, 202, 240}, {0, 100, 165}}},
+      {{{140, 215, 185}, {0, 120, 88}}},
+      {{{248, 200, 110}, {186, 90, 0}}},
+      {{{228, 190, 214}, {146, 72, 118}}},
+  }};
+  const auto [light, dark] = ends[static_cast<size_t>(pass)];
+  const double depth = mostChunks == 1 ? 0 : static_cast<double>(chunk) / (mostChunks - 1);
+  const auto mix = [&](int from, int to) {
+    return static_cast<int>(std::lround(std::lerp(from, to, depth)));
+  };
+  return {mix(light.red, dark.red), mix(light.green, dark.green), mix(light.blue, dark.blue)};
+}
+
+llvm::StringRef meaningOf(Pass pass) {
+  static constexpr std::array meanings = {"forward", "backward", "input gradient",
+                                          "weight gradient"};
+  return meanings[static_cast<size_t>(pass)];
+}
+
+std::vector<Pass> passesIn(const Program &program) {
+  std::vector<Pass> passes;
+  for (const RankProgram &rank : program.ranks)
+    for (const Instruction &each : rank.instructions)
+      if (each.op == Op::Compute && !llvm::is_contained(passes, each.action().pass))
+        passes.push_back(each.action().pass);
+  llvm::sort(passes);
+  return passes;
+}
+
+std::string titleOf(const Shape &shape, const Provenance &provenance) {
+  if (!provenance.file)
+    return shape.str();
+  return printable(llvm::sys::path::filename(provenance.file->name)) + ": " + shape.str();
+}
+
+std::string captionOf(const Figures &figures) {
+  return text("makespan {0}, bubble {1:P1}", number(figures.makespan(), 6), figures.bubble());
+}
+
+double tickStep(double least) {
+  const double power = std::pow(10.0, std::floor(std::log10(least)));
+  for (const double factor : {1, 2, 5})
+    if (factor * power >= least)
+      return factor * power;
+  return 10 * power;
+}
+
+std::vector<PhaseRun> phaseRuns(const Timeline &timeline, int rank) {
+  std::vector<PhaseRun> runs;
+  uint16_t current = 0;
+  for (const auto &[each, time] :
+       llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
+    if (each.op != Op::Compute)
+      continue;
+    if (std::exchange(current, each.step.phase) != each.step.phase && current != 0)
+      runs.push_back({timeline.program.provenance.phases[current], time});
+    else if (current != 0)
+      runs.back().time.end = time.end;
+  }
+  return runs;
+}
+
+double shortestCell(const Timeline &timeline) {
+  double shortest = Costs::unlimited;
+  for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times))
+    for (const auto &[each, time] : llvm::zip(rank.instructions, times))
+      if (each.op == Op::Compute && time.length() > 1e-200) // Anything less has no usable inverse.
+        shortest = std::min(shortest, time.length());
+  return shortest == Costs::unlimited ? 1 : shortest;
+}
+
+} // namespace schedc
