@@ -1,0 +1,99 @@
+#include "tools/common/CommandLine.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <charconv>
+#include <cmath>
+
+namespace schedc {
+namespace {
+
+// CLI11's own conversions read "010" as eight, and let "nan" through.
+template <typename Number>
+Number parseNumber(llvm::StringRef flag, llvm::StringRef word, const char *kind) {
+  Number value = 0;
+  const auto [end, status] = std::from_chars(word.begin(), word.end(), value);
+  if (status == std::errc::result_out_of_range)
+    throw CLI::ValidationError(flag.str(), quote(word) + " is too large");
+  if (status != std::errc() || end != word.end() || !std::isfinite(static_cast<double>(value)))
+    throw CLI::ValidationError(flag.str(), quote(word) + " is not " + kind);
+  return value;
+}
+
+/// Looks for a near miss among the flags and commands that would have been understood.
+std::string suggestionFor(const CLI::App &app, llvm::StringRef word) {
+  std::vector<std::string> names;
+  for (const CLI::App *command : app.get_subcommands([](const CLI::App *) { return true; }))
+    names.push_back(command->get_name());
+  for (const CLI::Option *option : app.get_options())
+    for (const std::string &name : option->get_lnames())
+      names.push_back("--" + name);
+  return suggestion(word, std::vector<llvm::StringRef>(names.begin(), names.end()));
+}
+
+} // namespace
+
+CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,
+                            std::function<void(int64_t)> store, const std::string &help) {
+  const auto take = [names, store = std::move(store)](const std::string &word) {
+    store(parseNumber<int64_t>(names, word, "a whole number"));
+  };
+  return command.add_option_function<std::string>(names, take, help)->type_name("N");
+}
+
+CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &amount,
+                           const std::string &help) {
+  const auto take = [names, &amount](const std::string &word) {
+    amount = parseNumber<double>(names, word, "a number");
+    if (amount < 0)
+      throw CLI::ValidationError(names, "cannot be negative");
+  };
+  return command.add_option_function<std::string>(names, take, help)->type_name("X");
+}
+
+void addShapeFlags(CLI::App &command, dsl::Arguments &shape) {
+  addIntegerFlag(
+      command, "-p,--ranks", [&](int64_t value) { shape.ranks = value; }, "Ranks in the pipeline");
+  addIntegerFlag(
+      command, "-m,--microbatches", [&](int64_t value) { shape.microbatches = value; },
+      "Microbatches in a step");
+  addIntegerFlag(
+      command, "-v,--chunks", [&](int64_t value) { shape.chunks = value; },
+      "Stages on each rank (1 for the linear placement, else 2)");
+  const auto define = [&](const std::vector<std::string> &definitions) {
+    for (const llvm::StringRef definition : definitions) {
+      if (!definition.contains('='))
+        throw CLI::ValidationError("-D", "expected NAME=VALUE, found " + quote(definition));
+      const auto [name, value] = definition.split('=');
+      shape.params[name.str()] = parseNumber<int64_t>("-D", value, "a whole number");
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>("-D", define, "Sets a param of a .sched file")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+}
+
+llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *> words,
+                                      Report &report) {
+  report.isJson = llvm::any_of(words, [](llvm::StringRef word) { return word == "--json"; });
+  app.set_version_flag("--version", app.get_name() + " " SCHEDC_VERSION);
+  try {
+    app.parse(static_cast<int>(words.size()), words.data());
+    return true;
+  } catch (const CLI::Success &request) {
+    app.exit(request);
+    return false;
+  } catch (const CLI::ParseError &mistake) {
+    const CLI::App &command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+    const std::vector<std::string> extras = command.remaining();
+    const std::string message = extras.empty() ? printable(mistake.what())
+                                               : "unexpected " + quote(extras.front()) +
+                                                     suggestionFor(command, extras.front());
+    const std::string prefix = &command == &app ? "" : app.get_name() + " ";
+    return refuse(Diagnostic{Code::Usage, message}.note(
+        text("see `{0}{1} --help`", prefix, command.get_name())));
+  }
+}
+
+} // namespace schedc

@@ -1,0 +1,27 @@
+// The flags and the parsing that `schedc` and `schedc-train` have in common.
+#pragma once
+
+#include "dsl/Evaluate.h"
+#include "tools/common/Report.h"
+
+#include <CLI/CLI.hpp>
+
+namespace schedc {
+
+/// `-p`, `-m`, `-v` and `-D`.
+void addShapeFlags(CLI::App &command, dsl::Arguments &shape);
+
+/// Adds a flag for a decimal whole number that `store` takes.
+CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,
+                            std::function<void(int64_t)> store, const std::string &help);
+
+/// Adds a flag for a finite number that is not negative.
+CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &amount,
+                           const std::string &help);
+
+/// Returns false if it has answered `--help` or `--version`, and nothing is left to do.
+/// Sets `report.isJson` first, so that a mistake in the flags is reported in JSON too.
+llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *> words,
+                                      Report &report);
+
+} // namespace schedc

@@ -1,0 +1,53 @@
+#include "tools/schedc/Cli.h"
+
+namespace schedc {
+
+Cli::Cli() : app("schedc proves, simulates, draws and compiles pipeline schedules.", "schedc") {
+  app.require_subcommand(1);
+  app.footer("SOURCE is a library name, a .sched file, a PyTorch schedule CSV or a program.\n\n"
+             "Example:\n  schedc draw 1f1b -p 4 -m 8");
+}
+
+CLI::App &Cli::add(const char *name, const char *purpose, const char *example, Command command) {
+  CLI::App &result = *app.add_subcommand(name, purpose);
+  result.footer(text("Example:\n  schedc {0} {1}", name, example));
+  result.add_flag("--json", report.isJson, "Print one JSON object, on failure too");
+  result.callback([this, command = std::move(command)] { chosen = command; });
+  return result;
+}
+
+CLI::App &Cli::addWithSource(const char *name, const char *purpose, const char *example,
+                             Command command) {
+  CLI::App &result = add(name, purpose, example, std::move(command));
+  result
+      .add_option_function<std::string>(
+          "SOURCE", [this](const std::string &source) { request.sources = {source}; },
+          "A library name, a .sched file, a PyTorch CSV or a program; - for standard input")
+      ->required();
+  addShapeAndCosts(result);
+  return result;
+}
+
+void Cli::addShapeAndCosts(CLI::App &command) {
+  addShapeFlags(command, request.shape);
+  command.add_option("--costs", request.costsPath, "Times and sizes, in JSON (default: all 1)")
+      ->type_name("FILE");
+}
+
+void Cli::addMemoryLimit(CLI::App &command) {
+  addAmountFlag(command, "--memory-limit", request.memoryLimit,
+                "The most that a rank may hold, in the costs' unit");
+}
+
+void Cli::addOutput(CLI::App &command, const char *help) {
+  command.add_option("-o,--output", request.outputPath, help)->type_name("FILE");
+}
+
+int Cli::run(llvm::ArrayRef<const char *> words) {
+  llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
+  if (!hasWork)
+    return report.finish(hasWork.takeError());
+  return *hasWork ? report.finish(chosen()) : 0;
+}
+
+} // namespace schedc

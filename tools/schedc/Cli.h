@@ -1,0 +1,39 @@
+// What a command uses to declare itself and its flags.
+#pragma once
+
+#include "tools/common/CommandLine.h"
+#include "tools/schedc/Commands.h"
+
+namespace schedc {
+
+class Cli {
+public:
+  using Command = std::function<llvm::Error()>;
+
+  Cli();
+
+  /// Adds a command with `--json`. `example` is its arguments in the example of its `--help`.
+  CLI::App &add(const char *name, const char *purpose, const char *example, Command command);
+  /// The same, with SOURCE, SHAPE and `--costs`.
+  CLI::App &addWithSource(const char *name, const char *purpose, const char *example,
+                          Command command);
+
+  /// These flags fill in `request`.
+  void addShapeAndCosts(CLI::App &command);
+  void addMemoryLimit(CLI::App &command);
+  void addOutput(CLI::App &command, const char *help);
+
+  /// Runs the command that `words` choose, and returns the exit status.
+  int run(llvm::ArrayRef<const char *> words);
+
+  Report report;
+  Request request;
+
+private:
+  CLI::App app;
+  Command chosen;
+};
+
+void addDrawCommand(Cli &cli);
+
+} // namespace schedc

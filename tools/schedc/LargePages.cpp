@@ -1,0 +1,5 @@
+// Linked with jemalloc, which reads its options from this variable. Compiling a large schedule
+// spends a third of its time on page faults and TLB misses unless the pages are large.
+
+// NOLINTNEXTLINE(readability-identifier-naming): the name is jemalloc's.
+extern "C" const char *const malloc_conf = "thp:always";

@@ -1,0 +1,54 @@
+// The `schedc` command: its commands, in the order that `--help` shows them.
+
+#include "tools/schedc/Cli.h"
+
+namespace schedc {
+namespace {
+
+void addInspectingCommands(Cli &cli) {
+  cli.add("list", "Show the library of schedules", "", [&] { return runList(cli.report); });
+
+  cli.addMemoryLimit(cli.addWithSource(
+      "check", "Prove a schedule complete, free of deadlock and within memory",
+      "zbv -p 4 -m 8 --memory-limit 8", [&] { return runCheck(cli.request, cli.report); }));
+
+  cli.addWithSource("sim", "Simulate a schedule: time and memory for each rank", "1f1b -p 4 -m 8",
+                    [&] { return runSim(cli.request, cli.report); });
+
+  CLI::App &compare =
+      cli.add("compare", "Rank the library, or the sources given, on one model",
+              "-p 4 -m 16 --memory-limit 4", [&] { return runCompare(cli.request, cli.report); });
+  compare.add_option("SOURCE", cli.request.sources,
+                     "The schedules to compare (default: the library)");
+  cli.addShapeAndCosts(compare);
+  cli.addMemoryLimit(compare);
+}
+
+void addCompileCommand(Cli &cli) {
+  const auto target = std::make_shared<std::string>();
+  CLI::App &compile =
+      cli.addWithSource("compile", "Lower a schedule to a proved program, or export it to PyTorch",
+                        "zbv -p 4 -m 8 --to torch-csv -o zbv.csv",
+                        [&cli, target] { return runCompile(cli.request, *target, cli.report); });
+  cli.addOutput(compile, "The file to write (default: standard output)");
+  compile
+      .add_option("--to", *target,
+                  "What to write (default: program, or torch-csv into a .csv file)")
+      ->check(CLI::IsMember({"program", "torch-csv", "torch-comms-csv"}));
+}
+
+} // namespace
+} // namespace schedc
+
+int main(int argc, const char **argv) {
+  try {
+    schedc::Cli cli;
+    schedc::addInspectingCommands(cli);
+    schedc::addDrawCommand(cli);
+    schedc::addCompileCommand(cli);
+    return cli.run({argv, static_cast<size_t>(argc)});
+  } catch (const std::exception &failure) {
+    llvm::errs() << "error: " << failure.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,58 @@
+#include "simulator/Stall.h"
+#include "simulator/views/Style.h"
+#include "tools/common/TextTable.h"
+#include "tools/schedc/Commands.h"
+
+namespace schedc {
+
+void reportFigures(const Figures &figures, Report &report) {
+  constexpr int digits = 8;
+  const double makespan = figures.makespan();
+  TextTable table("rrrr");
+  table.addRow({"rank", "busy", "idle", "peak memory"});
+  llvm::json::Array busy;
+  llvm::json::Array idle;
+  llvm::json::Array peaks;
+  for (const RankFigures &rank : figures.ranks) {
+    table.addRow({std::to_string(busy.size()), number(rank.busy, digits),
+                  number(rank.idleWithin(makespan), digits), number(rank.peakMemory, digits)});
+    busy.push_back(rank.busy);
+    idle.push_back(rank.idleWithin(makespan));
+    peaks.push_back(rank.peakMemory);
+  }
+  report.words() << text("makespan {0}, span {1}, bubble {2:P1}, {3}\n\n", number(makespan, digits),
+                         number(figures.span(), digits), figures.bubble(),
+                         counted(figures.messages, "message"));
+  table.print(report.words());
+
+  report.fields["makespan"] = makespan;
+  report.fields["span"] = figures.span();
+  report.fields["bubble"] = figures.bubble();
+  report.fields["messages"] = figures.messages;
+  report.fields["busy"] = std::move(busy);
+  report.fields["idle"] = std::move(idle);
+  report.fields["peak_memory"] = std::move(peaks);
+}
+
+llvm::Error runSim(const Request &request, Report &report) {
+  llvm::Expected<Job> job = loadJob(request, report);
+  if (!job)
+    return job.takeError();
+  llvm::Expected<Figures> figures = simulate(job->source, job->costs);
+  if (!figures)
+    return figures.takeError();
+  report.words() << titleOf(job->source.shape(), job->source.schedule()->provenance) << '\n';
+  reportFigures(*figures, report);
+
+  if (const std::optional<Stall> stall = findStall(job->source, job->costs)) {
+    report.words() << text(
+                          "\nQueued in their written order, the transfers make the makespan {0}.\n",
+                          number(stall->makespan, 8))
+                   << (stall->cause.empty() ? "" : stall->cause + "\n");
+    report.fields["stall"] =
+        llvm::json::Object{{"makespan", stall->makespan}, {"cause", stall->cause}};
+  }
+  return llvm::Error::success();
+}
+
+} // namespace schedc
