@@ -21,6 +21,7 @@ enum class Code : uint8_t {
   Limit,
   Usage,
   Unsupported,
+  Runtime,
   // Warnings.
   ForwardOrder,
   ReduceGrad,
