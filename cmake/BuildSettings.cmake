@@ -37,3 +37,11 @@ endif()
 if(SCHEDC_FUZZERS)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
+
+# Compiles the targets that follow in this folder several files at a time. Parsing LibTorch's
+# headers takes the compiler and clang-tidy far longer than any of our files does.
+option(SCHEDC_BATCHES "Compile the files that include LibTorch in batches" ON)
+macro(compile_in_batches)
+  set(CMAKE_UNITY_BUILD ${SCHEDC_BATCHES})
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+endmacro()

@@ -9,6 +9,10 @@ target_include_directories(schedc_cli SYSTEM PUBLIC ${CLI11_INCLUDE_DIR})
 target_compile_definitions(schedc_cli PRIVATE SCHEDC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(schedc_cli PUBLIC schedc_dsl)
 
+if(SCHEDC_RUNTIME)
+  add_subdirectory(train)
+endif()
+
 if(SCHEDC_TOOLS)
   add_executable(schedc
     schedc/Check.cpp

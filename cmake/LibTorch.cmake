@@ -1,0 +1,57 @@
+# Defines torch_cpu and, where LibTorch has CUDA and its headers are found, torch_cuda and
+# cuda_headers. LibTorch is the one in SCHEDC_PYTHON's torch package, or the one at TORCH_ROOT.
+#
+# Torch's own CMake package would also demand nvcc, and a GPU to ask for its architecture.
+if(NOT SCHEDC_PYTHON)
+  execute_process(COMMAND bash -c "source scripts/environment.sh && torch_python"
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE python OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set(SCHEDC_PYTHON ${python} CACHE FILEPATH "The Python whose torch to build against" FORCE)
+endif()
+if(NOT TORCH_ROOT)
+  execute_process(COMMAND ${SCHEDC_PYTHON} -c
+    "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE TORCH_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+set(version_header ${TORCH_ROOT}/include/torch/headeronly/version.h)
+if(EXISTS ${version_header})
+  file(STRINGS ${version_header} version_lines REGEX "define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
+  string(REGEX MATCHALL "[0-9]+" version_numbers "${version_lines}")
+  list(JOIN version_numbers . TORCH_VERSION)
+endif()
+if(NOT TORCH_VERSION OR TORCH_VERSION VERSION_LESS 2.11)
+  unset(SCHEDC_PYTHON CACHE)
+  message(FATAL_ERROR "The runtime needs torch 2.11 or later. Run `scripts/setup.sh runtime`, "
+    "set SCHEDC_PYTHON or TORCH_ROOT, or turn SCHEDC_RUNTIME off.")
+endif()
+
+add_library(torch_cpu INTERFACE)
+target_include_directories(torch_cpu SYSTEM INTERFACE
+  ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
+target_link_libraries(torch_cpu INTERFACE ${TORCH_ROOT}/lib/libtorch_cpu.so ${TORCH_ROOT}/lib/libc10.so)
+
+if(NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
+  return()
+endif()
+
+# A process must not load a second NCCL or CUDA runtime, so torch's own come before the toolkit's.
+find_package(CUDAToolkit QUIET)
+file(GLOB wheels ${TORCH_ROOT}/../nvidia/nccl ${TORCH_ROOT}/../nvidia/cu[0-9]* ${TORCH_ROOT}/../nvidia/cuda_runtime)
+set(cuda_places ${wheels} ${TORCH_ROOT} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_TARGET_DIR})
+find_path(cuda_include crt/host_config.h HINTS ${cuda_places} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include NO_CACHE)
+find_path(nccl_include nccl.h HINTS ${cuda_places} PATH_SUFFIXES include NO_CACHE)
+find_library(nccl_library libnccl.so.2 HINTS ${cuda_places} PATH_SUFFIXES lib lib64 NO_CACHE)
+find_library(cudart_library NAMES libcudart.so.13 libcudart.so.12 NAMES_PER_DIR HINTS ${cuda_places}
+  PATH_SUFFIXES lib lib64 NO_CACHE)
+if(NOT (cuda_include AND nccl_include AND nccl_library AND cudart_library))
+  message(NOTICE "schedc: building without CUDA, since the CUDA toolkit or NCCL was not found")
+  return()
+endif()
+
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${nccl_include} ${cuda_include})
+
+# Nothing refers to libtorch_cuda by name: loading it is what registers the CUDA operators.
+add_library(torch_cuda INTERFACE)
+target_link_libraries(torch_cuda INTERFACE torch_cpu cuda_headers
+  "-Wl,--push-state,--no-as-needed,${TORCH_ROOT}/lib/libtorch_cuda.so,--pop-state"
+  ${TORCH_ROOT}/lib/libc10_cuda.so ${nccl_library} ${cudart_library})

@@ -1,0 +1,73 @@
+#include "runtime/Recorder.h"
+
+#include "compiler/formats/CostsJson.h"
+#include "compiler/formats/Files.h"
+#include "runtime/mesh/Notes.h"
+#include "simulator/views/ChromeTrace.h"
+
+namespace schedc {
+
+Measurement *Recorder::beginStep(const Program &program) {
+  constexpr size_t mostSteps = 16;
+  if (std::exchange(measured, &program) != &program)
+    steps.clear();
+  if (steps.size() == mostSteps)
+    steps.pop_front();
+  return steps.emplace_back(program.ranks[mesh.pipeline.self].instructions.size()).data();
+}
+
+template <typename T> std::vector<std::vector<T>> Recorder::collect(const std::vector<T> &own) {
+  std::vector<std::vector<T>> all;
+  if (mesh.replicas.self != 0)
+    return all;
+  mesh.guard([&] {
+    if (mesh.pipeline.self != 0)
+      return mesh.pipeline.mailbox->send(0, Mailbox::Topic::Setup, noteOf(own));
+    all.push_back(own);
+    for (int rank = 1; rank < mesh.pipeline.size; ++rank)
+      all.push_back(valuesIn<T>(mesh.receiveNote(
+          Activity::with(mesh.pipeline, rank, "collecting measurements"), Mailbox::Topic::Setup)));
+  });
+  return all;
+}
+
+std::vector<MeasuredStep> Recorder::collectSteps() {
+  if (steps.empty())
+    throwUsage("no step has been measured: set StepOptions::measure");
+  std::vector<MeasuredStep> all;
+  for (const std::vector<Measurement> &own : steps)
+    if (MeasuredStep step = collect(own); !step.empty())
+      all.push_back(std::move(step));
+  return all;
+}
+
+void Recorder::writeProfile(const std::string &path, const std::map<int, Stage> &stages,
+                            bool knowsMemory) {
+  const std::vector<MeasuredStep> all = collectSteps();
+  std::vector<double> staticBytes(measured->shape.stages());
+  for (const auto &[number, stage] : stages)
+    for (const at::Tensor &parameter : stage.parameters) // With its gradient.
+      staticBytes[number] +=
+          static_cast<double>(parameter.nbytes()) * (parameter.requires_grad() ? 2 : 1);
+  const std::vector<std::vector<double>> byRank = collect(staticBytes);
+  if (all.empty())
+    return;
+  for (int stage = 0; stage < measured->shape.stages(); ++stage)
+    staticBytes[stage] = byRank[measured->shape.rankOfStage[stage]][stage];
+  orThrow(writeFile(path, [&](llvm::raw_ostream &out) {
+    writeCosts(costsOf(*measured, all, staticBytes, knowsMemory), out);
+    return llvm::Error::success();
+  }));
+}
+
+void Recorder::writeTrace(const std::string &path) {
+  const std::vector<MeasuredStep> all = collectSteps();
+  if (all.empty())
+    return;
+  orThrow(writeFile(path, [&](llvm::raw_ostream &out) {
+    writeChromeTrace(timelineOf(*measured, all.back()), out);
+    return llvm::Error::success();
+  }));
+}
+
+} // namespace schedc

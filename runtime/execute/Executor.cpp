@@ -1,0 +1,210 @@
+#include "runtime/execute/Executor.h"
+
+#include <ATen/ops/full_like.h>
+#include <c10/core/GradMode.h>
+
+namespace schedc {
+namespace {
+
+Tensors detached(Tensors tensors) {
+  for (at::Tensor &tensor : tensors)
+    if (tensor.defined())
+      tensor = tensor.detach();
+  return tensors;
+}
+
+} // namespace
+
+Executor::Executor(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const Loss &loss,
+                   const PipelineOptions &options, Replication &replication)
+    : mesh(mesh), streams(*mesh.streams), stages(stages), loss(loss), options(options),
+      replication(replication), messenger(mesh.pipeline, streams, options.dynamicShapes) {}
+
+StepResult Executor::run(const StepPlan &stepPlan) {
+  plan = &stepPlan;
+  const RankProgram &own = plan->program->ranks[mesh.pipeline.self];
+  instructions = own.instructions;
+  isTraining = !plan->program.schedule().isInference();
+  messenger.reserve(own.slots);
+  for (const auto &[number, stage] : stages)
+    flights[number].resize(plan->program->shape.microbatches);
+
+  const c10::AutoGradMode gradients(isTraining);
+  streams
+      .fence(); // Slots and shards were last used by the previous step's compute and the optimizer.
+  for (int index = 0; index < std::ssize(instructions); ++index)
+    issue(index);
+  streams.drain();
+  messenger.dropOutgrown();
+  return std::exchange(result, {});
+}
+
+void Executor::issue(int index) {
+  const Instruction &each = instructions[index];
+  mesh.activity = {&*plan->program, mesh.pipeline.self, index};
+  mesh.alarm.check();
+  if (each.waits != none)
+    streams.wait(each.stream(), each.waits);
+
+  if (each.stream() == Stream::Communication) {
+    communicate(index);
+  } else if (!plan->measurements) {
+    compute(each);
+  } else {
+    Measurement &measurement = plan->measurements[index];
+    const int64_t before = options.memoryInUse ? options.memoryInUse() : 0;
+    writtenBytes = 0;
+    streams.stamp(Stream::Compute, &measurement.start);
+    compute(each);
+    streams.stamp(Stream::Compute, &measurement.end);
+    measurement.growth = options.memoryInUse ? options.memoryInUse() - before : 0;
+    measurement.messageBytes = writtenBytes;
+  }
+
+  if (each.records != none)
+    streams.record(each.stream(), each.records);
+}
+
+void Executor::communicate(int index) {
+  const Instruction &each = instructions[index];
+  const Action action = each.action();
+  std::function<void()> job;
+  if (each.op == Op::Gather)
+    job = replication.gather(action.stage);
+  else if (each.op == Op::Reduce)
+    job = replication.reduce(action.stage);
+  else if (each.op == Op::Receive && action.pass != Pass::Forward)
+    // The flight lives until the backward that waits for this receive.
+    job = [this, &each, layout = &flightOf(action).gradientLayout] {
+      messenger.receive(each.writes, plan->program->peerOf(each), *layout);
+    };
+  else
+    job = [this, &each] { transfer(each); };
+
+  if (plan->measurements)
+    job = [this, job = std::move(job), measurement = &plan->measurements[index]] {
+      streams.stamp(Stream::Communication, &measurement->start);
+      job();
+      streams.stamp(Stream::Communication, &measurement->end);
+    };
+  mesh.communicate(mesh.activity, std::move(job));
+}
+
+void Executor::transfer(const Instruction &each) {
+  const int peer = plan->program->peerOf(each);
+  const Action producer = Program::producerFor(each);
+  const uint64_t signature = plan->facts[producer.microbatch].signature;
+  if (producer.pass != Pass::Forward)
+    messenger.send(each.reads, peer);
+  else if (each.op == Op::Send)
+    messenger.sendOutputs(each.reads, peer, producer.stage, signature);
+  else
+    messenger.receiveOutputs(each.writes, peer, producer.stage, signature);
+}
+
+void Executor::compute(const Instruction &each) {
+  const Action action = each.action();
+  microbatch = action.microbatch;
+  if (each.op == Op::Release)
+    return replication.release(action.stage);
+  if (action.pass == Pass::Forward)
+    forward(each);
+  else if (action.pass == Pass::Weight)
+    flightOf(action).tape.backwardWeight();
+  else
+    backward(each);
+  if (!isTraining || givesWeightGradient(action.pass))
+    entryOf(action).reset();
+}
+
+void Executor::forward(const Instruction &each) {
+  const Action action = each.action();
+  const Batch &batch = plan->microbatches[microbatch];
+  Flight &flight = flightOf(action);
+
+  Tensors inputs = action.stage == 0 ? batch.inputs : take(each, flight);
+  if (action.stage > 0 && isTraining) {
+    const Layout &layout =
+        each.reads == none ? flight.handedLayout : messenger.layoutIn(each.reads);
+    for (size_t index = 0; index < inputs.size(); ++index)
+      if (layout.needsGradient(index))
+        flight.tape.addInput(inputs[index]);
+  }
+  inputs.insert(inputs.end(), batch.extras.begin(), batch.extras.end());
+
+  Tensors outputs = stages.at(action.stage).forward(inputs);
+  if (action.stage == plan->program->shape.stages() - 1)
+    return finishLastStage(outputs, flight);
+  if (isTraining) {
+    flight.tape.setOutputs(outputs);
+    flight.gradientLayout = Layout(outputs).gradients();
+  }
+  give(each, std::move(outputs));
+}
+
+void Executor::finishLastStage(const Tensors &outputs, Flight &flight) {
+  const size_t count = plan->microbatches.size();
+  if (plan->keepsOutputs) {
+    result.outputs.resize(count);
+    result.outputs[microbatch] = detached(outputs);
+  }
+  const Tensors &targets = plan->microbatches[microbatch].targets;
+  if (!isTraining && (!loss || targets.empty()))
+    return;
+
+  if (!loss)
+    throwUsage("the last stage needs a loss to train");
+  const at::Tensor value = loss(outputs, targets);
+  if (!value.defined() || value.numel() != 1)
+    throwUsage("the loss must be one number, but it is {0}", Layout({value}).str());
+  result.losses.resize(count);
+  result.losses[microbatch] = value.detach();
+  if (!isTraining || !value.requires_grad())
+    return;
+  // Scaling the seed, and not the gradients afterwards, leaves what earlier steps added alone.
+  flight.tape.setOutputs({value});
+  flight.handed = {at::full_like(value, plan->weights[microbatch] * plan->gradientScale)};
+}
+
+void Executor::backward(const Instruction &each) {
+  const Action action = each.action();
+  Flight &flight = flightOf(action);
+  const Tensors arrived = take(each, flight);
+  Tensors gradients = action.pass == Pass::Input ? flight.tape.backwardInput(arrived)
+                                                 : flight.tape.backward(arrived);
+  if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true))
+    TORCH_WARN(
+        text("stage {0} cannot split its backward, because of {1}: its I does the whole backward, "
+             "and its W "
+             "nothing. A schedule with whole backwards, such as interleaved-1f1b, may be faster.",
+             action.stage, flight.tape.unsplittable()));
+  if (action.stage > 0)
+    give(each, std::move(gradients));
+}
+
+Tensors Executor::take(const Instruction &each, Flight &flight) {
+  return each.reads == none ? std::exchange(flight.handed, {}) : messenger.read(each.reads);
+}
+
+void Executor::give(const Instruction &each, Tensors tensors) {
+  if (each.writes != none) {
+    writtenBytes = messenger.write(each.writes, tensors);
+    return;
+  }
+  Flight &next = flightOf(onward(each.action(), 1));
+  next.handedLayout = Layout(tensors);
+  next.handed = detached(std::move(tensors));
+}
+
+std::unique_ptr<Executor::Flight> &Executor::entryOf(Action action) {
+  return flights[action.stage][action.microbatch];
+}
+
+Executor::Flight &Executor::flightOf(Action action) {
+  std::unique_ptr<Flight> &entry = entryOf(action);
+  if (!entry)
+    entry = std::make_unique<Flight>();
+  return *entry;
+}
+
+} // namespace schedc

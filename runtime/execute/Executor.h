@@ -1,0 +1,94 @@
+// Issues one rank's instructions to its streams. It knows no schedule, device or transport.
+#pragma once
+
+#include "compiler/proof/ProveProgram.h"
+#include "runtime/execute/Messenger.h"
+#include "runtime/execute/Tape.h"
+#include "runtime/replicate/Replication.h"
+#include "schedc/Pipeline.h"
+
+namespace schedc {
+
+/// What the first stage's rank tells the others about a microbatch.
+struct MicrobatchFacts {
+  /// Equal for microbatches whose inputs have the same shapes.
+  uint64_t signature = 0;
+  int64_t rows = 1;
+};
+
+/// What became of one instruction in a measured step.
+struct Measurement {
+  double start = 0;
+  double end = 0;
+  /// For compute: how much more memory is in use after it, and the size of the message it wrote.
+  int64_t growth = 0;
+  int64_t messageBytes = 0;
+};
+
+struct StepPlan {
+  const ProvedProgram &program;
+  const std::vector<Batch> &microbatches;
+  std::vector<MicrobatchFacts> facts;
+  /// How much each microbatch's loss counts in this replica's, and that in the gradients.
+  std::vector<double> weights;
+  double gradientScale;
+  bool keepsOutputs;
+  /// Null, or one for each instruction.
+  Measurement *measurements;
+};
+
+class Executor {
+public:
+  /// `stages` is by stage number. All arguments must outlive the executor.
+  Executor(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const Loss &loss,
+           const PipelineOptions &options, Replication &replication);
+
+  /// Issues every instruction, and only then waits for the communication stream. Call it within
+  /// `Mesh::Impl::guard`, and keep `plan` alive until that returns.
+  StepResult run(const StepPlan &plan);
+
+  int currentMicrobatch() const { return microbatch; }
+  void forgetShapes() { messenger.forgetLayouts(); }
+
+private:
+  /// A stage's part in a microbatch, from the first that is known of it to its B or W.
+  struct Flight {
+    /// Outputs or gradients that a stage of this same rank has handed over, or the loss's gradient.
+    Tensors handed;
+    Layout handedLayout;
+    Tape tape;
+    Layout gradientLayout;
+  };
+
+  void issue(int index);
+  void communicate(int index);
+  void transfer(const Instruction &each);
+  void compute(const Instruction &each);
+  void forward(const Instruction &each);
+  void finishLastStage(const Tensors &outputs, Flight &flight);
+  void backward(const Instruction &each);
+  Tensors take(const Instruction &each, Flight &flight);
+  void give(const Instruction &each, Tensors tensors);
+  std::unique_ptr<Flight> &entryOf(Action action);
+  Flight &flightOf(Action action);
+
+  Mesh::Impl &mesh;
+  Streams &streams;
+  const std::map<int, Stage> &stages;
+  const Loss &loss;
+  const PipelineOptions &options;
+  Replication &replication;
+  Messenger messenger;
+  std::map<int, std::vector<std::unique_ptr<Flight>>> flights;
+  bool hasWarnedOfWholeBackward = false;
+
+  // Of the step in progress.
+  const StepPlan *plan = nullptr;
+  llvm::ArrayRef<Instruction> instructions;
+  bool isTraining = false;
+  int microbatch = 0;
+  int64_t writtenBytes = 0;
+  StepResult result;
+};
+
+} // namespace schedc

@@ -1,0 +1,103 @@
+// The header that a trainer includes.
+#pragma once
+
+#include "schedc/CompiledSchedule.h"
+#include "schedc/Mesh.h"
+#include "schedc/Stage.h"
+
+namespace schedc {
+
+/// Gives one microbatch's loss, as a tensor of one element.
+using Loss = std::function<at::Tensor(const Tensors &outputs, const Tensors &targets)>;
+
+enum class Reduction : uint8_t {
+  /// The loss is a mean over rows. Microbatches count by their rows, and replicas equally.
+  Mean,
+  /// Losses are added, over microbatches and replicas. For a mean over tokens, let the loss divide
+  /// by the count of all tokens.
+  Sum,
+};
+
+/// For stages that look after their own replicas, as FSDP modules do. Each function gets a
+/// stage's number, at the place where the proved program gathers, releases or reduces that stage.
+struct ReplicaHooks {
+  std::function<void(int stage)> gather = {};
+  std::function<void(int stage)> release = {};
+  std::function<void(int stage)> reduce = {};
+};
+
+struct PipelineOptions {
+  Reduction reduction = Reduction::Mean;
+  /// Each replica keeps only its share of the parameters, and a stage is whole only while needed.
+  bool shardParameters = false;
+  /// Set this if the shapes between stages depend on more than the shapes of the first stage's
+  /// inputs. Every message's shape is then announced, and not only each new one.
+  bool dynamicShapes = false;
+  /// The largest sizes of each of a microbatch's inputs: those at which the costs were taken, and
+  /// the memory proved. A step with anything larger is refused before it starts.
+  std::vector<std::vector<int64_t>> largestInputs = {};
+  ReplicaHooks hooks = {};
+  /// The bytes that this rank has allocated. With it, a profile includes activation sizes.
+  std::function<int64_t()> memoryInUse = {};
+};
+
+struct StepOptions {
+  /// Multiplies the gradients that this step adds: 1/4 to accumulate four steps into one mean.
+  double scale = 1;
+  /// Whether to return the last stage's outputs. By default `evaluate` does, and `step` does not.
+  std::optional<bool> keepOutputs = {};
+  /// Times every instruction, for `writeProfile` and `writeTrace`.
+  bool measure = false;
+};
+
+/// Runs one rank of a proved program. All ranks of the mesh must make the same calls in the same
+/// order, the constructor included; `currentMicrobatch` and `parameters` are the exceptions.
+class Pipeline {
+public:
+  /// `stages` are those of `schedule.stagesOf(mesh.rank())`. `loss` may be empty off the last
+  /// stage's rank, and for inference. Replicas take on the parameters of replica 0.
+  Pipeline(const CompiledSchedule &schedule, Mesh mesh, std::vector<Stage> stages, Loss loss,
+           PipelineOptions options = {});
+  Pipeline(Pipeline &&) noexcept;
+  Pipeline &operator=(Pipeline &&) noexcept;
+  ~Pipeline();
+
+  /// Forward and backward over this replica's batch. Adds to the parameters' gradients.
+  StepResult step(const Batch &batch, const StepOptions &options = {});
+  /// The same with the microbatches given, which may differ in every dimension.
+  StepResult stepMicrobatches(const std::vector<Batch> &microbatches,
+                              const StepOptions &options = {});
+
+  /// The forwards alone, with no gradients. Without targets there is no loss.
+  StepResult evaluate(const Batch &batch, const StepOptions &options = {});
+  StepResult evaluateMicrobatches(const std::vector<Batch> &microbatches,
+                                  const StepOptions &options = {});
+
+  /// Within a stage or the loss: which microbatch it has been given.
+  int currentMicrobatch() const;
+
+  /// What the optimizer should update: the stages' parameters in order, each once. With
+  /// `shardParameters`, each is this replica's flat slice of that parameter, and may be empty.
+  Tensors parameters() const;
+  /// Copies of the same parameters whole, as for a checkpoint.
+  Tensors wholeParameters();
+  /// Scales all gradients so that their norm over the whole model is at most `maxNorm`, and
+  /// returns the norm from before.
+  at::Tensor clipGradientNorm(double maxNorm);
+
+  /// Call this when the tensors between stages change for a reason that the first stage's inputs
+  /// do not show, such as unfreezing a layer.
+  void forgetShapes();
+
+  /// Writes a costs file, in seconds and bytes, from the measured steps. Rank 0 of replica 0
+  /// writes.
+  void writeProfile(const std::string &path);
+  /// Writes a Chrome trace of the last measured step, likewise.
+  void writeTrace(const std::string &path);
+
+private:
+  class Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace schedc

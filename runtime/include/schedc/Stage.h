@@ -1,0 +1,30 @@
+#pragma once
+
+#include "schedc/Batch.h"
+
+#include <functional>
+#include <map>
+#include <string>
+
+namespace schedc {
+
+/// A consecutive piece of the model.
+struct Stage {
+  /// From the previous stage's outputs to the next one's inputs. They may be of any number and
+  /// type, need a gradient or not, and be undefined.
+  std::function<Tensors(const Tensors &)> forward;
+  /// Needed for replicas, for clipping and for `Pipeline::parameters`.
+  Tensors parameters = {};
+  /// Parameters of which stages on other ranks hold copies under the same name. The copies start
+  /// out equal, and each gets the sum of all their gradients.
+  std::map<std::string, at::Tensor> tied = {};
+};
+
+/// Joins `layers` into `stages` stages that cover each layer once; the first ones take what is left
+/// over. With fewer layers than stages, the last stages pass their inputs on.
+std::vector<Stage> joinLayers(const std::vector<Stage> &layers, int stages);
+
+/// The same, with the number of layers for each stage given. Throws unless they add up.
+std::vector<Stage> joinLayers(const std::vector<Stage> &layers, const std::vector<int> &counts);
+
+} // namespace schedc

@@ -1,0 +1,77 @@
+#include "runtime/mesh/Threads.h"
+
+#include "runtime/mesh/MeshImpl.h"
+#include "runtime/transport/ThreadTransport.h"
+
+#include <ATen/Parallel.h>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+namespace schedc {
+
+std::array<Membership, 2> membershipsOf(int place, int ranks, int replicas,
+                                        const c10::intrusive_ptr<c10d::Store> &store) {
+  const int rank = place / replicas;
+  const int replica = place % replicas;
+  return {
+      {{rank, ranks, c10::make_intrusive<c10d::PrefixStore>(text("pipeline-{0}", replica), store)},
+       {replica, replicas,
+        c10::make_intrusive<c10d::PrefixStore>(text("replicas-{0}", rank), store)}}};
+}
+
+void forEachPlace(int places, const std::function<void(int)> &body) {
+  std::mutex mutex;
+  std::exception_ptr first;
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(places);
+    for (int place = 0; place < places; ++place) {
+      threads.emplace_back([&, place] {
+        try {
+          at::init_num_threads();
+          body(place);
+        } catch (...) {
+          const std::lock_guard lock(mutex);
+          first = first ? first : std::current_exception();
+        }
+      });
+    }
+  }
+  if (first)
+    std::rethrow_exception(first);
+}
+
+void runOnThreads(int ranks, const MeshOptions &options, const std::function<void(Mesh)> &body) {
+  constexpr int mostPlaces = 512;
+  checkOptions(options);
+  if (ranks < 1 || ranks > mostPlaces / options.replicas)
+    throwUsage("threads can stand for 1 to {0} ranks in all, not {1} x {2}", mostPlaces, ranks,
+               options.replicas);
+  if (!options.device.is_cpu())
+    throwUsage("ranks on threads run on the CPU: for CUDA, start a process for each rank");
+
+  // For each axis, its groups; for each group, its members' ends.
+  std::array<std::vector<std::vector<std::unique_ptr<Transport>>>, 2> ends;
+  std::generate_n(std::back_inserter(ends[0]), options.replicas,
+                  [&] { return makeThreadTransports(ranks); });
+  std::generate_n(std::back_inserter(ends[1]), ranks,
+                  [&] { return makeThreadTransports(options.replicas); });
+  const auto store = c10::make_intrusive<c10d::HashStore>();
+
+  forEachPlace(ranks * options.replicas, [&](int place) {
+    std::array<Membership, 2> in = membershipsOf(place, ranks, options.replicas, store);
+    for (const int axis : {0, 1})
+      in[axis].makeTransport = [&, axis](Mailbox &) {
+        return std::move(ends[axis][in[1 - axis].self][in[axis].self]);
+      };
+    const Mesh mesh(std::make_shared<Mesh::Impl>(hostBackend(), in[0], in[1], options));
+    try {
+      body(mesh);
+    } catch (...) {
+      mesh.impl().announce(describeCurrentException()); // No connection closes to tell the others.
+      throw;
+    }
+  });
+}
+
+} // namespace schedc

@@ -1,0 +1,163 @@
+#include "runtime/transport/ProcessGroupTransport.h"
+
+#include "runtime/Errors.h"
+#include "runtime/mesh/MeshImpl.h"
+
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+// LibTorch ships this header without Gloo's own. It holds Gloo's types by pointer only, so the
+// distribution's headers serve whatever Gloo is inside LibTorch.
+#define USE_C10D_GLOO
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+namespace schedc {
+namespace {
+
+// These two were renamed after torch 2.11.
+template <typename Group> auto startAllGather(Group &group, at::Tensor &whole, at::Tensor &part) {
+  if constexpr (requires { group.all_gather_single(whole, part); })
+    return group.all_gather_single(whole, part);
+  else
+    return group._allgather_base(whole, part);
+}
+
+template <typename Group>
+auto startReduceScatter(Group &group, at::Tensor &part, at::Tensor &whole) {
+  if constexpr (requires { group.reduce_scatter_single(part, whole); })
+    return group.reduce_scatter_single(part, whole);
+  else
+    return group._reduce_scatter_base(part, whole);
+}
+
+class ProcessGroupTransport final : public Transport {
+public:
+  explicit ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group)
+      : group(std::move(group)) {}
+
+  void send(const at::Tensor &bytes, int peer) override {
+    std::vector tensors = {bytes};
+    finishTransfer(group->send(tensors, peer, tag), bytes);
+  }
+
+  void receive(const at::Tensor &bytes, int peer) override {
+    std::vector tensors = {bytes};
+    finishTransfer(group->recv(tensors, peer, tag), bytes);
+  }
+
+  void allReduce(const at::Tensor &values) override {
+    std::vector tensors = {values};
+    finishCollective(group->allreduce(tensors), values);
+  }
+
+  void allGather(const at::Tensor &whole, const at::Tensor &part) override {
+    std::array tensors = {whole, part};
+    finishCollective(startAllGather(*group, tensors[0], tensors[1]), whole);
+  }
+
+  void reduceScatter(const at::Tensor &part, const at::Tensor &whole) override {
+    if (whole.is_cpu()) { // Gloo's own cannot be polled, and does just this.
+      allReduce(whole);
+      part.copy_(whole.view({group->getSize(), -1})[group->getRank()]);
+      return;
+    }
+    std::array tensors = {part, whole};
+    finishCollective(startReduceScatter(*group, tensors[0], tensors[1]), whole);
+  }
+
+  void abort() override {
+    const std::lock_guard lock(mutex);
+    isAborted = true;
+    if (pending)
+      pending->abort();
+    if (usesDevice)
+      group->abort(); // Nothing less stops a kernel that waits for a peer.
+  }
+
+private:
+  /// Keeps our messages apart from the trainer's own, where the back end has tags.
+  static constexpr int tag = 0x5C4ED;
+
+  /// On a device, waiting only makes the current stream wait.
+  bool waitsOnDevice(c10d::Work &work, const at::Tensor &tensor) {
+    if (tensor.is_cpu())
+      return false;
+    usesDevice = true;
+    work.wait();
+    return true;
+  }
+
+  void setPending(c10::intrusive_ptr<c10d::Work> work) {
+    const std::lock_guard lock(mutex);
+    pending = std::move(work);
+    if (isAborted)
+      throwRuntime("the transfer was aborted");
+  }
+
+  /// Gloo's transfers cannot be polled, but can be aborted.
+  void finishTransfer(const c10::intrusive_ptr<c10d::Work> &work, const at::Tensor &tensor) {
+    if (waitsOnDevice(*work, tensor))
+      return;
+    setPending(work);
+    work->wait();
+    setPending({});
+  }
+
+  /// Gloo's collectives cannot be aborted, but can be polled.
+  void finishCollective(const c10::intrusive_ptr<c10d::Work> &work, const at::Tensor &tensor) {
+    if (waitsOnDevice(*work, tensor))
+      return;
+    for (Backoff backoff; !work->isCompleted(); backoff.pause())
+      if (isAborted)
+        throwRuntime("the collective was aborted");
+    work->wait();
+  }
+
+  const c10::intrusive_ptr<c10d::ProcessGroup> group;
+  std::mutex mutex;
+  c10::intrusive_ptr<c10d::Work> pending;
+  std::atomic<bool> isAborted = false;
+  std::atomic<bool> usesDevice = false;
+};
+
+} // namespace
+
+Membership membershipOf(const c10::intrusive_ptr<c10d::ProcessGroup> &group) {
+  if (!group || group->getSize() == 1)
+    return {};
+  if (!group->getStore())
+    throwUsage("the process group has no store, which the ranks need to agree on shapes");
+  return {group->getRank(), group->getSize(), group->getStore(),
+          [group](Mailbox &) { return std::make_unique<ProcessGroupTransport>(group); }};
+}
+
+c10::intrusive_ptr<c10d::ProcessGroup> makeGlooGroup(const c10::intrusive_ptr<c10d::Store> &store,
+                                                     int member, int size,
+                                                     std::chrono::milliseconds timeout,
+                                                     bool isLoopbackOnly) {
+  using Gloo = c10d::ProcessGroupGloo;
+  const auto options = Gloo::Options::create(timeout);
+  if (const llvm::StringRef interfaces = std::getenv("GLOO_SOCKET_IFNAME"); !interfaces.empty())
+    options->devices = {Gloo::createDeviceForInterface(interfaces.split(',').first.str())};
+  else
+    options->devices = {isLoopbackOnly ? Gloo::createDeviceForHostname("127.0.0.1")
+                                       : Gloo::createDefaultDevice()};
+
+  auto group = c10::make_intrusive<c10d::ProcessGroup>(store, member, size);
+  group->setBackend(c10::kCPU, c10d::ProcessGroup::GLOO,
+                    c10::make_intrusive<Gloo>(store, member, size, options));
+  group->setDefaultBackend(c10d::ProcessGroup::GLOO);
+  return group;
+}
+
+Mesh Mesh::fromProcessGroups(const c10::intrusive_ptr<c10d::ProcessGroup> &pipeline,
+                             const c10::intrusive_ptr<c10d::ProcessGroup> &replicas,
+                             const MeshOptions &options) {
+  if (const int size = replicas ? replicas->getSize() : 1;
+      options.replicas != 1 && options.replicas != size)
+    throwUsage("the options ask for {0} replicas, but their group has {1}", options.replicas, size);
+  const Backend backend = backendFor(options.device);
+  return Mesh(std::make_shared<Mesh::Impl>(backend, membershipOf(pipeline), membershipOf(replicas),
+                                           options));
+}
+
+} // namespace schedc
