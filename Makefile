@@ -9,7 +9,8 @@ compile = cmake --build $(BUILD) -j $(JOBS) $(if $(1),--target $(1))
 with_runtime = -DSCHEDC_RUNTIME=ON \
   -DSCHEDC_PYTHON="$$(source scripts/environment.sh && torch_python)"
 
-.PHONY: all schedc everything configured demo test lint bench clean
+.PHONY: all schedc everything configured demo test test-periodic test-tsan lint bench \
+  gpu-bundle gpu-check gpu-rehearsal clean
 .NOTPARALLEL:
 
 all:
@@ -34,6 +35,26 @@ demo: all
 
 test: everything
 	@ctest --test-dir $(BUILD) -j $(JOBS) -L default --output-on-failure
+
+test-periodic: everything
+	@ctest --test-dir $(BUILD) -L periodic --output-on-failure
+
+test-tsan: BUILD := $(BUILD)-tsan
+test-tsan:
+	@scripts/setup.sh compiler runtime test
+	@$(call configure,$(with_runtime) -DSCHEDC_SANITIZE=thread -DSCHEDC_TOOLS=OFF -DSCHEDC_SUITES=runtime)
+	@$(call compile,runtime-tests doubles-tests)
+	@TSAN_OPTIONS=suppressions=$(CURDIR)/scripts/tsan.supp \
+	  ctest --test-dir $(BUILD) -j $(JOBS) -R 'OnThreads|Doubles' --output-on-failure
+
+gpu-bundle:
+	@scripts/gpu-bundle.sh
+
+gpu-check:
+	@scripts/gpu-check.sh
+
+gpu-rehearsal: gpu-bundle
+	@scripts/gpu-check.sh --rehearse
 
 lint: configured
 	@scripts/setup.sh lint

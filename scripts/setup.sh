@@ -46,7 +46,7 @@ for part; do
       apt_install libgloo-dev
       [[ $(torch_python) != "$torch_venv/bin/python" ]] || venv_install "$torch_venv" "torch==$torch_version" numpy
       ;;
-    test) apt_install libgtest-dev libgmock-dev ;;
+    test) apt_install libgtest-dev libgmock-dev chromium ;;
     lint)
       apt_install git "clang-format-$llvm_version" "clang-tidy-$llvm_version"
       venv_install "$lint_venv" ruff==0.14.0 mypy==1.18.2

@@ -1,4 +1,14 @@
-find_package(GTest REQUIRED)
+# By file, since a GPU machine has GoogleTest from the bundle, without its CMake package.
+find_path(GTEST_INCLUDE_DIR gmock/gmock.h REQUIRED)
+find_package(Threads REQUIRED)
+set(needs Threads::Threads)
+foreach(name gtest gmock gmock_main)
+  find_library(GTEST_${name}_LIBRARY ${name} REQUIRED)
+  add_library(GTest::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(GTest::${name} PROPERTIES IMPORTED_LOCATION ${GTEST_${name}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${GTEST_INCLUDE_DIR} INTERFACE_LINK_LIBRARIES ${needs})
+  set(needs GTest::${name})
+endforeach()
 include(GoogleTest)
 
 set(SCHEDC_SHARED_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
@@ -27,7 +37,8 @@ function(schedc_test name)
 endfunction()
 
 # Each folder with a CMakeLists.txt is a suite.
-file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+set(SCHEDC_SUITES "*" CACHE STRING "The folders of tests to build, as a glob")
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${SCHEDC_SUITES}/CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   add_subdirectory(${folder})

@@ -11,6 +11,9 @@ target_link_libraries(schedc_cli PUBLIC schedc_dsl)
 
 if(SCHEDC_RUNTIME)
   add_subdirectory(train)
+  if(SCHEDC_TESTS)
+    add_subdirectory(bench/runtime)
+  endif()
 endif()
 
 if(SCHEDC_TOOLS)

@@ -78,7 +78,8 @@ void Bucket::beginStep() {
       view.zero_();
     else if (!member.grad().is_alias_of(view))
       view.copy_(member.grad());
-    member.mutable_grad() = view;
+    member.mutable_grad() =
+        view.variable_data(); // Optimizers refuse what autograd knows as a view.
   }
 }
 
@@ -94,7 +95,8 @@ void Bucket::endStep() {
     return;
   const c10::NoGradGuard noGradients;
   for (const auto &[slice, fresh] : llvm::zip(slices, slicesOf(shardGradients)))
-    slice.mutable_grad() = slice.grad().defined() ? slice.grad().add_(fresh) : fresh;
+    slice.mutable_grad() =
+        slice.grad().defined() ? slice.grad().add_(fresh) : fresh.variable_data();
   for (const at::Tensor &member : whole)
     member.mutable_grad().reset();
   gradients.reset();

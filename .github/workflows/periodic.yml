@@ -1,0 +1,18 @@
+name: periodic
+on:
+  schedule:
+    - cron: '0 3 * * *'
+  workflow_dispatch:
+permissions:
+  contents: read
+jobs:
+  processes-and-sanitizer:
+    runs-on: ubuntu-24.04
+    # The image brings the CUDA headers, so that the CUDA back end is built and run on its doubles.
+    container: nvidia/cuda:13.0.1-devel-ubuntu24.04
+    timeout-minutes: 120
+    steps:
+      - run: apt-get update && apt-get install -y git make
+      - uses: actions/checkout@v4
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - run: make test-periodic test-tsan

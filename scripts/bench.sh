@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs every benchmark, each beside its peer. Those that need the outside data skip without it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/environment.sh
+bin=${BUILD:-build}/bin
+python=$(torch_python)
+data=${SCHEDC_SHARED_DATA:-../shared/data}
+
+"$python" tools/bench/compile_speed.py "$bin/schedc"
+echo
+"$bin/bench-runtime"
+echo
+"$python" tools/bench/step_time.py "$bin/bench-runtime"
+echo
+"$bin/bench-tune" "$data"
+echo
+"$bin/bench-estimate" "$data"

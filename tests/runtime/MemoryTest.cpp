@@ -1,0 +1,133 @@
+// What a rank really holds, against what was proved.
+
+#include "compiler/lowering/Lower.h"
+#include "dsl/Library.h"
+#include "runtime/CompiledScheduleImpl.h"
+#include "runtime/Errors.h"
+#include "simulator/Simulate.h"
+#include "tests/runtime/conformance/Conformance.h"
+
+#include <ATen/ops/ones.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <malloc.h>
+
+namespace schedc::test {
+namespace {
+
+/// Counts the live blocks of two telltale sizes, over all threads.
+class Census final : public c10::Allocator {
+public:
+  static constexpr int64_t activationFloats = 5003;
+  static constexpr int64_t messageFloats = 1001;
+  /// A slot is its message, padded.
+  static constexpr int64_t slotBytes = 4016;
+
+  struct Tally {
+    std::atomic<int> live = 0;
+    std::atomic<int> most = 0;
+  };
+  Tally slots;
+  /// By rank: a rank's activations have `rank` more floats.
+  std::array<Tally, 4> activations;
+
+  Census() { c10::SetCPUAllocator(this, /*priority=*/1); }
+  ~Census() override { c10::SetCPUAllocator(c10::GetDefaultCPUAllocator(), /*priority=*/1); }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    const int64_t rank = static_cast<int64_t>(bytes / 4) - activationFloats;
+    Tally *tally = bytes == slotBytes      ? &slots
+                   : rank >= 0 && rank < 4 ? &activations[rank]
+                                           : nullptr;
+    c10::DataPtr memory = c10::GetDefaultCPUAllocator()->allocate(bytes);
+    if (!tally)
+      return memory;
+    tally->most = std::max(tally->most.load(), ++tally->live);
+    auto *block = new Block{std::move(memory), tally};
+    return {block->memory.get(), block, release, c10::kCPU};
+  }
+  void copy_data(void *to, const void *from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+private:
+  struct Block {
+    c10::DataPtr memory;
+    Tally *tally;
+  };
+
+  static void release(void *context) {
+    const std::unique_ptr<Block> block(static_cast<Block *>(context));
+    --block->tally->live;
+  }
+};
+
+/// Each forward saves one block that both I and W need.
+void runCounted(const CompiledSchedule &schedule) {
+  runOnThreads(schedule.ranks(), {}, [&](const Mesh &mesh) {
+    const at::Tensor weight = at::ones({1}).requires_grad_();
+    const Stage stage{[&](const Tensors &in) {
+                        const at::Tensor saved = at::ones({Census::activationFloats + mesh.rank()})
+                                                     .narrow(0, 0, Census::messageFloats);
+                        return Tensors{in[0].add(weight.mul(saved))};
+                      },
+                      {weight}};
+    const Loss sum = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
+    Pipeline pipeline(schedule, mesh, std::vector(schedule.stagesOf(mesh.rank()).size(), stage),
+                      sum);
+    for (int step = 0; step < 2; ++step)
+      pipeline.step({{at::ones({schedule.microbatches(), 1})}});
+  });
+}
+
+TEST(LiveMemory, NeverPassesTheProvedBound) {
+  for (const dsl::LibraryEntry &entry : dsl::library()) {
+    SCOPED_TRACE(entry.name.str());
+    const CompiledSchedule schedule = compile(entry.name.str(), 4, 9);
+    if (schedule.isInference())
+      continue;
+    const auto &[source, costs] = schedule.impl();
+    const std::vector<double> proved = orThrow(memoryModelOf(source, costs)).peaks();
+    const ProvedProgram program = orThrow(lower(source, costs));
+    const Census census;
+    runCounted(schedule);
+
+    int provedSlots = 0;
+    for (int rank = 0; rank < 4; ++rank) {
+      EXPECT_EQ(census.activations[rank].most, proved[rank]) << "on rank " << rank;
+      provedSlots += program->ranks[rank].slots;
+    }
+    EXPECT_LE(census.slots.most, provedSlots);
+    EXPECT_GT(census.slots.most, 0);
+  }
+}
+
+TEST(LiveMemory, Under1f1bIsTheSameFor8And64Microbatches) {
+  const auto peaks = [](int microbatches) {
+    const Census census;
+    runCounted(compile("1f1b", 4, microbatches));
+    return std::pair(census.activations[0].most.load(), census.slots.most.load());
+  };
+  EXPECT_EQ(peaks(8), peaks(64));
+}
+
+TEST(PeriodicSoak, MemoryStaysFlatFor1000Steps) {
+  std::vector<size_t> inUse;
+  runOnThreads(2, {.replicas = 2}, [&](const Mesh &mesh) {
+    Twins twins(mesh, compile("zbv", 2, 4), "tied", {.shardParameters = true});
+    for (int step = 1; step <= 1000; ++step) {
+      twins.zeroGradients();
+      twins.pipeline.step(twins.model.batch({.rows = 4, .seed = step, .length = 3 + step % 5}));
+      twins.pipeline.clipGradientNorm(1);
+      if (step % 100 == 0 && mesh.rank() == 0 && mesh.replica() == 0)
+        inUse.push_back(mallinfo2().uordblks);
+    }
+  });
+  // Ranks are never quite at rest together, but a leak of 300 bytes a step on each would show.
+  const auto middle = inUse.begin() + 5;
+  EXPECT_LT(*std::min_element(middle + 2, inUse.end()),
+            *std::min_element(inUse.begin(), middle) + 800'000);
+}
+
+} // namespace
+} // namespace schedc::test

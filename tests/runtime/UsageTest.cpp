@@ -1,0 +1,107 @@
+// The runtime's answers to a trainer's mistakes.
+
+#include "tests/runtime/conformance/Conformance.h"
+#include "tests/support/Files.h"
+
+#include <ATen/ops/ones.h>
+
+namespace schedc::test {
+namespace {
+
+using testing::HasSubstr;
+
+const Stage identity{[](const Tensors &in) { return in; }};
+
+std::string failureOnOneRank(const std::vector<Stage> &stages, const Loss &loss,
+                             const Batch &batch) {
+  return failureOf([&] {
+    runOnThreads(1, {}, [&](const Mesh &mesh) {
+      Pipeline(compile("1f1b", 1, 2), mesh, stages, loss).step(batch);
+    });
+  });
+}
+
+TEST(JoinLayers, CoversThirtyLayersOnFourStagesOnceEach) {
+  std::vector<int> visited;
+  std::vector<Stage> layers(30);
+  for (int index = 0; index < 30; ++index)
+    layers[index].forward = [&, index](const Tensors &in) {
+      visited.push_back(index);
+      return in;
+    };
+  std::vector<size_t> ends;
+  for (const Stage &stage : joinLayers(layers, 4)) {
+    stage.forward({});
+    ends.push_back(visited.size());
+  }
+  EXPECT_THAT(ends, testing::ElementsAre(8, 16, 23, 30));
+  EXPECT_EQ(std::ranges::adjacent_find(visited, std::greater_equal()), visited.end());
+  EXPECT_EQ(failureOf([&] { joinLayers(layers, {7, 7, 7, 7}); }),
+            "stages of 7, 7, 7, 7 layers do not cover each of 30 layers once");
+}
+
+TEST(RuntimeUsage, MistakesAreNamed) {
+  const Batch batch{{at::ones({4, 3})}};
+  const Loss whole = [](const Tensors &out, const Tensors &) { return out[0]; };
+  EXPECT_THAT(failureOnOneRank({identity, identity}, whole, batch),
+              HasSubstr("gives this rank 1 stage (0), but 2 were handed over"));
+  EXPECT_THAT(failureOnOneRank({Stage()}, whole, batch), HasSubstr("stage 0 has no forward"));
+  EXPECT_THAT(failureOnOneRank({identity}, nullptr, batch),
+              HasSubstr("the last stage needs a loss"));
+  EXPECT_THAT(failureOnOneRank({identity}, whole, batch),
+              HasSubstr("the loss must be one number, but it is Float[2, 3]"));
+  EXPECT_THAT(failureOnOneRank({identity}, whole, {{at::ones({1})}}),
+              HasSubstr("cannot split a batch of 1 row into 2 parts"));
+}
+
+TEST(RuntimeUsage, TheCompilersVerdictArrivesAsAnError) {
+  EXPECT_THAT(failureOf([] { compileCsv("0F0,0W0,0I0"); }), HasSubstr("deadlock on rank 0"));
+  EXPECT_THAT(failureOf([] {
+                CompiledSchedule("gpipe", {.ranks = 2, .microbatches = 8, .memoryLimit = 4});
+              }),
+              HasSubstr("the memory limit is 4"));
+}
+
+TEST(RuntimeUsage, AStagesOwnExceptionIsNested) {
+  const Stage broken{[](const Tensors &) -> Tensors { throw std::domain_error("mine"); }};
+  runOnThreads(1, {}, [&](const Mesh &mesh) {
+    try {
+      Pipeline(compile("1f1b", 1, 1), mesh, {broken}, nullptr).step({});
+      FAIL() << "the step went through";
+    } catch (const Error &error) {
+      EXPECT_THROW(std::rethrow_if_nested(error), std::domain_error);
+    }
+  });
+}
+
+TEST(RuntimeUsage, ARankThatThrowsOutsideAStepEndsTheOthers) {
+  const auto body = [](const Mesh &mesh) {
+    Twins twins(mesh, compile("1f1b", 2, 2), "mlp");
+    if (mesh.rank() == 1)
+      throw std::domain_error("no data");
+    EXPECT_THAT(failureOf([&] { twins.pipeline.step(twins.model.batch({.rows = 2})); }),
+                HasSubstr("no data"));
+  };
+  EXPECT_THROW(runOnThreads(2, {}, body), std::domain_error);
+}
+
+TEST(RuntimeUsage, UnfreezingALaterStageWorksAfterForgetShapes) {
+  runOnThreads(3, {}, [](const Mesh &mesh) {
+    Twins twins(mesh, compile("zb-h1", 3, 2), "frozen");
+    const auto setSecondStage = [&](bool learns) {
+      for (const models::Model *model : {&twins.model, &twins.unsplit})
+        for (const at::Tensor &parameter :
+             models::parametersOf(models::stagesOf(*model, twins.schedule, 1)))
+          parameter.requires_grad_(learns);
+    };
+    for (const bool learns : {false, true}) {
+      setSecondStage(learns);
+      twins.pipeline.forgetShapes();
+      twins.step(twins.model.batch({.rows = 2}));
+    }
+    twins.expectEqualGradients();
+  });
+}
+
+} // namespace
+} // namespace schedc::test

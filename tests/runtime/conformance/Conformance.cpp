@@ -1,0 +1,68 @@
+#include "tests/runtime/conformance/Conformance.h"
+
+#include "tests/support/Files.h"
+
+namespace schedc::test {
+namespace {
+
+std::vector<Stage> adjusted(std::vector<Stage> stages,
+                            const std::function<void(std::vector<Stage> &)> &adjust) {
+  if (adjust)
+    adjust(stages);
+  return stages;
+}
+
+} // namespace
+
+Twins::Twins(const Mesh &mesh, const CompiledSchedule &schedule, const std::string &name,
+             const PipelineOptions &options,
+             const std::function<void(std::vector<Stage> &)> &adjust)
+    : mesh(mesh), schedule(schedule),
+      model(models::make(name, {.stages = schedule.stages(), .device = mesh.device()})),
+      unsplit(models::make(name, {.stages = schedule.stages(), .device = mesh.device()})),
+      expected(models::parametersOf(models::stagesOf(unsplit, schedule, mesh.rank()))),
+      pipeline(schedule, mesh, adjusted(models::stagesOf(model, schedule, mesh.rank()), adjust),
+               model.loss, options) {}
+
+void Twins::step(const Batch &whole) {
+  const Batch share = shareOf(whole);
+  const StepResult result = pipeline.step(share);
+  models::stepUnsplit(unsplit, whole);
+  ASSERT_EQ(result.loss.defined(), mesh.rank() == schedule.rankOf(schedule.stages() - 1));
+  if (result.loss.defined()) {
+    EXPECT_LE(models::relativeError(
+                  result.loss, unsplit.loss(models::forwardUnsplit(unsplit, share), share.targets)),
+              tolerance);
+  }
+}
+
+void Twins::expectEqualGradients() const {
+  EXPECT_LE(models::gradientError(pipeline.parameters(), expected), tolerance)
+      << "on rank " << mesh.rank();
+}
+
+void Twins::zeroGradients() const {
+  for (const Tensors &parameters : {pipeline.parameters(), models::parametersOf(unsplit.layers)})
+    for (const at::Tensor &parameter : parameters)
+      parameter.mutable_grad().reset();
+}
+
+CompiledSchedule compile(const std::string &source, int ranks, int microbatches) {
+  return CompiledSchedule(source, {.ranks = ranks, .microbatches = microbatches});
+}
+
+CompiledSchedule compileCsv(const std::string &csv) {
+  const ScratchFolder folder;
+  return CompiledSchedule(folder.write("schedule.csv", csv));
+}
+
+std::string failureOf(const std::function<void()> &body) {
+  try {
+    body();
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return "(it did not fail)";
+}
+
+} // namespace schedc::test

@@ -1,0 +1,21 @@
+// The runtime's benchmarks. Each prints its own results.
+#pragma once
+
+#include "schedc/Pipeline.h"
+
+namespace schedc::bench {
+
+/// The executor's own time for each instruction, at several program lengths.
+void overhead();
+/// Simulated against measured step times, with stages of known duration.
+void prediction();
+/// One rank's share of the step that tools/bench/step_time.py times in PyTorch. Takes the
+/// schedule, the device, the microbatches, the rows in each, the width and the number of steps.
+void stepTime(const std::vector<std::string> &arguments);
+
+inline double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
+} // namespace schedc::bench
