@@ -27,8 +27,11 @@ if(SCHEDC_TOOLS)
     schedc/List.cpp
     schedc/Main.cpp
     schedc/Sim.cpp
+    schedc/Tune.cpp
+    schedc/TuneChoices.cpp
+    schedc/TuneFrontier.cpp
   )
-  target_link_libraries(schedc PRIVATE schedc_cli schedc_pictures)
+  target_link_libraries(schedc PRIVATE schedc_cli schedc_pictures schedc_tuner)
 
   find_library(JEMALLOC_LIBRARY libjemalloc_pic.a)
   if(JEMALLOC_LIBRARY AND NOT SCHEDC_SANITIZE)

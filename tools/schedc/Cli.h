@@ -35,5 +35,6 @@ private:
 };
 
 void addDrawCommand(Cli &cli);
+void addTuneCommand(Cli &cli);
 
 } // namespace schedc

@@ -46,6 +46,7 @@ int main(int argc, const char **argv) {
     schedc::addInspectingCommands(cli);
     schedc::addDrawCommand(cli);
     schedc::addCompileCommand(cli);
+    schedc::addTuneCommand(cli);
     return cli.run({argv, static_cast<size_t>(argc)});
   } catch (const std::exception &failure) {
     llvm::errs() << "error: " << failure.what() << '\n';

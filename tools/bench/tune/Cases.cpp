@@ -1,0 +1,109 @@
+#include "tools/bench/tune/Cases.h"
+
+#include "compiler/formats/CostsJson.h"
+#include "compiler/formats/Files.h"
+#include "tuner/search/Random.h"
+
+#include "llvm/Support/JSON.h"
+
+namespace schedc::bench {
+namespace {
+
+namespace json = llvm::json;
+
+llvm::Expected<ReferenceCase> readCase(const json::Value &value) {
+  json::Path::Root root;
+  json::ObjectMapper fields(value, root);
+  std::string name, source, family, placement;
+  int ranks = 0, stages = 0, microbatches = 0;
+  double limit = 0, peer = 0, bound = 0;
+  if (!fields || !fields.map("name", name) || !fields.map("source", source) ||
+      !fields.map("family", family) || !fields.map("placement", placement) ||
+      !fields.map("ranks", ranks) || !fields.map("stages", stages) ||
+      !fields.map("microbatches", microbatches) || !fields.map("memory_limit", limit) ||
+      !fields.map("peer_makespan", peer) || !fields.map("lower_bound", bound))
+    return refuse({Code::Syntax, "a case is incomplete: " + llvm::toString(root.getError())});
+  const json::Value *written = value.getAsObject()->get("costs");
+  if (!written || !placementNamed(placement) || std::min({ranks, stages, microbatches}) < 1 ||
+      checkSize(ranks, stages, microbatches))
+    return refuse({Code::Syntax, "case " + quote(name) + " lacks its costs or a valid shape"});
+
+  llvm::Expected<Costs> costs =
+      readCosts(std::make_shared<SourceFile>(SourceFile{name, text("{0}", *written)}), stages);
+  if (!costs)
+    return costs.takeError();
+  const Shape shape =
+      Shape::placed(*placementNamed(placement), ranks, stages / ranks, microbatches);
+  return ReferenceCase{name, source + " " + family, {shape, *costs, limit}, peer, bound};
+}
+
+void addOddities(Costs &costs, search::Random &random) {
+  costs.overlap = random.chance(0.3) ? random.between(0.5, 1.2) : 1;
+  for (StageCosts &stage : costs.stages) {
+    for (const auto cost :
+         {&StageCosts::forward, &StageCosts::backwardInput, &StageCosts::backwardWeight,
+          &StageCosts::backward, &StageCosts::activation, &StageCosts::retained})
+      if (random.chance(0.15))
+        stage.*cost *= random.below(4);
+    stage.staticMemory = random.chance(0.3) ? random.between(0, 2) : 0;
+  }
+}
+
+} // namespace
+
+llvm::Expected<std::vector<ReferenceCase>> loadReferenceCases(llvm::StringRef path) {
+  llvm::Expected<SourcePtr> file = readTextFile(path);
+  if (!file)
+    return file.takeError();
+  const std::optional<json::Value> list = llvm::expectedToOptional(json::parse((*file)->text));
+  if (!list || !list->getAsArray())
+    return refuse({Code::Syntax, quote(path) + " is not a JSON list of cases"});
+  std::vector<ReferenceCase> cases;
+  for (const json::Value &value : *list->getAsArray()) {
+    llvm::Expected<ReferenceCase> each = readCase(value);
+    if (!each)
+      return each.takeError();
+    cases.push_back(std::move(*each));
+  }
+  return cases;
+}
+
+TuningProblem randomProblem(uint64_t seed, const Variety &variety) {
+  search::Random random(seed);
+  const int ranks = 1 + random.below(variety.mostRanks);
+  const int chunks = 1 + random.below(variety.mostChunks);
+  const int microbatches = 1 + random.below(variety.mostMicrobatches);
+  const Placement placement = random.chance(0.5) ? Placement::Loop : Placement::V;
+  TuningProblem problem{Shape::placed(placement, ranks, chunks, microbatches),
+                        Costs(ranks * chunks)};
+
+  Costs &costs = problem.costs;
+  const double spread = random.chance(0.3) ? 0 : random.between(0, 0.4);
+  const auto near = [&](double mean) { return mean * random.between(1 - spread, 1 + spread); };
+  const double input = random.between(0.8, 1.5);
+  const double weight = random.between(0.4, 1.1);
+  const double whole = random.chance(0.5) ? 1 : random.between(0.75, 1);
+  const double retained = std::min(1.0, random.between(0.3, 1.3));
+  costs.latency = random.chance(0.3) ? 0 : random.between(0, 0.3);
+  costs.bandwidth = variety.hasMessages ? random.between(0.1, 1) : Costs::unlimited;
+  for (StageCosts &stage : costs.stages) {
+    stage = {.forward = near(1), .backwardInput = near(input), .backwardWeight = near(weight)};
+    stage.backward = whole * (stage.backwardInput + stage.backwardWeight);
+    stage.message = variety.hasMessages ? near(0.1) : 0;
+    stage.activation = near(1);
+    stage.retained = retained * stage.activation;
+  }
+  if (variety.hasOddities)
+    addOddities(costs, random);
+
+  std::vector<double> least(ranks);
+  for (int stage = 0; stage < problem.shape.stages(); ++stage)
+    least[problem.shape.rankOfStage[stage]] +=
+        costs.stages[stage].activation + costs.stages[stage].staticMemory;
+  const double depth = random.between(0.8, std::min(1.5 * ranks, microbatches + 1.0));
+  problem.memoryLimit = std::ranges::max(least) * std::max(1.0, depth);
+  problem.memoryLimit += variety.hasMessages ? 0.6 : 0; // Room for a few buffers.
+  return problem;
+}
+
+} // namespace schedc::bench

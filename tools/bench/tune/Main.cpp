@@ -1,0 +1,153 @@
+// bench-tune: the tuner against the zero-bubble authors' schedulers, and on cases of its own.
+
+#include "tools/bench/tune/Cases.h"
+#include "tools/common/CommandLine.h"
+#include "tools/common/TextTable.h"
+#include "tuner/Stopwatch.h"
+#include "tuner/Tune.h"
+
+#include "llvm/Support/FileSystem.h"
+
+#include <map>
+
+namespace schedc::bench {
+namespace {
+
+struct Settings {
+  std::string folder;
+  std::string only;
+  bool listsCases = false;
+  TuningOptions options;
+};
+
+std::string percent(double fraction) { return text("{0:F2}%", 100 * std::max(fraction, 0.0)); }
+
+/// Sums over cases. A gap is a makespan over a lower bound, less one.
+struct Tally {
+  int cases = 0;
+  double peerGap = 0;
+  double gap = 0;
+  double ownGap = 0;
+  int better = 0;
+  int worse = 0;
+  int optimal = 0;
+  double longestSeconds = 0;
+
+  void add(const ReferenceCase &reference, const Tuned &tuned, double seconds) {
+    ++cases;
+    peerGap += reference.peerMakespan / reference.lowerBound - 1;
+    gap += tuned.value / reference.lowerBound - 1;
+    ownGap += tuned.value / tuned.lowerBound - 1;
+    better += !meets(reference.peerMakespan, tuned.value);
+    worse += !meets(tuned.value, reference.peerMakespan);
+    optimal += tuned.isOptimal();
+    longestSeconds = std::max(longestSeconds, seconds);
+  }
+
+  std::vector<std::string> row(const std::string &name) const {
+    return {name,
+            std::to_string(cases),
+            percent(peerGap / cases),
+            percent(gap / cases),
+            percent(ownGap / cases),
+            std::to_string(better),
+            std::to_string(worse),
+            std::to_string(optimal),
+            text("{0:F2}", longestSeconds)};
+  }
+};
+
+llvm::Error runCases(llvm::ArrayRef<ReferenceCase> cases, llvm::StringRef peer,
+                     const Settings &settings) {
+  TextTable table("lrrrrrrrr");
+  table.addRow({"family", "cases", text("{0}'s gap", peer), "our gap", "to our bound", "better",
+                "worse", "optimal", "most seconds"});
+  std::map<std::string, Tally> families;
+  Tally all;
+  for (const ReferenceCase &each : cases) {
+    const Stopwatch stopwatch;
+    llvm::Expected<Tuned> tuned = tune(each.problem, settings.options);
+    if (!tuned)
+      return tuned.takeError();
+    const double seconds = stopwatch.seconds();
+    Tally alone;
+    for (Tally *tally : {&alone, &families[each.family], &all})
+      tally->add(each, *tuned, seconds);
+    if (settings.listsCases)
+      table.addRow(alone.row(each.name));
+  }
+  for (const auto &[family, tally] : families)
+    table.addRow(tally.row(family));
+  if (families.size() > 1)
+    table.addRow(all.row("all"));
+  if (all.cases > 0)
+    table.print(llvm::outs() << '\n');
+  llvm::outs().flush();
+  return llvm::Error::success();
+}
+
+llvm::Error runAgainstPeer(const Settings &settings) {
+  const std::string path = settings.folder + "/tuning/cases.json";
+  if (!llvm::sys::fs::exists(path)) {
+    llvm::outs() << "skipped the peer's cases: " << quote(path) << " is absent\n";
+    return llvm::Error::success();
+  }
+  llvm::Expected<std::vector<ReferenceCase>> cases = loadReferenceCases(path);
+  if (!cases)
+    return cases.takeError();
+  std::erase_if(*cases, [&](const ReferenceCase &each) {
+    return !llvm::StringRef(each.name).contains(settings.only);
+  });
+  return runCases(*cases, "peer", settings);
+}
+
+/// Here the peer is what the tuner knows without a search: the library, or one microbatch at a
+/// time.
+llvm::Error runAgainstLibrary(const Settings &settings) {
+  std::vector<ReferenceCase> cases;
+  for (const bool hasMessages : {false, true}) {
+    const std::string family = hasMessages ? "random-messages" : "random-unequal";
+    for (int seed = 0; seed < 12; ++seed) {
+      const std::string name = text("{0}-{1}", family, seed);
+      if (!llvm::StringRef(name).contains(settings.only))
+        continue;
+      const TuningProblem problem = randomProblem(seed, {16, 3, 64, hasMessages});
+      llvm::Expected<Tuned> known = tune(problem, {.iterations = 0});
+      if (!known)
+        return known.takeError();
+      cases.push_back({name, family, problem, known->value, known->lowerBound});
+    }
+  }
+  return runCases(cases, "library", settings);
+}
+
+llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
+  Settings settings;
+  TuningOptions &options = settings.options;
+  CLI::App app("Measures `schedc tune` on one core.", "bench-tune");
+  app.add_option("DATA", settings.folder, "The folder that has tuning/cases.json")->required();
+  app.add_option("--only", settings.only, "Only the cases whose names contain this");
+  app.add_flag("--cases", settings.listsCases, "Print a row for each case too");
+  addAmountFlag(app, "--seconds", options.seconds, "For each case (default: 1)");
+  addIntegerFlag(
+      app, "--seed", [&](int64_t value) { options.seed = value; }, "Of the search (default: 0)");
+  llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
+  if (!hasWork || !*hasWork)
+    return hasWork.takeError();
+  if (llvm::Error error = runAgainstPeer(settings))
+    return error;
+  return runAgainstLibrary(settings);
+}
+
+} // namespace
+} // namespace schedc::bench
+
+int main(int argc, const char **argv) {
+  try {
+    schedc::Report report;
+    return report.finish(schedc::bench::run({argv, static_cast<size_t>(argc)}, report));
+  } catch (const std::exception &failure) {
+    llvm::errs() << "error: " << failure.what() << '\n';
+    return 1;
+  }
+}

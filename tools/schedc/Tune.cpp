@@ -1,0 +1,220 @@
+#include "compiler/formats/CostsJson.h"
+#include "compiler/formats/WriteTorchCsv.h"
+#include "tools/schedc/Cli.h"
+#include "tools/schedc/TuneFrontier.h"
+#include "tuner/Frontier.h"
+
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+#include <csignal>
+
+namespace schedc {
+namespace {
+
+struct TuneFlags {
+  std::string place;
+  std::string objective = "makespan";
+  std::string recutPath;
+  bool wantsFrontier = false;
+  /// Infinite until `--seconds` is given.
+  TuningOptions options = {.seconds = Costs::unlimited};
+};
+
+/// While it lives, Ctrl-C asks the search to stop, and a terminal shows how the search is doing.
+class Attendant {
+public:
+  explicit Attendant(const TuneFlags &flags) : options(flags.options) {
+    if (options.seconds == Costs::unlimited && !options.iterations)
+      options.seconds = TuningOptions().seconds;
+    options.stop = &isInterrupted;
+    formerHandler = std::signal(SIGINT, [](int) { isInterrupted = true; });
+    if (!llvm::errs().is_displayed())
+      return;
+    options.onProgress = [&flags](const TuningProgress &progress) {
+      llvm::errs() << text("\r{0:F1} s: {1} {2}, lower bound {3}; Ctrl-C keeps the best\x1b[K",
+                           progress.seconds, flags.objective, number(progress.value, 6),
+                           number(progress.lowerBound, 6));
+    };
+  }
+  ~Attendant() {
+    if (options.onProgress)
+      llvm::errs() << "\r\x1b[K";
+    // An impatient second Ctrl-C must not cost the result.
+    if (!isInterrupted)
+      std::signal(SIGINT, formerHandler);
+  }
+  Attendant(const Attendant &) = delete;
+  Attendant &operator=(const Attendant &) = delete;
+
+  TuningOptions options;
+  static inline std::atomic<bool> isInterrupted = false;
+
+private:
+  void (*formerHandler)(int);
+};
+
+std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path) {
+  return llvm::StringSwitch<std::optional<PictureFormat>>(llvm::sys::path::extension(path).lower())
+      .Cases(".dot", ".gv", PictureFormat::Dot)
+      .Case(".svg", PictureFormat::Svg)
+      .Case(".png", PictureFormat::Png)
+      .Default(std::nullopt);
+}
+
+/// A mistyped path should not come to light only after a long search.
+llvm::Error checkWritable(llvm::StringRef path) {
+  namespace fs = llvm::sys::fs;
+  if (path.empty() || path == "-")
+    return llvm::Error::success();
+  std::error_code status;
+  if (fs::is_directory(path))
+    status = std::make_error_code(std::errc::is_a_directory);
+  else if (!fs::exists(path) && llvm::sys::path::has_parent_path(path))
+    status = fs::access(llvm::sys::path::parent_path(path), fs::AccessMode::Write);
+  if (!status)
+    return llvm::Error::success();
+  return refuse({Code::Usage, text("cannot write {0}: {1}", quote(path), status.message())});
+}
+
+llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
+  if (flags.wantsFrontier && !path.empty() && !pictureFormatOf(path))
+    return refuse({Code::Usage, text("cannot draw the frontier into {0}: its name must end in "
+                                     ".dot, .svg or .png",
+                                     quote(path))});
+  if (!flags.wantsFrontier &&
+      (pictureFormatOf(path) || kindOf({path.str(), ""}) != SourceKind::Table))
+    return refuse(
+        Diagnostic{Code::Usage, text("tune writes a CSV, which {0} is no name for", quote(path))}
+            .note("`schedc draw` and `schedc compile` make pictures and programs of that CSV"));
+  if (!path.empty() && path == flags.recutPath)
+    return refuse({Code::Usage, "-o and --recut need a file each"});
+  if (llvm::Error error = checkWritable(path))
+    return error;
+  return checkWritable(flags.recutPath);
+}
+
+llvm::Error writeRecut(const Costs &costs, const TuneFlags &flags) {
+  if (flags.recutPath.empty())
+    return llvm::Error::success();
+  return writeFile(flags.recutPath, [&](llvm::raw_ostream &out) {
+    writeCosts(costs, out);
+    return llvm::Error::success();
+  });
+}
+
+std::string verdictOn(const Tuned &tuned, llvm::StringRef measure) {
+  if (tuned.isOptimal())
+    return text("optimal: no schedule has a smaller {0}", measure);
+  const std::string bound = text("lower bound {0}", number(tuned.lowerBound, 8));
+  if (tuned.lowerBound <= 0)
+    return bound;
+  return text("{0}: the {1} is at most {2}% above the best possible", bound, measure,
+              number(100 * (tuned.value / tuned.lowerBound - 1), 3));
+}
+
+void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &flags,
+                 Report &report) {
+  const std::string &placement = choices.placements[tuned.choice];
+  report.words() << text("{0} placement: {1}\n{2}\n", placement, tuned.source.shape().str(),
+                         verdictOn(tuned, flags.objective));
+  reportFigures(tuned.figures, report);
+  reportShape(tuned.source.shape(), report);
+  report.fields["placement"] = placement;
+  report.fields["objective"] = flags.objective;
+  report.fields["lower_bound"] = tuned.lowerBound;
+  report.fields["optimal"] = tuned.isOptimal();
+  report.fields["iterations"] = tuned.iterations;
+}
+
+llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
+                      Report &report) {
+  llvm::Expected<Tuned> tuned = tuneBestOf(choices.problems, Attendant(flags).options);
+  if (!tuned)
+    return tuned.takeError();
+  if (llvm::Error error = writeRecut(choices.problems[tuned->choice].costs, flags))
+    return error;
+  const auto write = [&](llvm::raw_ostream &out) {
+    return writeTorchCsv(tuned->source.schedule(), out);
+  };
+  if (!path.empty())
+    if (llvm::Error error = report.deliver(path, write))
+      return error;
+  if (path != "-" || report.isJson)
+    reportTuned(*tuned, choices, flags, report);
+  return llvm::Error::success();
+}
+
+llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
+                        Report &report) {
+  llvm::Expected<std::vector<Tuned>> frontier =
+      frontierOf(choices.problems, Attendant(flags).options);
+  if (!frontier)
+    return frontier.takeError();
+  const Tuned &fastest = frontier->back();
+  if (llvm::Error error = writeRecut(choices.problems[fastest.choice].costs, flags))
+    return error;
+  reportShape(fastest.source.shape(), report);
+  reportFrontier(*frontier, choices, flags.objective, report);
+  if (path.empty())
+    return llvm::Error::success();
+  return report.deliver(path, [&](llvm::raw_ostream &out) {
+    return drawFrontier(*frontier, flags.objective, *pictureFormatOf(path), out);
+  });
+}
+
+llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &report) {
+  if (llvm::Error error = checkOutputs(request.outputPath, flags))
+    return error;
+  llvm::Expected<Choices> choices =
+      choicesFor(request, flags.place, !flags.recutPath.empty(),
+                 flags.objective == "span" ? Objective::Span : Objective::Makespan);
+  if (!choices)
+    return choices.takeError();
+  const auto run = flags.wantsFrontier ? runFrontier : runSingle;
+  if (llvm::Error error = run(*choices, request.outputPath, flags, report))
+    return error;
+  report.fields["interrupted"] = Attendant::isInterrupted.load();
+  if (Attendant::isInterrupted && !report.isJson)
+    llvm::errs() << "interrupted: this is the best so far\n";
+  return llvm::Error::success();
+}
+
+void addBudgetFlags(CLI::App &command, TuningOptions &options) {
+  addAmountFlag(command, "--seconds", options.seconds,
+                "How long to search (default: 1, or with --iterations no limit)");
+  addIntegerFlag(
+      command, "--iterations", [&](int64_t value) { options.iterations = value; },
+      "Passes over the schedule for each thread; with the same seed the result repeats");
+  addIntegerFlag(
+      command, "--seed", [&](int64_t value) { options.seed = value; },
+      "Of the search's random choices (default: 0)");
+  addIntegerFlag(
+      command, "--threads", [&](int64_t value) { options.threads = value; },
+      "Searches to run side by side (default: 1)");
+}
+
+} // namespace
+
+void addTuneCommand(Cli &cli) {
+  const auto flags = std::make_shared<TuneFlags>();
+  CLI::App &tune = cli.add("tune", "Search for the fastest schedule for given costs and memory",
+                           "-p 4 -m 16 -v 2 --memory-limit 6 -o tuned.csv",
+                           [&cli, flags] { return runTune(cli.request, *flags, cli.report); });
+  cli.addShapeAndCosts(tune);
+  cli.addMemoryLimit(tune);
+  tune.add_option("--place", flags->place, "Where the stages live (default: the best)")
+      ->check(CLI::IsMember({"linear", "loop", "v"}));
+  tune.add_option("--recut", flags->recutPath,
+                  "Choose the number of chunks too, and write the chosen stages' costs to FILE")
+      ->type_name("FILE");
+  tune.add_option("--objective", flags->objective,
+                  "What to minimise: the span suits a trainer with no barrier between steps")
+      ->check(CLI::IsMember({"makespan", "span"}));
+  addBudgetFlags(tune, flags->options);
+  tune.add_flag("--frontier", flags->wantsFrontier, "Show what each amount of memory achieves");
+  cli.addOutput(tune, "The schedule, as a PyTorch CSV; with --frontier a .dot, .svg or .png");
+}
+
+} // namespace schedc

@@ -1,0 +1,19 @@
+add_library(schedc_tuner STATIC
+  Frontier.cpp
+  Problem.cpp
+  Solution.cpp
+  Tune.cpp
+  bound/LowerBound.cpp
+  bound/Relaxation.cpp
+  search/Draft.cpp
+  search/ListSchedule.cpp
+  search/Model.cpp
+  search/Searcher.cpp
+  search/Sweeper.cpp
+)
+target_link_libraries(schedc_tuner PUBLIC schedc_simulator PRIVATE schedc_dsl)
+
+# Not under tests/, where nothing is optimised.
+if(SCHEDC_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tools/bench/tune ${PROJECT_BINARY_DIR}/tools/bench/tune)
+endif()

@@ -1,0 +1,151 @@
+#include "tuner/Frontier.h"
+
+#include "tuner/Solution.h"
+#include "tuner/Stopwatch.h"
+#include "tuner/bound/LowerBound.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <cmath>
+#include <map>
+
+namespace schedc {
+namespace {
+
+constexpr int mostRuns = 16;
+
+class Explorer {
+public:
+  Explorer(llvm::ArrayRef<TuningProblem> choices, const TuningOptions &options)
+      : choices(choices), options(options) {}
+
+  llvm::Expected<std::vector<Tuned>> run() {
+    if (llvm::Error error = explore(std::nullopt))
+      return error;
+    llvm::Expected<double> least = leastMemory();
+    if (!least)
+      return least.takeError();
+    std::optional<double> limit = least.get();
+    for (; limit && !isSpent(); limit = nextLimit(*least))
+      if (llvm::Error error = explore(limit))
+        return error;
+    return undominated();
+  }
+
+private:
+  /// The two ends are tried however short the budget is.
+  bool isSpent() const {
+    const bool isLate = runs > 1 && stopwatch.seconds() >= options.seconds;
+    return runs == mostRuns || isLate || options.isStopped();
+  }
+
+  std::vector<TuningProblem> within(std::optional<double> limit) const {
+    std::vector<TuningProblem> problems = choices;
+    for (TuningProblem &problem : problems)
+      problem.memoryLimit = std::min(problem.memoryLimit, limit.value_or(Costs::unlimited));
+    return problems;
+  }
+
+  llvm::Expected<double> leastMemory() const {
+    double least = results.front().figures.peakMemory();
+    for (const TuningProblem &problem : choices) {
+      llvm::Expected<Solution> serial = judge(serialSource(problem.shape), problem);
+      if (!serial)
+        return serial.takeError();
+      least = std::min(least, serial->figures.peakMemory());
+    }
+    return least;
+  }
+
+  llvm::Error explore(std::optional<double> limit) {
+    TuningOptions share = options;
+    share.seconds = std::max(0.0, options.seconds - stopwatch.seconds()) / (mostRuns - runs++);
+    if (options.onProgress)
+      share.onProgress = [&](TuningProgress progress) {
+        progress.seconds = stopwatch.seconds();
+        options.onProgress(progress);
+      };
+    if (limit && valueByLimit.begin()->first < *limit)
+      share.starts.push_back(bestWithin(*limit).source);
+    llvm::Expected<Tuned> tuned = tuneBestOf(within(limit), share);
+    if (!tuned)
+      return tuned.takeError();
+    valueByLimit[tuned->figures.peakMemory()] = tuned->value;
+    if (limit)
+      valueByLimit[*limit] = tuned->value;
+    results.push_back(std::move(*tuned));
+    return llvm::Error::success();
+  }
+
+  const Tuned &bestWithin(double limit) const {
+    return *std::ranges::min_element(results, {}, [&](const Tuned &each) {
+      return std::pair(!fitsWithin(each.figures.peakMemory(), limit), each.value);
+    });
+  }
+
+  /// The smallest activation, for limits nearer than that seldom differ.
+  double grain() const {
+    double smallest = Costs::unlimited;
+    for (const TuningProblem &problem : choices)
+      for (const StageCosts &stage : problem.costs.stages)
+        if (stage.activation > 0)
+          smallest = std::min(smallest, stage.activation);
+    return smallest;
+  }
+
+  /// Halves the stretch in which most is unknown: the widest and steepest, on scales of ratios.
+  std::optional<double> nextLimit(double least) const {
+    const double step = grain();
+    const auto stepsTo = [&](double limit) { return 1 + std::max(0.0, limit - least) / step; };
+    std::optional<double> chosen;
+    double mostUnknown = 0;
+    for (const auto &[low, high] : llvm::zip(valueByLimit, llvm::drop_begin(valueByLimit))) {
+      const double middle =
+          std::max(std::round(std::sqrt(stepsTo(low.first) * stepsTo(high.first))),
+                   std::round(stepsTo(low.first)) + 1);
+      if (meets(low.second, high.second) || meets(stepsTo(high.first), middle))
+        continue;
+      const double unknown =
+          std::log(stepsTo(high.first) / stepsTo(low.first)) * (1 - high.second / low.second);
+      if (unknown > mostUnknown) {
+        mostUnknown = unknown;
+        chosen = least + (middle - 1) * step;
+      }
+    }
+    return chosen;
+  }
+
+  std::vector<Tuned> undominated() {
+    std::ranges::stable_sort(results, {},
+                             [](const Tuned &each) { return each.figures.peakMemory(); });
+    std::vector<Tuned> frontier;
+    for (Tuned &each : results) {
+      if (!frontier.empty() && meets(frontier.back().value, each.value))
+        continue;
+      const double memory = each.figures.peakMemory();
+      if (!frontier.empty() && fitsWithin(memory, frontier.back().figures.peakMemory()))
+        frontier.pop_back();
+      each.lowerBound = each.value;
+      for (const TuningProblem &problem : within(memory))
+        each.lowerBound = std::min(each.lowerBound, lowerBoundOf(problem));
+      frontier.push_back(std::move(each));
+    }
+    return frontier;
+  }
+
+  const llvm::ArrayRef<TuningProblem> choices;
+  const TuningOptions &options;
+  const Stopwatch stopwatch;
+  int runs = 0;
+  std::vector<Tuned> results;
+  std::map<double, double> valueByLimit;
+};
+
+} // namespace
+
+llvm::Expected<std::vector<Tuned>> frontierOf(llvm::ArrayRef<TuningProblem> choices,
+                                              const TuningOptions &options) {
+  return Explorer(choices, options).run();
+}
+
+} // namespace schedc

@@ -1,0 +1,236 @@
+#include "tuner/Tune.h"
+
+#include "tuner/Stopwatch.h"
+#include "tuner/bound/LowerBound.h"
+#include "tuner/search/Searcher.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <cmath>
+#include <deque>
+#include <future>
+
+namespace schedc {
+namespace {
+
+using search::Searcher;
+
+llvm::Error checkTunable(const TuningProblem &problem) {
+  const Shape &shape = problem.shape;
+  const auto isOwned = [&](int rank) { return rank >= 0 && rank < shape.ranks; };
+  if (shape.ranks < 1 || shape.microbatches < 1 || !llvm::all_of(shape.rankOfStage, isOwned) ||
+      llvm::is_contained(shape.stagesByRank(), std::vector<int>()))
+    return refuse({Code::Usage, "tuning needs a microbatch, a rank, and a stage on every rank"});
+  if (std::ssize(problem.costs.stages) != shape.stages())
+    return refuse(
+        {Code::Usage, text("the costs are for {0}, but there are {1}",
+                           counted(std::ssize(problem.costs.stages), "stage"), shape.stages())});
+  if (std::isnan(problem.memoryLimit))
+    return refuse({Code::Usage, "the memory limit is not a number"});
+  if (std::optional<Diagnostic> past = checkSize(shape.ranks, shape.stages(), shape.microbatches))
+    return refuse(std::move(*past));
+  if (int64_t{shape.stages()} * shape.microbatches > limits::tunedForwards)
+    return refuse(pastLimit(limits::tunedForwards, "forwards (stages x microbatches) to tune"));
+  for (const std::vector<int> &stages : shape.stagesByRank())
+    if (std::ssize(stages) > limits::tunedChunks)
+      return refuse(pastLimit(limits::tunedChunks, "chunks to tune"));
+  return llvm::Error::success();
+}
+
+llvm::Error checkOptions(const TuningOptions &options) {
+  if (options.threads < 1 || options.threads > limits::tuningThreads)
+    return refuse({Code::Usage, text("the threads must number from 1 to {0}, not {1}",
+                                     limits::tuningThreads, options.threads)});
+  if (options.iterations.value_or(0) < 0)
+    return refuse({Code::Usage, "the iterations cannot be negative"});
+  if (std::isnan(options.seconds) || options.seconds < 0)
+    return refuse({Code::Usage, "the seconds must be a number that is not negative"});
+  return llvm::Error::success();
+}
+
+/// One of the problems to choose from, and all that is known of it.
+struct Contest {
+  size_t index;
+  double lowerBound;
+  Solution best;
+  /// One for each thread.
+  std::deque<Searcher> searchers = {};
+};
+
+class Tuner {
+public:
+  explicit Tuner(const TuningOptions &options) : options(options) {}
+
+  llvm::Error enter(const TuningProblem &problem, size_t index) {
+    const double begun = stopwatch.seconds();
+    llvm::Expected<std::vector<Solution>> known = knownSolutions(problem, options.starts);
+    if (!known)
+      return known.takeError();
+    judgingSeconds = std::max(judgingSeconds, (stopwatch.seconds() - begun) / known->size());
+    for (const Solution &solution : *known)
+      if (!leanest || solution.figures.peakMemory() < leanest->peakMemory())
+        leanest = solution.figures;
+    std::erase_if(*known, [](const Solution &solution) { return !solution.fits; });
+    if (known->empty())
+      return llvm::Error::success();
+
+    Contest &contest = contests.emplace_back(Contest{
+        index, lowerBoundOf(problem), *std::ranges::min_element(*known, {}, &Solution::value)});
+    search::Random seeds(options.seed);
+    for (int thread = 0; thread < options.threads; ++thread)
+      contest.searchers.emplace_back(problem, *known, contest.lowerBound, seeds.bits());
+    return llvm::Error::success();
+  }
+
+  /// The contests that could still win share the first half of the budget. The rest goes to the
+  /// most promising, and to the next if that one meets its bound.
+  llvm::Expected<Tuned> run(double memoryLimit) {
+    if (contests.empty())
+      return refuse(nothingFits(memoryLimit));
+    if (contests.size() > 1)
+      for (size_t at = 0; at < contests.size(); ++at)
+        if (llvm::Error error = advance(contests[at], (at + 1) * 0.5 / contests.size()))
+          return error;
+    for (Contest *contest : byPromise())
+      if (llvm::Error error = advance(*contest, 1))
+        return error;
+
+    Contest &winner = *byPromise().front();
+    Tuned result{std::move(winner.best.source), std::move(winner.best.figures), winner.best.value,
+                 lowerBound(), winner.index};
+    if (result.isOptimal())
+      result.lowerBound = result.value; // They differ by rounding at most.
+    for (const Contest &contest : contests)
+      for (const Searcher &searcher : contest.searchers)
+        result.iterations += searcher.passes;
+    return result;
+  }
+
+private:
+  std::vector<Contest *> byPromise() {
+    std::vector<Contest *> order;
+    for (Contest &contest : contests)
+      order.push_back(&contest);
+    std::ranges::stable_sort(order, {}, [](const Contest *each) { return each->best.value; });
+    return order;
+  }
+
+  double lowerBound() const {
+    return std::ranges::min_element(contests, {}, &Contest::lowerBound)->lowerBound;
+  }
+
+  Diagnostic nothingFits(double memoryLimit) const {
+    const auto fullest = std::ranges::max_element(leanest->ranks, {}, &RankFigures::peakMemory);
+    const auto rank = static_cast<int>(fullest - leanest->ranks.begin());
+    return Diagnostic{
+        Code::Memory,
+        text("no schedule fits the memory limit of {0}: the least that would do is {1}",
+             number(memoryLimit), number(fullest->peakMemory, 15)),
+        {},
+        rank}
+        .note(text("rank {0} needs that much with one microbatch in flight", rank));
+  }
+
+  /// Searches until `share` of the whole budget is spent, unless `contest` can gain nothing.
+  llvm::Error advance(Contest &contest, double share) {
+    leading = byPromise().front()->best.value;
+    if (meets(leading, contest.lowerBound))
+      return llvm::Error::success();
+    firstFinisher = options.threads;
+    std::vector<std::future<llvm::Error>> others;
+    for (int thread = 1; thread < options.threads; ++thread)
+      others.push_back(
+          std::async(std::launch::async, [&, thread] { return work(contest, thread, share); }));
+    llvm::Error failure = work(contest, 0, share);
+    for (std::future<llvm::Error> &other : others) {
+      llvm::Error error = other.get();
+      if (failure)
+        llvm::consumeError(std::move(error));
+      else
+        failure = std::move(error);
+    }
+    for (Searcher &searcher : contest.searchers)
+      if (searcher.found && !meets(contest.best.value, searcher.found->value))
+        contest.best = *std::exchange(searcher.found, std::nullopt);
+    return failure;
+  }
+
+  llvm::Error work(Contest &contest, int thread, double share) {
+    Searcher &searcher = contest.searchers[thread];
+    llvm::Error error = searcher.run([&](double best) {
+      lower(leading, best);
+      if (thread == 0)
+        reportProgress();
+      return mayContinue(thread, share);
+    });
+    if (meets(searcher.best, contest.lowerBound))
+      lower<int64_t>(firstFinisher, thread);
+    return error;
+  }
+
+  bool mayContinue(int thread, double share) const {
+    // A run that must repeat takes the lowest thread's optimum, so it lets lower threads go on.
+    if (firstFinisher < (options.iterations ? thread : options.threads))
+      return false;
+    if (options.iterations && passesOf(thread) >= share * static_cast<double>(*options.iterations))
+      return false;
+    // The last pass and the judging of its result must fit in as well.
+    return !options.isStopped() &&
+           stopwatch.seconds() + 2 * judgingSeconds < share * options.seconds;
+  }
+
+  double passesOf(int thread) const {
+    double passes = 0;
+    for (const Contest &contest : contests)
+      passes += contest.searchers[thread].passes;
+    return passes;
+  }
+
+  template <typename T> static void lower(std::atomic<T> &shared, T value) {
+    for (T old = shared; value < old && !shared.compare_exchange_weak(old, value);)
+      ;
+  }
+
+  void reportProgress() {
+    if (!options.onProgress || stopwatch.seconds() < nextReport)
+      return;
+    options.onProgress({stopwatch.seconds(), leading, lowerBound()});
+    nextReport = stopwatch.seconds() + 0.1;
+  }
+
+  const TuningOptions &options;
+  const Stopwatch stopwatch;
+  double judgingSeconds = 0;
+  double nextReport = 0;
+  std::deque<Contest> contests;
+  /// The figures of the known schedule that needs the least memory.
+  std::optional<Figures> leanest;
+  /// The best objective on any thread.
+  std::atomic<double> leading = Costs::unlimited;
+  /// The lowest thread that has met the bound of the contest in hand.
+  std::atomic<int64_t> firstFinisher = 0;
+};
+
+} // namespace
+
+llvm::Expected<Tuned> tune(const TuningProblem &problem, const TuningOptions &options) {
+  return tuneBestOf(problem, options);
+}
+
+llvm::Expected<Tuned> tuneBestOf(llvm::ArrayRef<TuningProblem> choices,
+                                 const TuningOptions &options) {
+  if (choices.empty())
+    return refuse({Code::Usage, "there is no problem to tune"});
+  if (llvm::Error error = checkOptions(options))
+    return error;
+  Tuner tuner(options);
+  for (size_t index = 0; index < choices.size(); ++index) {
+    if (llvm::Error error = checkTunable(choices[index]))
+      return error;
+    if (llvm::Error error = tuner.enter(choices[index], index))
+      return error;
+  }
+  return tuner.run(choices.front().memoryLimit);
+}
+
+} // namespace schedc

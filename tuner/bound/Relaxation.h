@@ -1,0 +1,39 @@
+// An easier problem, into which every schedule of the real one translates at no loss.
+#pragma once
+
+#include "tuner/Problem.h"
+
+namespace schedc::bound {
+
+/// Every backward is split, no cell overlaps, no transfer queues, and buffers take no memory.
+/// Microbatches are alike, so each stage may be taken to run them in order.
+class Relaxation {
+public:
+  /// The limit must leave room for one microbatch.
+  explicit Relaxation(const TuningProblem &real);
+
+  double timeOf(Action action) const { return problem.costs.timeOf(action); }
+  /// How many things of `size` fit in `room`, up to `most`.
+  int64_t countWithin(double room, double size, int64_t most) const;
+
+  /// With the easier costs.
+  TuningProblem problem;
+  std::vector<double> room;
+  /// The least that the objective exceeds a rank's end by. It may be minus infinity.
+  std::vector<double> closing;
+  /// The earliest start of each action.
+  ActionTable<double> heads;
+  /// The least that the objective exceeds each action's end by.
+  ActionTable<double> tails;
+
+private:
+  template <typename Visit> void forEachPredecessor(Action action, Visit visit) const;
+  void countWhatFits();
+  void findHeadsAndTails();
+
+  /// For each stage, how many microbatches fit between their F and their I, and their F and W.
+  std::vector<int> mostInFlight;
+  std::vector<int> mostUnfinished;
+};
+
+} // namespace schedc::bound

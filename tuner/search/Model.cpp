@@ -1,0 +1,92 @@
+#include "tuner/search/Model.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace schedc::search {
+namespace {
+
+constexpr double unitsInLimit = 0x1p56;
+/// Within what `fitsWithin` forgives, and far more than rounding to units can lose.
+constexpr auto tolerance = static_cast<Units>(unitsInLimit * 5e-13);
+
+Units unitsOf(double memory, double limit) {
+  if (memory <= 0 || limit == Costs::unlimited)
+    return 0;
+  return static_cast<Units>(std::min(memory / limit, 2.0) * unitsInLimit);
+}
+
+Effect effectIn(const TuningProblem &problem, Action action) {
+  const auto units = [&](double memory) { return unitsOf(memory, problem.memoryLimit); };
+  const auto freedBy = [&](Pass pass) {
+    return units(memoryFreedBy(action.as(pass), problem.costs));
+  };
+  // An I frees what a B would, less what its W will. Rounded so, a microbatch leaves no remainder.
+  const bool isInput = action.pass == Pass::Input;
+  const Units freed =
+      isInput ? freedBy(Pass::Backward) - freedBy(Pass::Weight) : freedBy(action.pass);
+  return {.time = problem.costs.timeOf(action),
+          .transfer = problem.transferTimeOf(action),
+          .delay = problem.delayAfter(action),
+          .memory = units(memoryTakenBy(action, problem.costs)) - freed,
+          .destination = problem.shape.destinationOf(action),
+          .pending = isInput - (action.pass == Pass::Weight)};
+}
+
+Effect mirrorOf(Effect effect, const TuningProblem &problem, Action action) {
+  effect.memory = -effect.memory;
+  effect.pending = -effect.pending;
+  effect.destination = problem.shape.sourceOf(action);
+  const bool crosses = effect.destination != none;
+  effect.transfer = crosses ? problem.transferTimeOf(onward(action, -1)) : 0;
+  effect.delay = crosses ? problem.delayAfter(onward(action, -1)) : 0;
+  return effect;
+}
+
+} // namespace
+
+Model::Model(const TuningProblem &problem)
+    : problem(problem), shape(problem.shape), stagesByRank(shape.stagesByRank()), room(shape.ranks),
+      handicaps(shape.ranks) {
+  for (Kind kind = 0; kind < shape.stages() * passCount; ++kind) {
+    const Action action(stageIn(kind), passIn(kind), 0);
+    effects.push_back(effectIn(problem, action));
+    mirrored.push_back(mirrorOf(effects.back(), problem, action));
+  }
+  reserve(std::vector<double>(shape.ranks));
+
+  for (const std::vector<int> &stages : stagesByRank) {
+    double work = 0;
+    for (const int stage : stages) {
+      const StageCosts &costs = problem.costs.stages[stage];
+      work += costs.forward + std::min(costs.backward, costs.backwardInput + costs.backwardWeight);
+    }
+    busiest = std::max(busiest, work);
+    typicalTime += work / (roleCount * shape.stages());
+  }
+
+  if (problem.objective == Objective::Span) {
+    const std::vector<double> starts = problem.firstStarts();
+    headStart = std::ranges::max(starts);
+    for (auto &&[handicap, start] : llvm::zip(handicaps, starts))
+      handicap = headStart - start;
+  }
+}
+
+bool Model::favoursWhole(int stage) const {
+  const Effect &input = effectOf(stage, Pass::Input);
+  return input.memory > 0 || !meets(input.time + effectOf(stage, Pass::Weight).time,
+                                    effectOf(stage, Pass::Backward).time);
+}
+
+void Model::reserve(llvm::ArrayRef<double> buffers) {
+  const std::vector<double> free = problem.roomByRank();
+  for (int rank = 0; rank < shape.ranks; ++rank) {
+    Units least = 0;
+    for (const int stage : stagesByRank[rank])
+      least += effectOf(stage, Pass::Forward).memory;
+    room[rank] =
+        std::max(least, unitsOf(free[rank] - buffers[rank], problem.memoryLimit) + tolerance);
+  }
+}
+
+} // namespace schedc::search

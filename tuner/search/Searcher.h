@@ -1,0 +1,57 @@
+// One thread's search: it builds fresh drafts, and anneals the best few.
+#pragma once
+
+#include "tuner/Solution.h"
+#include "tuner/search/ListSchedule.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+namespace schedc::search {
+
+/// Asked before each pass over a schedule, with the best objective so far. Once it has said no, it
+/// keeps saying so.
+using MayContinue = llvm::function_ref<bool(double best)>;
+
+class Searcher {
+public:
+  /// At least one of `known` fits.
+  Searcher(const TuningProblem &problem, llvm::ArrayRef<Solution> known, double lowerBound,
+           uint64_t seed);
+
+  /// Searches until told to stop, or until it meets the bound. It can be run again.
+  llvm::Error run(MayContinue mayContinue);
+
+  /// Its best, if that is better than all that was known.
+  std::optional<Solution> found;
+  double best = Costs::unlimited;
+  int64_t passes = 0;
+
+private:
+  /// A draft that fits, with its true objective.
+  struct Elite : Scored {
+    /// For each rank. Empty if messages have no size.
+    std::vector<double> buffers = {};
+  };
+
+  bool spendPass();
+  void playRound();
+  Scored construct(int64_t length);
+  void anneal(Elite start, int64_t length);
+  std::optional<Elite> assess(const Scored &candidate);
+  void admit(Elite elite);
+
+  Model model;
+  const double lowerBound;
+  Random random;
+  MayContinue mayContinue;
+  bool isStopped = false;
+  int64_t rounds = 0;
+  /// The best first.
+  std::vector<Elite> elites;
+  Policy policy{};
+  double policyValue = Costs::unlimited;
+  /// The buffers of the last draft that was judged.
+  std::vector<double> buffers;
+};
+
+} // namespace schedc::search
