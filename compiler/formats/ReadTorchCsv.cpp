@@ -49,6 +49,27 @@ bool resemblesAction(StringRef cell) {
   return afterKind.size() < cell.size() && takeNumber(afterKind);
 }
 
+struct Census {
+  int64_t actions = 0;
+  /// Sends, receives and collectives.
+  int64_t others = 0;
+};
+
+/// Counts cells by the letter that follows their stage, many times faster than they can be read.
+Census censusOf(StringRef text) {
+  uint32_t actions = 0;
+  uint32_t others = 0;
+  // No branches, so that it is vectorized.
+  for (size_t at = 1; at < text.size(); ++at) {
+    const bool followsDigit = static_cast<uint8_t>(text.data()[at - 1] - '0') < 10;
+    const auto letter = static_cast<uint8_t>(text.data()[at] | 0x20);
+    actions +=
+        followsDigit & ((letter == 'f') | (letter == 'b') | (letter == 'i') | (letter == 'w'));
+    others += followsDigit & ((letter == 's') | (letter == 'r') | (letter == 'u'));
+  }
+  return {actions, others};
+}
+
 struct ParsedCell {
   llvm::SmallVector<Instruction, 2> parts;
   /// Which parts were spelt BW, the transitional dialect's whole backward.
@@ -63,6 +84,13 @@ public:
   }
 
   Program read() && {
+    // Before reading, which would take gigabytes to get as far as a limit.
+    const Census census = censusOf(file->text);
+    if (census.actions > limits::actions)
+      abandon(pastLimit(limits::actions, "actions", {file}));
+    if (census.others > 3 * limits::actions)
+      abandon(pastLimit(3 * limits::actions, "communication cells", {file}));
+
     for (StringRef rest = file->text; !rest.empty();) {
       StringRef line;
       std::tie(line, rest) = rest.split('\n');
@@ -103,9 +131,15 @@ private:
       text = text.ltrim();
       return found;
     };
+    // A spreadsheet that takes the semicolon for its own saves the halves as two cells.
+    const auto skipSeparator = [&] {
+      const StringRef gap = text.take_until(llvm::isDigit);
+      text = text.drop_front(gap.size());
+      return gap.find_first_not_of(" \"';,\t") == StringRef::npos;
+    };
     if (text.front() == '(')
-      return skip("(") && takePart(text, cell) && (skip(";") || skip(",")) &&
-             takePart(text, cell) && skip(")") && skip("OVERLAP_F_B") && text.empty();
+      return skip("(") && takePart(text, cell) && skipSeparator() && takePart(text, cell) &&
+             skip(")") && skip("OVERLAP_F_B") && text.empty();
     if (!takePart(text, cell))
       return false;
     if (cell.parts[0].isTransfer() && text.consume_front("_"))
@@ -139,6 +173,8 @@ private:
                      start}
               .note("rows are in the order of their ranks, from 0"));
     RankProgram row;
+    const Census census = censusOf(line);
+    row.instructions.reserve(census.actions + census.others);
     const int64_t actionsBefore = actions;
     while (!line.empty())
       if (const StringRef cell = takeCell(line); !cell.empty())
@@ -176,8 +212,6 @@ private:
       const Instruction &part = cell.parts[at];
       if (part.op == Op::Compute)
         count(part, rank, cell.isBW[at]);
-      else if (++others > 3 * limits::actions)
-        abandon(pastLimit(3 * limits::actions, "communication cells", locate(file, spelling)));
       row.push_back(part);
     }
   }
@@ -186,8 +220,7 @@ private:
   void count(const Instruction &part, int rank, bool isBW) {
     Shape &shape = program.shape;
     const Action action = part.action();
-    if (++actions > limits::actions)
-      abandon(pastLimit(limits::actions, "actions", program.provenance.locate(part.step)));
+    ++actions;
     if (!shape.contains(action) || rank >= limits::ranks) {
       const int stages = std::max(shape.stages(), action.stage + 1);
       shape.microbatches = std::max(shape.microbatches, action.microbatch + 1);
@@ -229,7 +262,6 @@ private:
   Warnings &warnings;
   Program program;
   int64_t actions = 0;
-  int64_t others = 0;
   std::vector<uint32_t> offsetsOfBW;
   bool hasInput = false;
   Location firstWeight;
