@@ -6,6 +6,9 @@
 #include "llvm/ADT/SmallString.h"
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/Signals.h"
 
 #include <algorithm>
 
@@ -81,6 +84,32 @@ llvm::Error writeThrough(llvm::raw_fd_ostream &out, llvm::StringRef path, Writer
   return cannot("write", path, status.message());
 }
 
+/// Writes a draft beside `target` and renames it. Errors name `path`, as the user spelt it.
+/// LLVM's TempFile would take each '%' in the folder's name for a random digit.
+llvm::Error replace(llvm::StringRef target, llvm::StringRef path, Writer write) {
+  llvm::SmallString<128> draft = llvm::sys::path::parent_path(target);
+  llvm::sys::path::append(draft, text(".schedc-{0}.tmp", llvm::sys::Process::GetRandomNumber()));
+  int descriptor = 0;
+  if (const std::error_code status = fs::openFileForWrite(draft, descriptor, fs::CD_CreateNew))
+    return cannot("write", path, status.message());
+  llvm::sys::RemoveFileOnSignal(draft);
+  const auto cleanUp = llvm::make_scope_exit([&] {
+    std::ignore = fs::remove(draft);
+    llvm::sys::DontRemoveFileOnSignal(draft);
+  });
+
+  if (const llvm::ErrorOr<fs::perms> old = fs::getPermissions(target))
+    std::ignore = fs::setPermissions(descriptor, *old);
+  llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/false);
+  llvm::Error error = writeThrough(out, path, write);
+  std::error_code status = fs::closeFile(descriptor);
+  if (error)
+    return error;
+  if (!status)
+    status = fs::rename(draft, target);
+  return status ? cannot("write", path, status.message()) : llvm::Error::success();
+}
+
 } // namespace
 
 llvm::Expected<SourcePtr> decodeText(std::string name, std::string bytes) {
@@ -127,30 +156,15 @@ llvm::Expected<SourcePtr> readTextFile(llvm::StringRef path) {
 }
 
 llvm::Error writeFile(llvm::StringRef path, Writer write) {
-  if (path == "-" || (fs::exists(path) && !fs::is_regular_file(path))) {
-    std::error_code status;
-    llvm::raw_fd_ostream out(path, status);
-    return status ? cannot("write", path, status.message()) : writeThrough(out, path, write);
-  }
-
-  // A link keeps pointing at its file, and a file keeps its permissions.
+  // A link keeps pointing at its file.
   llvm::SmallString<128> target;
-  if (fs::real_path(path, target))
-    target = path;
-  const llvm::ErrorOr<fs::perms> old = fs::getPermissions(target);
-  llvm::Expected<fs::TempFile> draft =
-      fs::TempFile::create(target + ".%%%%%%.tmp", old ? *old : fs::all_read | fs::all_write);
-  if (!draft)
-    return cannot("write", path, llvm::toString(draft.takeError()));
-
-  llvm::raw_fd_ostream out(draft->FD, /*shouldClose=*/false);
-  if (llvm::Error error = writeThrough(out, path, write)) {
-    llvm::consumeError(draft->discard());
-    return error;
-  }
-  if (llvm::Error error = draft->keep(target))
-    return cannot("write", path, llvm::toString(std::move(error)));
-  return llvm::Error::success();
+  const bool isReplaceable =
+      !fs::real_path(path, target) && fs::is_regular_file(target) && fs::can_write(target);
+  if (path != "-" && (isReplaceable || !fs::exists(path)))
+    return replace(isReplaceable ? target.str() : path, path, write);
+  std::error_code status;
+  llvm::raw_fd_ostream out(path, status);
+  return status ? cannot("write", path, status.message()) : writeThrough(out, path, write);
 }
 
 } // namespace schedc
