@@ -20,9 +20,10 @@ public:
     for (int at = static_cast<int>(schedule->steps.size()) - 1; at >= 0; --at)
       nextAlike[at] = std::exchange(firstOf[actionAt(at).stage][roleOf(actionAt(at).pass)], at);
     for (const std::vector<int> &stages : schedule->shape.stagesByRank()) {
-      const int begin = schedule->rowBegin(static_cast<int>(rows.size()));
-      Row &row =
-          rows.emplace_back(Row{begin, begin, std::ssize(stages) * schedule->shape.microbatches});
+      const int rank = static_cast<int>(rows.size());
+      const int begin = schedule->rowBegin(rank);
+      Row &row = rows.emplace_back(Row{begin, begin, schedule->rowEnd(rank),
+                                       std::ssize(stages) * schedule->shape.microbatches});
       for (const int stage : stages)
         llvm::append_range(row.candidates, firstOf[stage]);
     }
@@ -53,6 +54,7 @@ private:
     /// The earliest step that has not run, and where the next one to run is written.
     int head;
     int output;
+    int end;
     int64_t forwardsLeft;
     double held = 0;
     int wokenIn = none;
@@ -107,7 +109,7 @@ private:
     result.steps[row.output++] = schedule->steps[step];
     row.held += growthOf(step);
     row.forwardsLeft -= actionAt(step).pass == Pass::Forward ? 1 : 0;
-    while (row.head < std::ssize(slotOf) && slotOf[row.head] != notRun)
+    while (row.head < row.end && slotOf[row.head] != notRun)
       ++row.head;
     return step;
   }
