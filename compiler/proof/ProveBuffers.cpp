@@ -82,6 +82,9 @@ private:
     if (isFull(each.writes))
       fail(Code::Mismatch, text("overwrites slot {0} before the tensor of {1} is read", each.writes,
                                 program.describe(list[lastUseOf[each.writes]])));
+    if (at > 0 && list[at - 1].step.joinsNext && list[at - 1].reads == each.writes)
+      fail(Code::Mismatch, text("writes slot {0} while {1}, which it overlaps, reads it",
+                                each.writes, program.describe(list[at - 1])));
     requireAfter(std::exchange(lastUseOf[each.writes], at), "one slot");
   }
 
