@@ -4,6 +4,7 @@
 #include "compiler/formats/ReadTorchCsv.h"
 #include "compiler/formats/TorchHazards.h"
 #include "compiler/formats/UntangleFusedCells.h"
+#include "compiler/formats/WriteTorchCsv.h"
 #include "compiler/proof/ProveProgram.h"
 #include "compiler/proof/ProveTransfers.h"
 
@@ -18,12 +19,24 @@ std::string shellWord(llvm::StringRef path) {
   const auto isPlain = [](char each) {
     return llvm::isAlnum(each) || llvm::StringRef("+-./_").contains(each);
   };
+  if (path == "<stdin>")
+    return "-";
   if (llvm::all_of(path, isPlain))
     return path.str();
   std::string word = "'";
   for (const char each : printable(path))
     word += each == '\'' ? std::string("'\\''") : std::string(1, each);
   return word + "'";
+}
+
+/// The export repairs bad transfers, but it refuses what PyTorch could not run.
+std::string wayToRepair(const SoundSchedule &schedule, const SourceFile &file) {
+  if (llvm::errorToBool(checkRunsInTorch(schedule)))
+    return "the order of the actions is sound, so deleting all communication cells repairs this "
+           "for schedc, though not for PyTorch";
+  return text("the order of the actions is sound, so `schedc compile {0} --to torch-comms-csv` "
+              "repairs this",
+              shellWord(file.name));
 }
 
 llvm::Error checkWrittenOut(Program &written, const SoundSchedule &schedule, Warnings &warnings) {
@@ -65,9 +78,7 @@ llvm::Expected<Source> Source::readTable(const SourcePtr &file, Warnings &warnin
   if (llvm::Error error = checkWrittenOut(*written, source.schedule(), warnings)) {
     Diagnostic fault = diagnosticOf(std::move(error));
     if (badTransfers == BadTransfers::Refuse)
-      return refuse(std::move(fault).note(text("the order of the actions is sound, so `schedc "
-                                               "compile {0} --to torch-comms-csv` repairs this",
-                                               shellWord(file->name))));
+      return refuse(std::move(fault).note(wayToRepair(source.schedule(), *file)));
     fault.message = "replaced all communication cells, to mend this: " + fault.message;
     fault.code = Code::Repaired;
     warnings.push_back(std::move(fault));
