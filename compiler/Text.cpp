@@ -1,11 +1,21 @@
 #include "compiler/Text.h"
 
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"
 
 #include <cmath>
 
 namespace schedc {
+namespace {
+
+/// A control character, or one of the two others that XML, and so SVG, cannot hold.
+bool isUnprintable(llvm::StringRef character) {
+  return character < " " || (character >= "\x7F" && character < "\u00A0") ||
+         character == "\xEF\xBF\xBE" || character == "\xEF\xBF\xBF";
+}
+
+} // namespace
 
 std::string counted(int64_t count, llvm::StringRef noun) {
   const char *plural = noun.ends_with("ch") ? "es" : "s";
@@ -25,15 +35,10 @@ std::string printable(llvm::StringRef userText) {
   const std::string valid =
       llvm::json::isUTF8(userText) ? userText.str() : llvm::json::fixUTF8(userText);
   std::string result;
-  for (size_t i = 0; i < valid.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(valid[i]);
-    const bool isTwoByteControl = byte == 0xC2 && static_cast<unsigned char>(valid[i + 1]) < 0xA0;
-    if (isTwoByteControl)
-      ++i;
-    if (byte == '\t')
-      result += ' ';
-    else
-      result += isTwoByteControl || byte < 0x20 || byte == 0x7F ? '?' : valid[i];
+  for (llvm::StringRef rest = valid; !rest.empty();) {
+    const llvm::StringRef character = rest.take_front(llvm::getNumBytesForUTF8(rest.front()));
+    rest = rest.drop_front(character.size());
+    result += character == "\t" ? " " : isUnprintable(character) ? "?" : character;
   }
   return result;
 }
