@@ -1,0 +1,26 @@
+#include "compiler/formats/CostsJson.h"
+#include "compiler/formats/Files.h"
+#include "dsl/Load.h"
+#include "tests/fuzz/Exercise.h"
+
+namespace schedc::test {
+
+void fuzz(const SourcePtr &file) {
+  static Warnings warnings;
+  static const Source source = llvm::cantFail(loadSource("dualpipe-v", {2, 4}, warnings));
+  const int stages = source.shape().stages();
+
+  llvm::Expected<Costs> costs = readCosts(file, stages, ListLength::Any);
+  if (!isAccepted(costs))
+    return;
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  writeCosts(*costs, out);
+  llvm::Expected<Costs> again =
+      readCosts(llvm::cantFail(decodeText("again.json", json)), stages, ListLength::Any);
+  // A `backward` that is the sum of two huge parts may lie past the limit once it is written out.
+  insist(!isAccepted(again) || *again == *costs, "costs read back");
+  exercise(source, costs->recut(stages));
+}
+
+} // namespace schedc::test
