@@ -117,7 +117,8 @@ struct Statement {
 
 struct Script {
   Script() = default;
-  Script(Script &&) = default; // A copy would point into the original's `expressions`.
+  /// A copy would point into the original's `expressions`.
+  Script(Script &&) noexcept = default;
 
   Provenance provenance;
   Placement placement = Placement::Linear;
