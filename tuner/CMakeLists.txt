@@ -8,6 +8,7 @@ add_library(schedc_tuner STATIC
   search/Draft.cpp
   search/ListSchedule.cpp
   search/Model.cpp
+  search/Periodic.cpp
   search/Searcher.cpp
   search/Sweeper.cpp
 )

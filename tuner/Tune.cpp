@@ -109,8 +109,7 @@ public:
 private:
   std::vector<Contest *> byPromise() {
     std::vector<Contest *> order;
-    for (Contest &contest : contests)
-      order.push_back(&contest);
+    llvm::append_range(order, llvm::make_pointer_range(contests));
     std::ranges::stable_sort(order, {}, [](const Contest *each) { return each->best.value; });
     return order;
   }
@@ -136,7 +135,6 @@ private:
     leading = byPromise().front()->best.value;
     if (meets(leading, contest.lowerBound))
       return llvm::Error::success();
-    firstFinisher = options.threads;
     std::vector<std::future<llvm::Error>> others;
     for (int thread = 1; thread < options.threads; ++thread)
       others.push_back(
@@ -158,24 +156,22 @@ private:
   llvm::Error work(Contest &contest, int thread, double share) {
     Searcher &searcher = contest.searchers[thread];
     llvm::Error error = searcher.run([&](double best) {
-      lower(leading, best);
+      publish(best);
       if (thread == 0)
         reportProgress();
-      return mayContinue(thread, share);
+      return mayContinue(contest, thread, share);
     });
-    if (meets(searcher.best, contest.lowerBound))
-      lower<int64_t>(firstFinisher, thread);
+    publish(searcher.best);
     return error;
   }
 
-  bool mayContinue(int thread, double share) const {
-    // A run that must repeat takes the lowest thread's optimum, so it lets lower threads go on.
-    if (firstFinisher < (options.iterations ? thread : options.threads))
-      return false;
-    if (options.iterations && passesOf(thread) >= share * static_cast<double>(*options.iterations))
-      return false;
+  bool mayContinue(const Contest &contest, int thread, double share) const {
+    // In a run that must repeat, no thread may depend on how far the others have come.
+    const bool isDone = options.iterations
+                            ? passesOf(thread) >= share * static_cast<double>(*options.iterations)
+                            : meets(leading, contest.lowerBound);
     // The last pass and the judging of its result must fit in as well.
-    return !options.isStopped() &&
+    return !isDone && !options.isStopped() &&
            stopwatch.seconds() + 2 * judgingSeconds < share * options.seconds;
   }
 
@@ -186,9 +182,10 @@ private:
     return passes;
   }
 
-  template <typename T> static void lower(std::atomic<T> &shared, T value) {
-    for (T old = shared; value < old && !shared.compare_exchange_weak(old, value);)
-      ;
+  void publish(double value) {
+    double old = leading;
+    while (value < old && !leading.compare_exchange_weak(old, value)) {
+    }
   }
 
   void reportProgress() {
@@ -207,8 +204,6 @@ private:
   std::optional<Figures> leanest;
   /// The best objective on any thread.
   std::atomic<double> leading = Costs::unlimited;
-  /// The lowest thread that has met the bound of the contest in hand.
-  std::atomic<int64_t> firstFinisher = 0;
 };
 
 } // namespace

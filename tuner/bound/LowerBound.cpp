@@ -25,11 +25,13 @@ struct Vacancy {
 
 /// The least that `capacity` lies unused at one end of the step, in amount times time.
 double unusedArea(std::vector<Vacancy> vacancies, double capacity) {
-  std::ranges::sort(vacancies, {}, &Vacancy::time);
+  // A heap, since the first few fill it.
+  std::ranges::make_heap(vacancies, std::greater(), &Vacancy::time);
   double area = 0;
-  for (const auto [time, amount] : vacancies) {
-    if (const double filled = std::min(amount, capacity); filled > 0) {
-      area += filled * time;
+  for (; capacity > 0 && !vacancies.empty(); vacancies.pop_back()) {
+    std::ranges::pop_heap(vacancies, std::greater(), &Vacancy::time);
+    if (const double filled = std::min(vacancies.back().amount, capacity); filled > 0) {
+      area += filled * vacancies.back().time;
       capacity -= filled;
     }
   }
@@ -46,8 +48,8 @@ bool holdsOneMicrobatch(const TuningProblem &problem) {
 /// The arguments that look at one rank.
 class RankBound {
 public:
-  RankBound(const Relaxation &easy, int rank, llvm::ArrayRef<int> stages)
-      : easy(easy), stages(stages), microbatches(easy.problem.shape.microbatches),
+  RankBound(const Relaxation &easy, int rank)
+      : easy(easy), stages(easy.stagesByRank[rank]), microbatches(easy.problem.shape.microbatches),
         room(easy.room[rank]) {}
 
   double byWork() const {
@@ -186,15 +188,25 @@ private:
     std::vector<Vacancy> ending;
     for (const int stage : stages) {
       const auto [whole, retained] = sizesOf(costsOf(stage));
-      const Action forward(stage, Pass::Forward, 0);
-      const Action input = forward.as(Pass::Input);
-      const double trip = easy.heads[input] + easy.timeOf(input) - easy.heads[forward];
-      area += microbatches * (whole * trip + retained * costsOf(stage).backwardWeight);
+      const Action first(stage, Pass::Forward, 0);
       total += microbatches * whole;
-      for (int microbatch = 0; microbatch < microbatches; ++microbatch) {
-        opening.push_back({easy.heads[{stage, Pass::Forward, microbatch}], whole});
-        ending.push_back({easy.tails[{stage, Pass::Input, microbatch}], whole - retained});
-        ending.push_back({easy.tails[{stage, Pass::Weight, microbatch}], retained});
+      for (const auto &[pass, amount] :
+           {std::pair(Pass::Input, whole - retained), {Pass::Weight, retained}}) {
+        const double stay =
+            easy.heads[first.as(pass)] + easy.timeOf(first.as(pass)) - easy.heads[first];
+        area += microbatches * amount * stay;
+        // Only `stay` of a longer stay is counted: its end in the first half of the batch, and
+        // its beginning in the second. That leaves the most unused at both ends of the step.
+        for (Action taker = first; taker.microbatch < microbatches; ++taker.microbatch) {
+          const Action freer = taker.as(pass);
+          const bool isEarly = 2 * taker.microbatch < microbatches;
+          opening.push_back(
+              {isEarly ? easy.heads[freer] + easy.timeOf(freer) - stay : easy.heads[taker],
+               amount});
+          ending.push_back(
+              {isEarly ? easy.tails[freer] : easy.tails[taker] + easy.timeOf(taker) - stay,
+               amount});
+        }
       }
     }
     if (capacity <= 0 || capacity >= total)
@@ -217,9 +229,8 @@ double lowerBoundOf(const TuningProblem &problem) {
   const Relaxation easy(problem);
   const Action first(0, Pass::Forward, 0);
   double bound = easy.timeOf(first) + easy.tails[first];
-  const std::vector<std::vector<int>> stagesByRank = problem.shape.stagesByRank();
   for (int rank = 0; rank < problem.shape.ranks; ++rank) {
-    const RankBound each(easy, rank, stagesByRank[rank]);
+    const RankBound each(easy, rank);
     bound = std::max({bound, each.byWork(), each.byMemory(), each.byTransfers()});
   }
   return bound;

@@ -42,8 +42,8 @@ std::vector<double> closingOf(const TuningProblem &problem) {
 } // namespace
 
 Relaxation::Relaxation(const TuningProblem &real)
-    : problem(eased(real)), room(real.roomByRank()), closing(closingOf(real)), heads(real.shape, 0),
-      tails(real.shape, -Costs::unlimited) {
+    : problem(eased(real)), stagesByRank(real.shape.stagesByRank()), room(real.roomByRank()),
+      closing(closingOf(real)), heads(real.shape, 0), tails(real.shape, -Costs::unlimited) {
   countWhatFits();
   findHeadsAndTails();
 }
@@ -83,6 +83,53 @@ template <typename Visit> void Relaxation::forEachPredecessor(Action action, Vis
   }
 }
 
+/// Take `action`'s rank, and its passes in the chain from `action` to a nearby `other` one, in the
+/// `direction` of the chain or against it. Calls `visit` with each `other`, and the time of those
+/// passes for one microbatch. They cannot overlap, whatever their microbatches.
+template <typename Visit>
+void Relaxation::forEachStretch(Action action, int direction, Visit visit) const {
+  constexpr int longest = 4; // The whole chain of two chunks. More would cost much, for little.
+  if (action.pass == Pass::Weight)
+    return;
+  const std::vector<int> &stages = stagesByRank[problem.shape.rankOf(action)];
+  const auto chunks = static_cast<int>(stages.size());
+  const auto chunk =
+      static_cast<int>(llvm::lower_bound(stages, int{action.stage}) - stages.begin());
+  int place = action.pass == Pass::Forward ? chunk : 2 * chunks - 1 - chunk;
+  double time = 0;
+  for (int count = 0; count < longest && place >= 0 && place < 2 * chunks; ++count) {
+    const Action other = place < chunks ? Action(stages[place], Pass::Forward, 0)
+                                        : Action(stages[2 * chunks - 1 - place], Pass::Input, 0);
+    visit(other, time += timeOf(other));
+    place += direction;
+  }
+}
+
+void Relaxation::findHead(Action action) {
+  double &head = heads[action];
+  forEachPredecessor(action, [&](Action earlier, double gap) {
+    head = std::max(head, heads[earlier] + timeOf(earlier) + gap);
+  });
+  if (action.microbatch > 0)
+    forEachStretch(action, -1, [&](Action first, double time) {
+      head = std::max(head, heads[first] + (action.microbatch + 1) * time - timeOf(action));
+    });
+}
+
+/// Completes the tail of `action`, and hands it on to its predecessors.
+void Relaxation::findTail(Action action) {
+  double &tail = tails[action];
+  tail = std::max(tail, closing[problem.shape.rankOf(action)]);
+  if (const int left = problem.shape.microbatches - action.microbatch; left > 1)
+    forEachStretch(action, 1, [&](Action last, double time) {
+      last.microbatch = problem.shape.microbatches - 1;
+      tail = std::max(tail, left * time - timeOf(action) + tails[last]);
+    });
+  forEachPredecessor(action, [&](Action earlier, double gap) {
+    tails[earlier] = std::max(tails[earlier], gap + timeOf(action) + tail);
+  });
+}
+
 void Relaxation::findHeadsAndTails() {
   const Shape &shape = problem.shape;
   std::vector<Action> trip;
@@ -93,23 +140,12 @@ void Relaxation::findHeadsAndTails() {
     for (const Pass pass : {Pass::Input, Pass::Weight})
       trip.emplace_back(stage, pass, 0);
 
-  for (int microbatch = 0; microbatch < shape.microbatches; ++microbatch) {
-    for (Action action : trip) {
-      action.microbatch = microbatch;
-      forEachPredecessor(action, [&](Action earlier, double gap) {
-        heads[action] = std::max(heads[action], heads[earlier] + timeOf(earlier) + gap);
-      });
-    }
-  }
-  for (int microbatch = shape.microbatches - 1; microbatch >= 0; --microbatch) {
-    for (Action action : llvm::reverse(trip)) {
-      action.microbatch = microbatch;
-      tails[action] = std::max(tails[action], closing[shape.rankOf(action)]);
-      forEachPredecessor(action, [&](Action earlier, double gap) {
-        tails[earlier] = std::max(tails[earlier], gap + timeOf(action) + tails[action]);
-      });
-    }
-  }
+  for (int microbatch = 0; microbatch < shape.microbatches; ++microbatch)
+    for (const Action action : trip)
+      findHead({action.stage, action.pass, microbatch});
+  for (int microbatch = shape.microbatches - 1; microbatch >= 0; --microbatch)
+    for (const Action action : llvm::reverse(trip))
+      findTail({action.stage, action.pass, microbatch});
 }
 
 } // namespace schedc::bound

@@ -18,6 +18,7 @@ public:
 
   /// With the easier costs.
   TuningProblem problem;
+  std::vector<std::vector<int>> stagesByRank;
   std::vector<double> room;
   /// The least that the objective exceeds a rank's end by. It may be minus infinity.
   std::vector<double> closing;
@@ -28,7 +29,10 @@ public:
 
 private:
   template <typename Visit> void forEachPredecessor(Action action, Visit visit) const;
+  template <typename Visit> void forEachStretch(Action action, int direction, Visit visit) const;
   void countWhatFits();
+  void findHead(Action action);
+  void findTail(Action action);
   void findHeadsAndTails();
 
   /// For each stage, how many microbatches fit between their F and their I, and their F and W.

@@ -2,8 +2,6 @@
 
 #include "tuner/search/Agenda.h"
 
-#include "llvm/ADT/STLExtras.h"
-
 #include <cmath>
 
 namespace schedc::search {
@@ -27,14 +25,11 @@ public:
     }
   }
 
-  Scored run() && {
+  Draft run() && {
     plan(model.shape.rankOfStage.front());
     while (!agenda.isEmpty())
       runNext(agenda.next());
-    double value = 0;
-    for (const auto &[rank, handicap] : llvm::zip(ranks, model.handicaps))
-      value = std::max(value, rank.now + handicap - model.headStart);
-    return {std::move(draft), value};
+    return std::move(draft);
   }
 
 private:
@@ -67,50 +62,28 @@ private:
   }
 
   void readPolicy() {
-    const int count = model.shape.stages();
-    double trip = 0;
-    const auto visit = [&](int stage, Pass pass) {
-      const Effect &effect = model.effectOf(stage, pass);
-      return std::exchange(trip, trip + effect.time + effect.delay);
-    };
-    for (int stage = 0; stage < count; ++stage)
-      stages[stage].forwardDue = visit(stage, Pass::Forward);
-    std::vector<double> shareOfTrip(count);
-    for (int stage = count - 1; stage >= 0; --stage) {
-      stages[stage].backwardDue = visit(stage, Pass::Input);
-      shareOfTrip[stage] = trip - stages[stage].forwardDue;
-    }
-    for (double &share : shareOfTrip)
-      share = trip > 0 ? share / trip : 1;
-
-    // A stage holds microbatches in proportion to how long each stays.
-    double depth = microbatches;
-    for (int rank = 0; rank < model.shape.ranks; ++rank) {
-      double held = 0;
-      for (const int stage : model.stagesByRank[rank])
-        held += shareOfTrip[stage] * static_cast<double>(activationOf(stage));
-      if (held > 0)
-        depth = std::min(depth, static_cast<double>(model.room[rank]) / held);
-    }
-    const double leastPeriod = std::max(model.busiest, trip / std::max(depth, 1.0));
-    const double lastDepth = 1 + std::pow(traits[Policy::LastDepth], 3) * depth;
-    depth *= 0.6 + 0.8 * traits[Policy::Depth];
-    seniority = leastPeriod * std::pow(4, 2 * traits[Policy::Seniority] - 1);
-    const double bias = std::pow(2 * traits[Policy::BackwardBias] - 1, 3) * 2 * trip;
+    const double trip = model.trip.back();
+    const double period = model.shortestPeriod();
+    const double depth = model.depth() * (0.6 + 0.8 * traits[Policy::Depth]);
+    const double lastDepth = 1 + model.depth() * std::pow(traits[Policy::LastDepth], 3);
+    const double bias = 2 * trip * std::pow(2 * traits[Policy::BackwardBias] - 1, 3);
     const double wholeness = std::clamp(1.5 * traits[Policy::Wholeness] - 0.2, 0.0, 1.0);
-    for (int index = 0; index < count; ++index) {
+    seniority = period * std::pow(4, 2 * traits[Policy::Seniority] - 1);
+    for (int index = 0; index < model.shape.stages(); ++index) {
       StageState &stage = stages[index];
-      stage.mostInFlight = static_cast<int>(lastDepth + depth * shareOfTrip[index]);
-      stage.backwardDue -= bias;
+      // A stage holds microbatches in proportion to how long each stays.
+      const double share = trip > 0 ? model.stayIn(index) / trip : 1;
+      stage.mostInFlight = static_cast<int>(lastDepth + depth * share);
+      stage.forwardDue = model.trip[model.linkOf(index, Pass::Forward)];
+      stage.backwardDue = model.trip[model.linkOf(index, Pass::Input)] - bias;
       if (model.favoursWhole(index)) {
         stage.wholeFrom = static_cast<int>((1 - wholeness) * microbatches / 2);
         stage.wholeUntil = stage.wholeFrom + static_cast<int>(wholeness * microbatches);
       }
     }
-    const double pace =
-        traits[Policy::Pace] < 0.5 ? 0 : leastPeriod * (0.5 + traits[Policy::Pace] * 0.8);
+    const double pace = traits[Policy::Pace] < 0.5 ? 0 : 0.5 + 0.8 * traits[Policy::Pace];
     for (int microbatch = 0; microbatch < microbatches; ++microbatch)
-      arrivalAt(0, microbatch) = microbatch * pace;
+      arrivalAt(0, microbatch) = microbatch * pace * period;
   }
 
   /// Decides what `rank` runs next and when, as things stand.
@@ -211,7 +184,7 @@ Policy Policy::mutated(Random &random) const {
   return policy;
 }
 
-Scored listSchedule(const Model &model, const Policy &policy) {
+Draft listSchedule(const Model &model, const Policy &policy) {
   return ListScheduler(model, policy).run();
 }
 

@@ -31,13 +31,7 @@ struct Policy {
   std::array<double, TraitCount> traits;
 };
 
-struct Scored {
-  Draft draft;
-  /// The objective, as the model sees it.
-  double value = Costs::unlimited;
-};
-
 /// The draft is sound, and fits the model's room.
-Scored listSchedule(const Model &model, const Policy &policy);
+Draft listSchedule(const Model &model, const Policy &policy);
 
 } // namespace schedc::search

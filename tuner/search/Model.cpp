@@ -56,12 +56,21 @@ Model::Model(const TuningProblem &problem)
 
   for (const std::vector<int> &stages : stagesByRank) {
     double work = 0;
+    double traffic = 0;
     for (const int stage : stages) {
+      for (const Kind kind : {kindOf(stage, Pass::Forward), kindOf(stage, Pass::Input)})
+        traffic += effects[kind].transfer + mirrored[kind].transfer;
       const StageCosts &costs = problem.costs.stages[stage];
       work += costs.forward + std::min(costs.backward, costs.backwardInput + costs.backwardWeight);
     }
-    busiest = std::max(busiest, work);
+    busiest = std::max({busiest, work, traffic});
     typicalTime += work / (roleCount * shape.stages());
+  }
+
+  for (int link = 0; link < 2 * shape.stages(); ++link) {
+    const Effect &effect = link < shape.stages() ? effectOf(link, Pass::Forward)
+                                                 : effectOf(linkOf(link, Pass::Input), Pass::Input);
+    trip.push_back(trip.back() + effect.time + effect.delay);
   }
 
   if (problem.objective == Objective::Span) {
@@ -77,6 +86,20 @@ bool Model::favoursWhole(int stage) const {
   return input.memory > 0 || !meets(input.time + effectOf(stage, Pass::Weight).time,
                                     effectOf(stage, Pass::Backward).time);
 }
+
+double Model::depth() const {
+  double depth = shape.microbatches;
+  for (const auto &[stages, most] : llvm::zip(stagesByRank, room)) {
+    double area = 0;
+    for (const int stage : stages)
+      area += stayIn(stage) * static_cast<double>(effectOf(stage, Pass::Forward).memory);
+    if (area > 0)
+      depth = std::min(depth, static_cast<double>(most) * trip.back() / area);
+  }
+  return depth;
+}
+
+double Model::shortestPeriod() const { return std::max(busiest, trip.back() / depth()); }
 
 void Model::reserve(llvm::ArrayRef<double> buffers) {
   const std::vector<double> free = problem.roomByRank();

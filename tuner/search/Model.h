@@ -39,8 +39,14 @@ struct Model {
   int linkOf(int stage, Pass pass) const {
     return pass == Pass::Forward ? stage : 2 * shape.stages() - 1 - stage;
   }
+  /// From the start of that microbatch's F in `stage` until its gradient has moved on.
+  double stayIn(int stage) const { return trip[linkOf(stage, Pass::Input) + 1] - trip[stage]; }
   /// Whether a B can be better than an I and a W in its place.
   bool favoursWhole(int stage) const;
+  /// How many microbatches the room lets into the pipeline, if none ever waits.
+  double depth() const;
+  /// The least time from one microbatch to the next that the work and the room allow.
+  double shortestPeriod() const;
   /// Sets memory aside on each rank, in the costs' unit, but keeps room for one microbatch.
   void reserve(llvm::ArrayRef<double> buffers);
 
@@ -58,8 +64,10 @@ struct Model {
   double headStart = 0;
   /// The mean time of an F, an I and a W.
   double typicalTime = 0;
-  /// The most that a rank computes for one microbatch.
+  /// The most that a rank computes, or transfers, for one microbatch.
   double busiest = 0;
+  /// For each link of the chain, when a microbatch that never waits reaches it; then its end.
+  std::vector<double> trip = {0};
 };
 
 } // namespace schedc::search

@@ -1,5 +1,6 @@
 #include "tuner/search/Searcher.h"
 
+#include "tuner/search/Periodic.h"
 #include "tuner/search/Sweeper.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -63,43 +64,82 @@ bool Searcher::spendPass() {
 
 /// Rounds start short, for those who will not wait, and grow with the time already spent.
 void Searcher::playRound() {
+  if (!spendPass())
+    return;
   const auto length = static_cast<int64_t>(std::clamp(passes / 8, shortestRound, longestRound) *
                                            logUniform(random, 0.5, 2));
-  if (rounds++ % 3 == 0) {
+  const int64_t turn = rounds++ % 6;
+  if (turn < 2) {
     model.reserve(buffers);
-    if (Scored fresh = construct(length / 3); !fresh.draft.empty())
-      anneal({std::move(fresh), buffers}, length / 2);
-    return;
+    return nurse(turn == 0 ? bestListSchedule(length / 2) : bestPeriodic(length / 4), length / 2);
   }
   const auto index = static_cast<size_t>(std::pow(random.fraction(), 3) * elites.size());
-  const bool isHopeless = elites[index].value - lowerBound > 4 * (best - lowerBound);
-  anneal(elites[isHopeless ? 0 : index], length);
+  anneal(elites[isPromising(elites[index].value, length) ? index : 0], length);
+}
+
+/// Whether `length` sweeps might take a draft from `value` past the best.
+bool Searcher::isPromising(double value, int64_t length) const {
+  const double sweepsForAStage = static_cast<double>(length) / model.shape.stages();
+  return value - lowerBound <= (1.5 + sweepsForAStage) * (best - lowerBound);
+}
+
+Searcher::Scored Searcher::score(Draft draft) const {
+  const double value = Sweeper(model, draft).value();
+  return {std::move(draft), value};
 }
 
 /// Climbs among the policies of list scheduling, from the best one so far or from a new one.
-Scored Searcher::construct(int64_t length) {
-  if (random.chance(0.3))
-    policyValue = Costs::unlimited;
-  const int64_t draws = policyValue == Costs::unlimited ? length / 2 : 0;
+Searcher::Scored Searcher::bestListSchedule(int64_t length) {
+  if (random.chance(0.3) || model.problem.costs.hasMessages())
+    policyValue = Costs::unlimited; // With messages the room has changed since.
   Scored result;
-  for (int64_t tried = 0; tried < length && spendPass(); ++tried) {
-    const Policy next = tried < draws ? Policy::drawn(random) : policy.mutated(random);
-    Scored scored = listSchedule(model, next);
+  for (int64_t tried = 0; tried < length && !meets(result.value, lowerBound) && spendPass();
+       ++tried) {
+    const bool draws = policyValue == Costs::unlimited || random.chance(0.3);
+    const Policy next = draws ? Policy::drawn(random) : policy.mutated(random);
+    Scored scored = score(listSchedule(model, next));
     if (scored.value <= policyValue) {
       policy = next;
       policyValue = scored.value;
     }
     if (scored.value < result.value)
       result = std::move(scored);
-    if (meets(result.value, lowerBound))
-      break;
   }
   return result;
 }
 
+Searcher::Scored Searcher::bestPeriodic(int64_t length) {
+  Scored result;
+  for (int64_t tried = 0; tried < length && spendPass(); ++tried)
+    if (std::optional<Draft> draft = periodicDraft(model, random))
+      if (Scored scored = score(std::move(*draft)); scored.value < result.value)
+        result = std::move(scored);
+  return result;
+}
+
+/// Gives a new draft a chance before it has to compete.
+void Searcher::nurse(Scored fresh, int64_t length) {
+  if (fresh.draft.empty() || !isPromising(fresh.value, length))
+    return;
+  if (model.problem.costs.hasMessages()) { // Its buffers are not known yet.
+    std::optional<Elite> elite = assess(fresh);
+    if (!elite)
+      return;
+    fresh.value = elite->value;
+    admit(std::move(*elite));
+  }
+  anneal({std::move(fresh), buffers}, length);
+}
+
 void Searcher::anneal(Elite start, int64_t length) {
   model.reserve(start.buffers);
-  const double hottest = model.typicalTime * logUniform(random, 0.01, 0.3);
+  // The model knows links and buffers only roughly, so the simulator should have its say often.
+  if (model.problem.costs.hasMessages())
+    length = static_cast<int64_t>(logUniform(random, 4, static_cast<double>(length)));
+  // Much heat undoes a draft, and only a long round can mend that.
+  const double mostHeat =
+      std::clamp(static_cast<double>(length) / model.shape.stages() / 30, 0.15, 1.5);
+  const double hottest = model.typicalTime * logUniform(random, 0.01, mostHeat);
   const double coolest = model.typicalTime * 0.003;
   const double margin = model.typicalTime * logUniform(random, 0.5, 30);
   Sweeper sweeper(model, start.draft);
@@ -113,7 +153,6 @@ void Searcher::anneal(Elite start, int64_t length) {
       sweeper.copyTo(lowest.draft);
     }
   }
-  spendPass();
   if (std::optional<Elite> elite = assess(lowest)) {
     // It takes the place of the draft that it came from, so that one family cannot fill the list.
     if (meets(elite->value, start.value))

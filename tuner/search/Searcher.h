@@ -27,6 +27,10 @@ public:
   int64_t passes = 0;
 
 private:
+  struct Scored {
+    Draft draft;
+    double value = Costs::unlimited;
+  };
   /// A draft that fits, with its true objective.
   struct Elite : Scored {
     /// For each rank. Empty if messages have no size.
@@ -35,7 +39,11 @@ private:
 
   bool spendPass();
   void playRound();
-  Scored construct(int64_t length);
+  bool isPromising(double value, int64_t length) const;
+  Scored score(Draft draft) const;
+  Scored bestListSchedule(int64_t length);
+  Scored bestPeriodic(int64_t length);
+  void nurse(Scored fresh, int64_t length);
   void anneal(Elite start, int64_t length);
   std::optional<Elite> assess(const Scored &candidate);
   void admit(Elite elite);

@@ -58,12 +58,12 @@ void Sweeper::sweep(Heat heat, Random &random) {
   const std::array<double, 256> &noise = exponentials();
   harmless = length - heat.margin;
   simulate([&](Row &row) {
-    const uint64_t dice = random.bits();
+    const uint64_t dice = random.bits(); // A byte for each decision.
     const double allowance = heat.temperature * noise[dice & 255];
     const Kind kind = row.toDo.back().kind;
     if (!isMirrored && (dice >> 8 & 3) == 0) {
       if (passIn(kind) == Pass::Backward)
-        return tryToSplit(row, allowance);
+        return tryToSplit(row, static_cast<int>(dice >> 16 & 3), allowance);
       if (passIn(kind) == Pass::Input && model.favoursWhole(stageIn(kind)))
         return tryToJoin(row, allowance);
     }
@@ -183,13 +183,18 @@ void Sweeper::tryToJoin(Row &row, double allowance) {
   }
 }
 
-/// Makes an I and a W of the next cell, a B.
-void Sweeper::tryToSplit(Row &row, double allowance) {
-  Entry input = row.toDo.back();
-  const int stage = stageIn(input.kind);
-  input.kind = kindOf(stage, Pass::Input);
-  replaceIfShort(row, 1, {input, {kindOf(stage, Pass::Weight), noTensor, noTensor, 0, 0}},
-                 allowance);
+/// Makes an I of the next cell, a B, and puts its W up to `deferral` cells later.
+void Sweeper::tryToSplit(Row &row, int deferral, double allowance) {
+  const auto next = row.toDo.rbegin();
+  const int stage = stageIn(next->kind);
+  std::array<Entry, widestWindow> cells;
+  int count = 0;
+  for (; count <= deferral && next[count].kind != none && arrivals[next[count].input] != never;
+       ++count)
+    cells[count] = next[count];
+  cells[0].kind = kindOf(stage, Pass::Input);
+  cells[count] = {kindOf(stage, Pass::Weight), noTensor, noTensor, 0, 0};
+  replaceIfShort(row, count, {cells.data(), static_cast<size_t>(count + 1)}, allowance);
 }
 
 /// Puts `cells` in the place of the next `count`, if they fit and the longest path through them

@@ -56,15 +56,18 @@ private:
   void runNext(int rank);
   void tryToPull(Row &row, int skipped, int pulled, double allowance);
   void tryToJoin(Row &row, double allowance);
-  void tryToSplit(Row &row, double allowance);
+  void tryToSplit(Row &row, int deferral, double allowance);
   void replaceIfShort(Row &row, int count, llvm::ArrayRef<Entry> cells, double allowance);
 
   const Model &model;
   const Effect *effects = nullptr;
+  /// Of the sweep in hand, or the last.
   bool isMirrored = true;
   double length = 0;
+  /// Paths no longer than this count as equally good.
   double harmless = 0;
   std::vector<Row> rows;
+  /// For each stage, the I passes that wait for their W; or, mirrored, the reverse.
   std::vector<int> pending;
   /// When each tensor is there in this sweep, or `never` if it has not been made yet.
   std::vector<double> arrivals;

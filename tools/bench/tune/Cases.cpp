@@ -106,4 +106,38 @@ TuningProblem randomProblem(uint64_t seed, const Variety &variety) {
   return problem;
 }
 
+std::vector<ReferenceCase> randomCases() {
+  std::vector<ReferenceCase> cases;
+  for (const bool hasMessages : {false, true}) {
+    const std::string family = hasMessages ? "random-messages" : "random-unequal";
+    for (int seed = 0; seed < 12; ++seed)
+      cases.push_back(
+          {text("{0}-{1}", family, seed), family, randomProblem(seed, {16, 3, 64, hasMessages})});
+  }
+  return cases;
+}
+
+std::vector<ReferenceCase> largeCases() {
+  constexpr int ranks = 64;
+  search::Random random(0);
+  Costs costs(2 * ranks);
+  costs.latency = 0.05;
+  for (StageCosts &stage : costs.stages) {
+    const double size = random.between(0.95, 1.05);
+    stage = {.forward = size,
+             .backwardInput = 1.1 * size,
+             .backwardWeight = 0.8 * size,
+             .backward = 1.9 * size,
+             .retained = 0.5};
+  }
+  std::vector<ReferenceCase> cases;
+  for (const auto &[placement, limit] :
+       {std::pair("v", 128), {"v", 64}, {"v", 32}, {"loop", 128}}) {
+    const std::string name = text("large-{0}-memory-{1}", placement, limit);
+    const Shape shape = Shape::placed(*placementNamed(placement), ranks, 2, 512);
+    cases.push_back({name, name, {shape, costs, static_cast<double>(limit)}});
+  }
+  return cases;
+}
+
 } // namespace schedc::bench

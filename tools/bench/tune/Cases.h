@@ -30,4 +30,9 @@ struct Variety {
 /// Unequal stages under any placement, with a limit that one microbatch's activations fit.
 TuningProblem randomProblem(uint64_t seed, const Variety &variety);
 
+/// These have no peer's result or bound yet.
+std::vector<ReferenceCase> randomCases();
+/// 64 ranks, 512 microbatches and 2 chunks, with stages that differ by up to a tenth.
+std::vector<ReferenceCase> largeCases();
+
 } // namespace schedc::bench

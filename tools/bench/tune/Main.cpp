@@ -18,6 +18,11 @@ struct Settings {
   std::string only;
   bool listsCases = false;
   TuningOptions options;
+
+  void select(std::vector<ReferenceCase> &cases) const {
+    std::erase_if(cases,
+                  [&](const auto &each) { return !llvm::StringRef(each.name).contains(only); });
+  }
 };
 
 std::string percent(double fraction) { return text("{0:F2}%", 100 * std::max(fraction, 0.0)); }
@@ -95,28 +100,19 @@ llvm::Error runAgainstPeer(const Settings &settings) {
   llvm::Expected<std::vector<ReferenceCase>> cases = loadReferenceCases(path);
   if (!cases)
     return cases.takeError();
-  std::erase_if(*cases, [&](const ReferenceCase &each) {
-    return !llvm::StringRef(each.name).contains(settings.only);
-  });
+  settings.select(*cases);
   return runCases(*cases, "peer", settings);
 }
 
-/// Here the peer is what the tuner knows without a search: the library, or one microbatch at a
-/// time.
-llvm::Error runAgainstLibrary(const Settings &settings) {
-  std::vector<ReferenceCase> cases;
-  for (const bool hasMessages : {false, true}) {
-    const std::string family = hasMessages ? "random-messages" : "random-unequal";
-    for (int seed = 0; seed < 12; ++seed) {
-      const std::string name = text("{0}-{1}", family, seed);
-      if (!llvm::StringRef(name).contains(settings.only))
-        continue;
-      const TuningProblem problem = randomProblem(seed, {16, 3, 64, hasMessages});
-      llvm::Expected<Tuned> known = tune(problem, {.iterations = 0});
-      if (!known)
-        return known.takeError();
-      cases.push_back({name, family, problem, known->value, known->lowerBound});
-    }
+/// Here the peer is what the tuner knows with no search: the library, or the serial schedule.
+llvm::Error runAgainstLibrary(std::vector<ReferenceCase> cases, const Settings &settings) {
+  settings.select(cases);
+  for (ReferenceCase &each : cases) {
+    llvm::Expected<Tuned> known = tune(each.problem, {.iterations = 0});
+    if (!known)
+      return known.takeError();
+    each.peerMakespan = known->value;
+    each.lowerBound = known->lowerBound;
   }
   return runCases(cases, "library", settings);
 }
@@ -128,15 +124,22 @@ llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   app.add_option("DATA", settings.folder, "The folder that has tuning/cases.json")->required();
   app.add_option("--only", settings.only, "Only the cases whose names contain this");
   app.add_flag("--cases", settings.listsCases, "Print a row for each case too");
-  addAmountFlag(app, "--seconds", options.seconds, "For each case (default: 1)");
+  addAmountFlag(app, "--seconds", options.seconds,
+                "For each case, a large one ten times (default: 1)");
   addIntegerFlag(
       app, "--seed", [&](int64_t value) { options.seed = value; }, "Of the search (default: 0)");
+  addIntegerFlag(
+      app, "--iterations", [&](int64_t value) { options.iterations = value; },
+      "Passes for each case; with ample seconds the figures then repeat");
   llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
   if (!hasWork || !*hasWork)
     return hasWork.takeError();
   if (llvm::Error error = runAgainstPeer(settings))
     return error;
-  return runAgainstLibrary(settings);
+  if (llvm::Error error = runAgainstLibrary(randomCases(), settings))
+    return error;
+  options.seconds *= 10;
+  return runAgainstLibrary(largeCases(), settings);
 }
 
 } // namespace
