@@ -1,0 +1,147 @@
+// `schedc tune` as a user runs it.
+
+#include "tests/support/Process.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <filesystem>
+#include <thread>
+
+namespace schedc::test {
+namespace {
+
+using testing::HasSubstr;
+
+/// Splits `flags` at spaces, and adds `more` as they are.
+Words tuneCommand(llvm::StringRef flags, const Words &more = {}) {
+  Words words = {programPath("schedc"), "tune"};
+  for (const llvm::StringRef word : llvm::split(flags, ' '))
+    words.push_back(word.str());
+  llvm::append_range(words, more);
+  return words;
+}
+
+Outcome runTune(llvm::StringRef flags, const Words &more = {}) {
+  return run(tuneCommand(flags, more));
+}
+
+class TuneCommand : public testing::Test {
+protected:
+  void expectSimAgrees(const llvm::json::Object &tuned, const std::string &costs) const {
+    const llvm::json::Object simulated = runSchedc({"sim", csv, "--costs", costs, "--json"}).json();
+    for (const char *key : {"ok", "stages", "makespan", "span", "bubble", "peak_memory"})
+      EXPECT_TRUE(tuned.get(key) && *tuned.get(key) == *simulated.get(key)) << key;
+  }
+
+  const ScratchFolder folder;
+  const std::string csv = folder.path("tuned.csv");
+};
+
+TEST_F(TuneCommand, WritesWhatItReportsAndTakesTheChunksFromTheCosts) {
+  const std::string costs =
+      folder.write("costs.json", R"({"forward": [1, 2, 3, 4], "message": 0.1, "bandwidth": 1})");
+  const llvm::json::Object tuned =
+      runTune("-p 2 -m 8 --memory-limit 5 --iterations 300 --json", {"--costs", costs, "-o", csv})
+          .json();
+  expectSimAgrees(tuned, costs);
+  EXPECT_EQ(tuned.getString("placement"), "v");
+  EXPECT_LE(tuned.getNumber("lower_bound"), tuned.getNumber("makespan"));
+  EXPECT_EQ(runSchedc({"check", csv, "--costs", costs, "--memory-limit", "5"}).status, 0);
+}
+
+TEST_F(TuneCommand, RecutChoosesTheChunksAndWritesTheirCosts) {
+  const std::string costs = folder.path("recut.json");
+  const llvm::json::Object tuned =
+      runTune("-p 4 -m 8 --json", {"--recut", costs, "-o", csv}).json();
+  EXPECT_EQ(tuned.getInteger("stages"), 8);
+  expectSimAgrees(tuned, costs);
+}
+
+TEST_F(TuneCommand, SaysOptimalAndNothingElseOffATerminal) {
+  const Outcome outcome = runTune("-p 4 -m 8 --objective span --seconds 1e6");
+  EXPECT_THAT(outcome.out, HasSubstr("optimal: no schedule has a smaller span"));
+  EXPECT_EQ(outcome.err, "");
+}
+
+TEST_F(TuneCommand, ADashPrintsTheScheduleAlone) {
+  EXPECT_THAT(runTune("-p 1 -m 1 -o -").out, testing::AnyOf("0F0,0B0\n", "0F0,0I0,0W0\n"));
+}
+
+TEST_F(TuneCommand, TooLittleMemoryWritesNothing) {
+  const Outcome outcome = runTune("-p 4 -m 8 --place v --memory-limit 1.5", {"-o", csv});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("the least that would do is 2 [memory]"));
+  EXPECT_FALSE(std::filesystem::exists(csv));
+}
+
+TEST_F(TuneCommand, CtrlCWritesTheBestSoFar) {
+  // The command inherits this, so a signal that comes before its search is lost, not fatal.
+  const auto former = std::signal(SIGINT, SIG_IGN);
+  Process process(
+      tuneCommand("-p 8 -m 32 --place v --memory-limit 5 --seconds 1e6 --json", {"-o", csv}));
+  std::signal(SIGINT, former);
+  for (int tries = 0; tries < 1000 && process.outSoFar().empty(); ++tries) {
+    process.signal(SIGINT);
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+  const Outcome outcome = process.wait();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.json().getBoolean("interrupted"), true);
+  expectSimAgrees(outcome.json(), folder.write("costs.json", "{}"));
+}
+
+TEST_F(TuneCommand, TheFrontierIsATableAndAPicture) {
+  const char *flags = "-p 4 -m 8 --frontier --iterations 100";
+  EXPECT_THAT(runTune(flags, {"-o", folder.path("frontier.svg")}).out,
+              testing::ContainsRegex("\n +4 +27 +optimal"));
+  EXPECT_THAT(readAll(folder.path("frontier.svg")), HasSubstr("makespan against peak memory"));
+  EXPECT_EQ(runTune(flags, {"--json"}).json().getArray("frontier")->size(), 4U);
+}
+
+TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
+  const std::string three = folder.write("three.json", R"({"forward": [1, 2, 3]})");
+  const std::vector<std::pair<Words, std::string>> mistakes = {
+      {{"--place", "ring"}, "ring"},
+      {{"--place", "linear", "-v", "2"}, "one chunk on each rank"},
+      {{"--threads", "0"}, "from 1 to 256"},
+      {{"-D", "depth=2"}, "no params"},
+      {{"--costs", three}, "3 stages, which 2 ranks cannot share evenly"},
+      {{"-o", folder.path("tuned.svg")}, "tune writes a CSV"},
+      {{"-o", folder.path("absent/tuned.csv")}, "cannot write"},
+      {{"--frontier", "-o", csv}, "must end in .dot, .svg or .png"},
+      {{"--recut", csv, "-o", csv}, "a file each"},
+  };
+  for (const auto &[flags, message] : mistakes) {
+    const Outcome outcome = runTune("-p 2 -m 4", flags);
+    EXPECT_EQ(outcome.status, 2) << message;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+  EXPECT_THAT(runTune("-p 2").err, HasSubstr("tune needs a shape"));
+}
+
+TEST_F(TuneCommand, TheExampleGoesFromAProfileBackToTraining) {
+  if (!std::filesystem::exists(programPath("schedc-train")))
+    GTEST_SKIP() << "the runtime is not built";
+  const Outcome outcome = run({projectPath("examples/tune_from_profile.sh")},
+                              {{"BIN", programPath("")}, {"STEPS", "3"}, {"WIDTH", "16"}});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  // The order of the work must not change what is learnt.
+  const std::string loss = llvm::StringRef(outcome.out).rsplit(' ').second.trim().str();
+  for (const char *name : {"1f1b", "zbv", "tuned"})
+    EXPECT_THAT(outcome.out,
+                testing::ContainsRegex(std::string("\n") + name + " +[0-9.]+ +[0-9.]+ +" + loss));
+}
+
+TEST_F(TuneCommand, TheBenchmarkSaysWhatItSkips) {
+  const Outcome outcome =
+      run({programPath("bench-tune"), folder.path(), "--only", "unequal-6", "--seconds", "0"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, testing::AllOf(HasSubstr("skipped"), HasSubstr("random-unequal")));
+}
+
+} // namespace
+} // namespace schedc::test

@@ -1,0 +1,93 @@
+#include "tuner/bound/LowerBound.h"
+
+#include "tests/support/Files.h"
+#include "tests/tuner/Exhaustive.h"
+#include "tests/tuner/Problems.h"
+
+namespace schedc::test {
+namespace {
+
+/// Seeded problems of `least` to `most` forwards, a third of them about the span.
+std::vector<TuningProblem> smallProblems(size_t count, int least, int most,
+                                         bench::Variety variety) {
+  std::vector<TuningProblem> problems;
+  for (uint64_t seed = 0; problems.size() < count; ++seed) {
+    variety.hasOddities = seed % 2 == 1;
+    TuningProblem problem = bench::randomProblem(seed, variety);
+    problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    const int forwards = problem.shape.stages() * problem.shape.microbatches;
+    if (problem.shape.ranks > 1 && problem.shape.microbatches > 1 && forwards >= least &&
+        forwards <= most)
+      problems.push_back(std::move(problem));
+  }
+  return problems;
+}
+
+TEST(LowerBound, NeverPassesTheOptimumWhichTheSearchMostlyFinds) {
+  int tight = 0;
+  int found = 0;
+  for (TuningProblem &problem : smallProblems(200, 6, 12, {3, 2, 5})) {
+    problem.costs.overlap = 1;
+    const double optimum = optimumOf(problem);
+    const double bound = lowerBoundOf(problem);
+    const double value = tuned(problem, 2000).value;
+    EXPECT_THAT(bound, IsAtMost(optimum));
+    EXPECT_THAT(optimum, IsAtMost(value));
+    tight += meets(optimum, bound);
+    found += meets(value, optimum);
+  }
+  EXPECT_GE(tight, 140);
+  EXPECT_GE(found, 190);
+}
+
+TEST(LowerBound, HoldsForMessagesOverlapsAndAnyOrderOfMicrobatches) {
+  int count = 0;
+  for (TuningProblem &problem : smallProblems(24, 4, 4, {2, 1, 2, /*hasMessages=*/true})) {
+    problem.costs.bandwidth /= 1 + count % 4 * 3;
+    problem.costs.overlap = count++ % 6 == 0 ? 0.6 : 1;
+    EXPECT_THAT(lowerBoundOf(problem), IsAtMost(optimumBySimulation(problem)));
+  }
+}
+
+TEST(LowerBound, TakingMicrobatchesInOrderLosesNothing) {
+  for (TuningProblem &problem : smallProblems(12, 4, 4, {2, 1, 2})) {
+    problem.costs.overlap = 1;
+    EXPECT_THAT(optimumOf(problem), IsAbout(optimumBySimulation(problem)));
+  }
+}
+
+TEST(LowerBound, MatchesThePublishedBubbles) {
+  // ZB-H1 idles for (p - 1)(F + I - W) in the memory of p microbatches.
+  EXPECT_EQ(lowerBoundOf(problemOf(Placement::Linear, 4, 12, "{}", 4)), 3 * 12 + 3);
+  TuningProblem roomy = problemOf(Placement::Linear, 4, 12, "{}", 7);
+  roomy.objective = Objective::Span;
+  EXPECT_EQ(lowerBoundOf(roomy), 3 * 12);
+}
+
+TEST(LowerBound, SeesThatBothChunksOfAVShareLittleMemory) {
+  // A rank holds each microbatch for 36 in all, and has room for two chunks. Its work is only 6.
+  EXPECT_GE(lowerBoundOf(problemOf(Placement::V, 8, 32, "{}", 2)), 32 * 36 / 2);
+}
+
+TEST(LowerBound, SeesASlowLink) {
+  const TuningProblem problem =
+      problemOf(Placement::Linear, 2, 10, R"({"message": 10, "bandwidth": 1})");
+  EXPECT_EQ(lowerBoundOf(problem), 1 + 2 * 10 * 10 + 2);
+}
+
+TEST(LowerBound, IsInfiniteIfNothingFits) {
+  EXPECT_EQ(lowerBoundOf(problemOf(Placement::V, 2, 2, "{}", 1.5)), Costs::unlimited);
+}
+
+TEST(LowerBound, LiesBetweenTheReferenceBoundAndThePeer) {
+  SKIP_WITHOUT_SHARED_DATA();
+  for (const bench::ReferenceCase &each :
+       llvm::cantFail(bench::loadReferenceCases(sharedPath("tuning/cases.json")))) {
+    const double bound = lowerBoundOf(each.problem);
+    EXPECT_THAT(each.lowerBound, IsAtMost(bound)) << each.name;
+    EXPECT_THAT(bound, IsAtMost(each.peerMakespan)) << each.name;
+  }
+}
+
+} // namespace
+} // namespace schedc::test

@@ -1,0 +1,59 @@
+// The search's own arithmetic against the verifier and the simulator.
+
+#include "tests/tuner/Problems.h"
+#include "tuner/search/ListSchedule.h"
+#include "tuner/search/Periodic.h"
+#include "tuner/search/Sweeper.h"
+
+namespace schedc::test {
+namespace {
+
+using namespace search;
+
+void expectExact(const TuningProblem &problem, const Draft &draft, double value) {
+  const Figures figures = figuresUnder(problem.costs, scheduleOf(draft, problem.shape));
+  EXPECT_TRUE(fitsWithin(figures.peakMemory(), problem.memoryLimit));
+  EXPECT_NEAR(value, problem.valueOf(figures), 1e-9);
+}
+
+TEST(Search, EveryDraftIsSoundFitsAndIsValuedExactly) {
+  int periodicCount = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    TuningProblem problem = bench::randomProblem(seed, {6, 3, 12, false, seed % 2 == 1});
+    problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    const Model model(problem);
+    Random random(seed);
+    Draft draft = listSchedule(model, Policy::drawn(random));
+    Sweeper sweeper(model, draft);
+    expectExact(problem, draft, sweeper.value());
+    if (const std::optional<Draft> periodic = periodicDraft(model, random)) {
+      expectExact(problem, *periodic, Sweeper(model, *periodic).value());
+      ++periodicCount;
+    }
+
+    for (int sweep = 0; sweep < 12; ++sweep) {
+      sweeper.sweep({.temperature = 5}, random); // So hot that nearly every move is taken.
+      sweeper.copyTo(draft);
+      expectExact(problem, draft, sweeper.value());
+    }
+  }
+  EXPECT_GT(periodicCount, 150);
+}
+
+TEST(Search, AColdSweepNeverLengthensTheSchedule) {
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    const TuningProblem problem = bench::randomProblem(seed, {});
+    const Model model(problem);
+    Random random(seed);
+    Sweeper sweeper(model, listSchedule(model, Policy::drawn(random)));
+    for (int sweep = 0; sweep < 20; ++sweep) {
+      const double before = sweeper.value();
+      sweeper.sweep({}, random);
+      EXPECT_THAT(sweeper.value(), IsAtMost(before)) << "seed " << seed;
+    }
+  }
+}
+
+} // namespace
+} // namespace schedc::test
