@@ -239,6 +239,8 @@ StepResult Pipeline::evaluateMicrobatches(const std::vector<Batch> &microbatches
 }
 
 int Pipeline::currentMicrobatch() const { return impl->executor->currentMicrobatch(); }
+void Pipeline::setOutputNote(std::string note) { impl->executor->outputNote = std::move(note); }
+const std::string &Pipeline::inputNote() const { return impl->executor->inputNote; }
 Tensors Pipeline::parameters() const { return impl->replication->optimized(); }
 void Pipeline::forgetShapes() { impl->executor->forgetShapes(); }
 

@@ -123,23 +123,23 @@ void Executor::forward(const Instruction &each) {
   Flight &flight = flightOf(action);
 
   Tensors inputs = action.stage == 0 ? batch.inputs : take(each, flight);
-  if (action.stage > 0 && isTraining) {
-    const Layout &layout =
-        each.reads == none ? flight.handedLayout : messenger.layoutIn(each.reads);
-    for (size_t index = 0; index < inputs.size(); ++index)
-      if (layout.needsGradient(index))
-        flight.tape.addInput(inputs[index]);
-  }
+  const Layout &arrived = each.reads == none ? flight.handedLayout : messenger.layoutIn(each.reads);
+  inputNote = arrived.note;
+  outputNote.clear();
+  for (size_t index = 0; index < inputs.size() && action.stage > 0 && isTraining; ++index)
+    if (arrived.needsGradient(index))
+      flight.tape.addInput(inputs[index]);
   inputs.insert(inputs.end(), batch.extras.begin(), batch.extras.end());
 
   Tensors outputs = stages.at(action.stage).forward(inputs);
   if (action.stage == plan->program->shape.stages() - 1)
     return finishLastStage(outputs, flight);
+  const Layout layout(outputs, outputNote);
   if (isTraining) {
     flight.tape.setOutputs(outputs);
-    flight.gradientLayout = Layout(outputs).gradients();
+    flight.gradientLayout = layout.gradients();
   }
-  give(each, std::move(outputs));
+  give(each, std::move(outputs), layout);
 }
 
 void Executor::finishLastStage(const Tensors &outputs, Flight &flight) {
@@ -170,8 +170,8 @@ void Executor::backward(const Instruction &each) {
   const Action action = each.action();
   Flight &flight = flightOf(action);
   const Tensors arrived = take(each, flight);
-  Tensors gradients = action.pass == Pass::Input ? flight.tape.backwardInput(arrived)
-                                                 : flight.tape.backward(arrived);
+  const Tensors gradients = action.pass == Pass::Input ? flight.tape.backwardInput(arrived)
+                                                       : flight.tape.backward(arrived);
   if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true))
     TORCH_WARN(
         text("stage {0} cannot split its backward, because of {1}: its I does the whole backward, "
@@ -179,20 +179,20 @@ void Executor::backward(const Instruction &each) {
              "nothing. A schedule with whole backwards, such as interleaved-1f1b, may be faster.",
              action.stage, flight.tape.unsplittable()));
   if (action.stage > 0)
-    give(each, std::move(gradients));
+    give(each, gradients, Layout(gradients));
 }
 
 Tensors Executor::take(const Instruction &each, Flight &flight) {
   return each.reads == none ? std::exchange(flight.handed, {}) : messenger.read(each.reads);
 }
 
-void Executor::give(const Instruction &each, Tensors tensors) {
+void Executor::give(const Instruction &each, Tensors tensors, const Layout &layout) {
   if (each.writes != none) {
-    writtenBytes = messenger.write(each.writes, tensors);
+    writtenBytes = messenger.write(each.writes, tensors, layout);
     return;
   }
   Flight &next = flightOf(onward(each.action(), 1));
-  next.handedLayout = Layout(tensors);
+  next.handedLayout = layout;
   next.handed = detached(std::move(tensors));
 }
 

@@ -50,6 +50,10 @@ public:
   int currentMicrobatch() const { return microbatch; }
   void forgetShapes() { messenger.forgetLayouts(); }
 
+  /// Of the forward in progress.
+  std::string inputNote;
+  std::string outputNote;
+
 private:
   /// A stage's part in a microbatch, from the first that is known of it to its B or W.
   struct Flight {
@@ -68,7 +72,7 @@ private:
   void finishLastStage(const Tensors &outputs, Flight &flight);
   void backward(const Instruction &each);
   Tensors take(const Instruction &each, Flight &flight);
-  void give(const Instruction &each, Tensors tensors);
+  void give(const Instruction &each, Tensors tensors, const Layout &layout);
   std::unique_ptr<Flight> &entryOf(Action action);
   Flight &flightOf(Action action);
 

@@ -22,7 +22,7 @@ int64_t Layout::Field::bytes() const {
 
 int64_t Layout::Field::stride() const { return (bytes() + alignment - 1) / alignment * alignment; }
 
-Layout::Layout(const Tensors &tensors) {
+Layout::Layout(const Tensors &tensors, std::string note) : note(std::move(note)) {
   for (const at::Tensor &tensor : tensors) {
     if (!tensor.defined())
       fields.push_back({at::ScalarType::Undefined, false, {}});
@@ -41,7 +41,7 @@ std::string Layout::encode() const {
     for (const int64_t size : field.sizes)
       out << ' ' << size;
   }
-  return out.str();
+  return out.str() + ';' + note;
 }
 
 Layout Layout::decode(const std::string &encoded) {
@@ -51,7 +51,7 @@ Layout Layout::decode(const std::string &encoded) {
     in >> value;
     return value;
   };
-  Layout layout;
+  Layout layout({}, encoded.substr(encoded.find(';') + 1));
   for (int64_t count = next(); count > 0; --count) {
     Field field{static_cast<at::ScalarType>(next()), next() != 0, at::DimVector(next())};
     std::ranges::generate(field.sizes, next);
@@ -66,6 +66,8 @@ std::string Layout::str() const {
     words.push_back(text("{0}[{1}]{2}", c10::toString(field.type),
                          llvm::make_range(field.sizes.begin(), field.sizes.end()),
                          field.needsGradient ? " with gradient" : ""));
+  if (!note.empty())
+    words.push_back("noted as " + quote(note));
   return words.empty() ? "no tensors" : llvm::join(words, ", ");
 }
 

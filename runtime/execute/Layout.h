@@ -9,7 +9,7 @@ namespace schedc {
 class Layout {
 public:
   Layout() = default;
-  explicit Layout(const Tensors &tensors);
+  explicit Layout(const Tensors &tensors, std::string note = "");
   bool operator==(const Layout &) const = default;
 
   /// For the mailbox.
@@ -28,6 +28,9 @@ public:
   /// streams.
   void pack(const Tensors &tensors, const at::Tensor &buffer, Streams &streams) const;
   Tensors unpack(const at::Tensor &buffer, Streams &streams) const;
+
+  /// What the stage had to say about the tensors.
+  std::string note;
 
 private:
   struct Field {

@@ -18,9 +18,9 @@ void Messenger::shape(Slot &slot, const Layout &layout) {
   slot.layout = layout;
 }
 
-int64_t Messenger::write(int slot, const Tensors &tensors) {
+int64_t Messenger::write(int slot, const Tensors &tensors, const Layout &layout) {
   Slot &into = slots[slot];
-  shape(into, Layout(tensors));
+  shape(into, layout);
   into.layout.pack(tensors, into.memory, streams);
   return into.message.numel();
 }
@@ -40,10 +40,11 @@ void Messenger::sendOutputs(int slot, int peer, int boundary, uint64_t signature
   if (isNew)
     pipeline.mailbox->send(peer, Mailbox::Topic::Layout, layout.encode());
   else if (agreed->second != layout)
-    throwRuntime("wrong shape: stage {0} gave {1}, but rank {2} expects {3}, as for earlier inputs "
-                 "of this shape "
-                 "(if that is meant, see dynamicShapes and forgetShapes)",
-                 boundary, layout.str(), peer, agreed->second.str());
+    throwRuntime(
+        "wrong shape: stage {0} gave {1}, but rank {2} expects {3}, as for earlier inputs "
+        "of this shape "
+        "(if that is meant, declare dynamic shapes, or have all ranks forget their shapes)",
+        boundary, layout.str(), peer, agreed->second.str());
   send(slot, peer);
 }
 

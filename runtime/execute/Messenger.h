@@ -24,7 +24,7 @@ public:
   void forgetLayouts() { known.clear(); }
 
   /// Returns the message's size.
-  int64_t write(int slot, const Tensors &tensors);
+  int64_t write(int slot, const Tensors &tensors, const Layout &layout);
   const Layout &layoutIn(int slot) const { return slots[slot].layout; }
   Tensors read(int slot) { return slots[slot].layout.unpack(slots[slot].memory, streams); }
 

@@ -7,6 +7,14 @@
 namespace schedc {
 namespace {
 
+/// Waking a sleeping thread costs more than a small transfer does, so each side looks for the
+/// other's progress for a moment before it sleeps. Yielding keeps that fair on a full machine.
+template <typename Condition> void lingerUntil(Condition isMet) {
+  constexpr std::chrono::microseconds moment{30};
+  for (const Instant start = std::chrono::steady_clock::now(); !isMet() && since(start) < moment;)
+    std::this_thread::yield();
+}
+
 class HostStreams final : public Streams {
 public:
   explicit HostStreams(Alarm &alarm) : alarm(alarm), thread([this] { serve(); }) {}
@@ -21,7 +29,7 @@ public:
   void record(Stream stream, int event) override {
     if (event >= std::ssize(events))
       events.resize(event + 1);
-    events[event] = stream == Stream::Communication ? issued : 0;
+    events[event] = stream == Stream::Communication ? issued.load() : 0;
   }
 
   void wait(Stream stream, int event) override {
@@ -55,6 +63,8 @@ public:
 
 private:
   void awaitJobs(uint64_t count) {
+    if (succeeded < count)
+      lingerUntil([&] { return succeeded >= count; });
     while (succeeded < count) {
       std::unique_lock lock(mutex);
       awaited = count;
@@ -67,22 +77,24 @@ private:
 
   /// An empty job ends the thread.
   void serve() {
-    std::unique_lock lock(mutex);
-    while (true) {
-      hasJobs.wait(lock, [&] { return !jobs.empty(); });
-      std::function<void()> job = std::move(jobs.front());
-      jobs.pop_front();
-      if (!job)
-        return;
-      lock.unlock();
-      run(std::exchange(job, nullptr));
-      lock.lock();
+    while (const std::function<void()> job = nextJob()) {
+      run(job);
+      std::unique_lock lock(mutex);
       if (++handled == awaited) {
         lock.unlock();
         progressed.notify_one();
-        lock.lock();
       }
     }
+  }
+
+  std::function<void()> nextJob() {
+    if (handled == issued)
+      lingerUntil([&] { return handled != issued; });
+    std::unique_lock lock(mutex);
+    hasJobs.wait(lock, [&] { return !jobs.empty(); });
+    std::function<void()> job = std::move(jobs.front());
+    jobs.pop_front();
+    return job;
   }
 
   void run(const std::function<void()> &job) {
@@ -98,7 +110,7 @@ private:
 
   Alarm &alarm;
   std::vector<uint64_t> events;
-  uint64_t issued = 0;
+  std::atomic<uint64_t> issued = 0;
   std::atomic<uint64_t> succeeded = 0;
 
   std::mutex mutex;

@@ -51,7 +51,7 @@ struct StepOptions {
 };
 
 /// Runs one rank of a proved program. All ranks of the mesh must make the same calls in the same
-/// order, the constructor included; `currentMicrobatch` and `parameters` are the exceptions.
+/// order, the constructor included; `parameters` and the calls within a stage are the exceptions.
 class Pipeline {
 public:
   /// `stages` are those of `schedule.stagesOf(mesh.rank())`. `loss` may be empty off the last
@@ -75,6 +75,10 @@ public:
 
   /// Within a stage or the loss: which microbatch it has been given.
   int currentMicrobatch() const;
+  /// Within a stage: says something about its outputs that the next stage needs, such as how they
+  /// are sharded. A note counts as a part of their shape.
+  void setOutputNote(std::string note);
+  const std::string &inputNote() const;
 
   /// What the optimizer should update: the stages' parameters in order, each once. With
   /// `shardParameters`, each is this replica's flat slice of that parameter, and may be empty.

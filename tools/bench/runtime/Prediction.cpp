@@ -78,7 +78,10 @@ void prediction() {
     costs.stages[0].backwardInput = 0;
     costs.stages[0].backwardWeight = costs.stages[0].backward;
     const double simulated = orThrow(simulate(schedule.impl().source, costs)).makespan();
-    const double measured = measuredSeconds(schedule, costs);
+    const double measured =
+        measuredSeconds(CompiledSchedule(std::make_shared<CompiledSchedule::Impl>(
+                            CompiledSchedule::Impl{schedule.impl().source, costs})),
+                        costs);
     table.addRow({name, text("{0:F1}", 1e3 * simulated), text("{0:F1}", 1e3 * measured),
                   text("{0:P1}", measured / simulated - 1)});
   }
