@@ -2,13 +2,20 @@
 # cuda_headers. LibTorch is the one in SCHEDC_PYTHON's torch package, or the one at TORCH_ROOT.
 #
 # Torch's own CMake package would also demand nvcc, and a GPU to ask for its architecture.
-if(NOT SCHEDC_PYTHON)
+if(SKBUILD)
+  set(SCHEDC_PYTHON ${Python_EXECUTABLE})
+elseif(NOT SCHEDC_PYTHON)
   execute_process(COMMAND bash -c "source scripts/environment.sh && torch_python"
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE python OUTPUT_STRIP_TRAILING_WHITESPACE)
   set(SCHEDC_PYTHON ${python} CACHE FILEPATH "The Python whose torch to build against" FORCE)
 endif()
 if(NOT TORCH_ROOT)
-  execute_process(COMMAND ${SCHEDC_PYTHON} -c
+  # pip hides the environment that it installs into behind these variables. Its torch is the one
+  # that the package will meet, so that is the one to build against.
+  if(SKBUILD)
+    set(unhide ${CMAKE_COMMAND} -E env --unset=PYTHONPATH --unset=PYTHONNOUSERSITE)
+  endif()
+  execute_process(COMMAND ${unhide} ${SCHEDC_PYTHON} -c
     "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE TORCH_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
@@ -19,6 +26,11 @@ if(EXISTS ${version_header})
   list(JOIN version_numbers . TORCH_VERSION)
 endif()
 if(NOT TORCH_VERSION OR TORCH_VERSION VERSION_LESS 2.11)
+  if(SKBUILD)
+    message(NOTICE "schedc: building without schedc.pipelining, since there is no torch 2.11 or later")
+    set(SCHEDC_RUNTIME OFF)
+    return()
+  endif()
   unset(SCHEDC_PYTHON CACHE)
   message(FATAL_ERROR "The runtime needs torch 2.11 or later. Run `scripts/setup.sh runtime`, "
     "set SCHEDC_PYTHON or TORCH_ROOT, or turn SCHEDC_RUNTIME off.")
