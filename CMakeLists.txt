@@ -16,6 +16,7 @@ add_subdirectory(compiler)
 add_subdirectory(dsl)
 add_subdirectory(simulator)
 add_subdirectory(tuner)
+add_subdirectory(planner)
 if(SCHEDC_RUNTIME)
   include(LibTorch) # Under pip, it turns the runtime off if there is no torch.
 endif()

@@ -23,15 +23,18 @@ if(SCHEDC_TOOLS)
     schedc/Compare.cpp
     schedc/Compile.cpp
     schedc/Draw.cpp
+    schedc/Estimate.cpp
     schedc/Job.cpp
     schedc/List.cpp
     schedc/Main.cpp
+    schedc/Plan.cpp
     schedc/Sim.cpp
+    schedc/TrainingFlags.cpp
     schedc/Tune.cpp
     schedc/TuneChoices.cpp
     schedc/TuneFrontier.cpp
   )
-  target_link_libraries(schedc PRIVATE schedc_cli schedc_pictures schedc_tuner)
+  target_link_libraries(schedc PRIVATE schedc_cli schedc_pictures schedc_planner schedc_tuner)
 
   find_library(JEMALLOC_LIBRARY libjemalloc_pic.a)
   if(JEMALLOC_LIBRARY AND NOT SCHEDC_SANITIZE)

@@ -36,5 +36,7 @@ private:
 
 void addDrawCommand(Cli &cli);
 void addTuneCommand(Cli &cli);
+void addEstimateCommand(Cli &cli);
+void addPlanCommand(Cli &cli);
 
 } // namespace schedc

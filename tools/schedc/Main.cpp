@@ -47,6 +47,8 @@ int main(int argc, const char **argv) {
     schedc::addDrawCommand(cli);
     schedc::addCompileCommand(cli);
     schedc::addTuneCommand(cli);
+    schedc::addEstimateCommand(cli);
+    schedc::addPlanCommand(cli);
     return cli.run({argv, static_cast<size_t>(argc)});
   } catch (const std::exception &failure) {
     llvm::errs() << "error: " << failure.what() << '\n';

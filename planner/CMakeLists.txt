@@ -1,0 +1,37 @@
+# Every file in gpus/ becomes a built-in GPU, named after the file.
+file(GLOB gpus CONFIGURE_DEPENDS gpus/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpus})
+foreach(path IN LISTS gpus)
+  cmake_path(GET path STEM name)
+  file(READ ${path} text)
+  string(APPEND gpu_entries "{\"${name}\", R\"gpu(${text})gpu\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT Gpus.inc CONTENT "@gpu_entries@" @ONLY)
+
+add_library(schedc_planner STATIC
+  Catalogue.cpp
+  Collectives.cpp
+  Estimate.cpp
+  Export.cpp
+  Forecast.cpp
+  Gpu.cpp
+  Layouts.cpp
+  Model.cpp
+  Plan.cpp
+  Profile.cpp
+  Screen.cpp
+  SearchSplit.cpp
+  Split.cpp
+  Training.cpp
+  Workload.cpp
+)
+target_include_directories(schedc_planner PRIVATE ${PROJECT_BINARY_DIR})
+target_link_libraries(schedc_planner PUBLIC schedc_dsl schedc_simulator)
+
+# The library schedules that trainers run unless told otherwise, with one chunk and with more.
+set_property(SOURCE Training.cpp PROPERTY COMPILE_DEFINITIONS
+  SCHEDC_USUAL_SCHEDULE="1f1b" SCHEDC_USUAL_CHUNKED_SCHEDULE="interleaved-1f1b")
+
+if(SCHEDC_TOOLS AND SCHEDC_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tools/bench/estimate bench)
+endif()

@@ -1,0 +1,37 @@
+// The library's training schedules, evaluated at whatever shapes a search asks for.
+#pragma once
+
+#include "dsl/Library.h"
+#include "planner/Forecast.h"
+
+#include <map>
+
+namespace schedc::planner {
+
+/// A library schedule with a number of chunks.
+struct Pattern {
+  llvm::StringRef name;
+  int chunks = 1;
+
+  bool isUsual() const { return name == usualSchedule(chunks); }
+};
+
+class Catalogue {
+public:
+  /// `onlyChunks` fixes the number of chunks.
+  explicit Catalogue(std::optional<int> onlyChunks);
+
+  /// Those that `layers` can fill on `ranks`, the usual ones first.
+  std::vector<Pattern> patternsFor(int ranks, int layers) const;
+
+  /// These give nothing for a shape that the schedule refuses, or that is too large to search.
+  Forecaster::SourceRef sourceOf(Pattern pattern, int ranks, int microbatches);
+  std::optional<Forecaster> forecasterOf(Pattern pattern, int ranks, int microbatches);
+
+private:
+  std::vector<Pattern> patterns;
+  std::map<std::tuple<llvm::StringRef, int, int, int>, Forecaster::SourceRef> evaluated;
+  int64_t actionsKept = 0;
+};
+
+} // namespace schedc::planner

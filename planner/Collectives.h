@@ -1,0 +1,32 @@
+// How long a group of GPUs takes to exchange data.
+#pragma once
+
+#include "planner/Gpu.h"
+
+namespace schedc::planner {
+
+/// `size` GPUs whose numbers lie `stride` apart.
+class Group {
+public:
+  Group(const Gpu &gpu, int size, int stride);
+
+  int size() const { return members; }
+  /// Seconds for an all-gather or a reduce-scatter of `bytes` in all. An all-reduce is one of each.
+  double gather(double bytes) const;
+  /// Seconds for each member to deal `bytes` out among all.
+  double allToAll(double bytes) const;
+  /// Bytes a second between neighbours, on the slowest link.
+  double pairBandwidth() const { return inNode == members ? node : network; }
+
+private:
+  int members;
+  int inNode;
+  double node;
+  double network;
+  double latency;
+};
+
+/// The time that `traffic` adds when it runs beside `compute`.
+double exposedPart(double traffic, double compute);
+
+} // namespace schedc::planner

@@ -1,0 +1,24 @@
+// A plan in the terms of the trainers that will run it.
+#pragma once
+
+#include "planner/Plan.h"
+
+namespace schedc::planner {
+
+/// The value of Megatron-LM's `--pipeline-model-parallel-layout`, such as "Et*3|t*4|t*3L".
+/// Requires whole layers.
+std::string megatronLayout(const Split &split);
+
+/// Megatron-LM's flags, one a line, quoted for a shell. Requires `Planning::forMegatron`.
+std::string megatronArguments(const Training &training, const Plan &plan);
+
+/// The tables of a torchtitan job file. Requires `Planning::forTorchtitan`.
+std::string torchtitanOptions(const Training &training, const Plan &plan,
+                              llvm::StringRef schedulePath);
+
+/// Writes schedule.csv, costs.json, torchtitan.toml and megatron.args into `folder`, which is made
+/// if need be. Returns their paths. If Megatron-LM has no plan, a stale file for it is removed.
+llvm::Expected<std::vector<std::string>>
+writePlan(const Training &training, const Planning &planning, llvm::StringRef folder);
+
+} // namespace schedc::planner

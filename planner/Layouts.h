@@ -1,0 +1,26 @@
+// The layouts that are worth a look.
+#pragma once
+
+#include "planner/Training.h"
+
+namespace schedc::planner {
+
+/// The parts of a layout that the user has fixed.
+struct Fixed {
+  std::optional<int> tensor = {};
+  std::optional<int> context = {};
+  std::optional<int> pipeline = {};
+  std::optional<int> expert = {};
+  std::optional<int> microBatch = {};
+  std::optional<Recompute> recompute = {};
+  std::optional<Sharding> sharding = {};
+
+  /// With `Layout`'s defaults for the rest.
+  Layout completed() const;
+};
+
+/// Every layout that agrees with `fixed` and passes `checkLayout`, within the ranges that
+/// docs/planning.md states. Refuses if there is none.
+llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const Fixed &fixed);
+
+} // namespace schedc::planner

@@ -1,0 +1,87 @@
+#include "tests/planner/Examples.h"
+#include "tests/support/Process.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace schedc::planner {
+namespace {
+
+using test::Outcome;
+using test::Words;
+
+/// Runs `command` on Llama 8B and eight GPUs. `flags` are split at spaces, and `more` is not.
+Outcome runOn8B(const std::string &command, llvm::StringRef flags, const Words &more = {}) {
+  Words words = {command,  "--model", modelPath("llama-3-8b"), "--gpu", "h100-80gb",
+                 "--gpus", "8",       "--global-batch",        "16",    "--seq-len",
+                 "4096"};
+  for (const llvm::StringRef flag : llvm::split(flags, ' '))
+    words.push_back(flag.str());
+  words.insert(words.end(), more.begin(), more.end());
+  return test::runSchedc(words);
+}
+
+double numberIn(const Outcome &outcome, llvm::StringRef key) {
+  return outcome.json().getNumber(key).value();
+}
+
+TEST(EstimateCommand, EmitsCostsThatSimAgreesWith) {
+  const test::ScratchFolder folder;
+  const std::string costs = folder.path("costs.json");
+  const Outcome estimate =
+      runOn8B("estimate", "--tp 2 --pp 4 --chunks 2 --micro-batch 1 --json --emit-costs", {costs});
+  ASSERT_EQ(estimate.status, 0) << estimate.out;
+  const Outcome sim = test::runSchedc(
+      {"sim", "interleaved-1f1b", "-p", "4", "-m", "16", "--costs", costs, "--json"});
+  EXPECT_EQ(numberIn(sim, "makespan"), numberIn(estimate, "makespan"));
+  EXPECT_DOUBLE_EQ(numberIn(estimate, "tokens_per_second_per_gpu"),
+                   16 * 4096 / 8.0 / numberIn(estimate, "step_seconds"));
+  EXPECT_NEAR(numberIn(estimate, "mfu"), 0.45, 0.2);
+  EXPECT_EQ(estimate.json().getArray("peak_memory_gib")->size(), 4U);
+}
+
+TEST(EstimateCommand, WarnsOfALayoutThatDoesNotFit) {
+  const Outcome outcome = runOn8B("estimate", "--tp 1 --pp 1 --micro-batch 1");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, HasSubstr("activations"));
+  EXPECT_THAT(outcome.err, HasSubstr("does not fit: rank 0 needs"));
+}
+
+TEST(EstimateCommand, RefusesMistakes) {
+  for (const auto &[flags, message] : {std::pair{"--tp 0", "must be from 1"},
+                                       {"--pp 3", "does not divide 8 GPUs"},
+                                       {"--recompute some", "none|selective|full"},
+                                       {"--pp 8 --chunks 5", "cannot fill 40 stages"},
+                                       {"--pp 2 --schedule forward-only", "trains nothing"},
+                                       {"--pp 2 --schedule gpipe --chunks 2", "-v is --chunks"},
+                                       {"--pp 2 --split 16,15", "covers 31 layers"},
+                                       {"--pp 2 --split best", "even, layers or half-layers"}}) {
+    const Outcome outcome = runOn8B("estimate", flags);
+    EXPECT_GT(outcome.status, 0) << flags;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+}
+
+TEST(PlanCommand, WritesFilesThatReproduceItsWinner) {
+  const test::ScratchFolder folder;
+  const Outcome plan =
+      runOn8B("plan", "--tp 1 --cp 1 --pp 4 --micro-batch 1 --top 1 --split half-layers --json -o",
+              {folder.path("my plan")});
+  ASSERT_EQ(plan.status, 0) << plan.out;
+  const Outcome sim = test::runSchedc({"sim", folder.path("my plan/schedule.csv"), "--costs",
+                                       folder.path("my plan/costs.json"), "--json"});
+  EXPECT_EQ(numberIn(sim, "makespan"), numberIn(plan, "makespan"));
+  EXPECT_GT(numberIn(plan, "gain"), 0);
+  EXPECT_THAT(test::readAll(folder.path("my plan/torchtitan.toml")), HasSubstr("\"layers.31\""));
+  EXPECT_THAT(test::readAll(folder.path("my plan/megatron.args")),
+              HasSubstr("--pipeline-model-parallel-layout 'E"));
+}
+
+TEST(PlanCommand, RefusesMistakes) {
+  const test::ScratchFolder folder;
+  EXPECT_THAT(runOn8B("plan", "--profile p.json").err, HasSubstr("give --tp, --cp"));
+  EXPECT_THAT(runOn8B("plan", "--pp 1 -o", {folder.write("file", "")}).err,
+              HasSubstr("cannot write"));
+}
+
+} // namespace
+} // namespace schedc::planner

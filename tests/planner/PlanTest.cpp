@@ -1,0 +1,96 @@
+#include "planner/Catalogue.h"
+#include "planner/Export.h"
+#include "tests/planner/Examples.h"
+
+namespace schedc::planner {
+namespace {
+
+TEST(Plan, IsAsGoodAsTryingEverything) {
+  const Training training = trainingOf("llama-3-8b", 4, 8, 4096);
+  Catalogue catalogue(std::nullopt);
+  double best = Costs::unlimited;
+  for (const Layout &layout : orAbandon(layoutsFor(training, {}))) {
+    const Workload workload = workloadOf(training, layout);
+    for (const Pattern pattern : catalogue.patternsFor(layout.pipeline, 32)) {
+      const auto source =
+          catalogue.sourceOf(pattern, layout.pipeline, layout.microbatches(training));
+      const Estimate each = orAbandon(
+          estimate(training, workload, balancedSplit(workload, source->shape()), *source));
+      if (each.peakMemory() <= training.gpu.usableMemory())
+        best = std::min(best, each.stepSeconds);
+    }
+  }
+  EXPECT_LE(orAbandon(plan(training, {.rows = 1, .tunes = false})).winner().seconds(),
+            best * (1 + 1e-6));
+}
+
+TEST(Plan, RanksWhatFitsAndExplainsWhatDoesNot) {
+  const Training training = trainingOf("llama-3-70b", 32, 32);
+  const Planning planning =
+      orAbandon(plan(training, {.fixed = {.context = 1}, .rows = 4, .tunes = false}));
+  EXPECT_TRUE(std::ranges::is_sorted(planning.ranked, {}, &Plan::seconds));
+  for (const Plan &row : planning.ranked) {
+    EXPECT_LE(row.estimate.peakMemory(), training.gpu.usableMemory());
+    EXPECT_EQ(row.layout.context, 1);
+    EXPECT_EQ(verdictOn(checkCovers(row.split, 80, row.source->shape().stages())), "accepted");
+  }
+  ASSERT_FALSE(planning.nearMisses.empty());
+  for (const Plan &miss : planning.nearMisses) {
+    EXPECT_GT(miss.estimate.peakMemory(), training.gpu.usableMemory());
+    EXPECT_LT(miss.seconds(), planning.ranked.back().seconds());
+  }
+  EXPECT_GT(planning.gain(), 0);
+  EXPECT_GE(planning.forMegatron.value().seconds(), planning.winner().seconds());
+}
+
+TEST(Plan, TuningGainsAndRepeatsExactly) {
+  const Training training = trainingOf("llama-3-8b", 4, 8);
+  PlanOptions options{.fixed = {.tensor = 1, .context = 1, .pipeline = 4}, .chunks = 1, .rows = 1};
+  const Plan tuned = orAbandon(plan(training, options)).winner();
+  EXPECT_EQ(orAbandon(plan(training, options)).winner().seconds(), tuned.seconds());
+  EXPECT_TRUE(tuned.fits);
+  options.tunes = false;
+  EXPECT_LE(tuned.seconds(), orAbandon(plan(training, options)).winner().seconds());
+}
+
+TEST(Plan, SaysWhyThereIsNone) {
+  EXPECT_THAT(
+      verdictOn(plan(trainingOf("llama-3-405b", 8, 8), {}).takeError()),
+      testing::AllOf(HasSubstr("memory: no plan fits on 8 GPUs"), HasSubstr("needs at least")));
+  EXPECT_THAT(verdictOn(plan(trainingOf("llama-3-8b", 1009, 8), {}).takeError()),
+              HasSubstr("usage: no layout suits"));
+  EXPECT_THAT(verdictOn(plan(trainingOf("llama-3-8b", 8, 8), {.chunks = 100}).takeError()),
+              HasSubstr("no schedule can be tried"));
+}
+
+TEST(Export, MegatronLayoutsAreCompact) {
+  EXPECT_EQ(megatronLayout(orAbandon(parseSplit("2,3,3,1"))), "Ett|t*3|t*3|tL");
+  EXPECT_EQ(megatronLayout(evenSplit(6, 8)), "E|(t|)*6L");
+  EXPECT_EQ(megatronLayout(evenSplit(80, 1)), "Et*80L");
+}
+
+TEST(Export, TorchtitanGetsEachModuleOnceAndThePlacement) {
+  Training training = trainingOf("llama-3-8b", 4, 8);
+  training.model.layers = 3;
+  const Layout layout{.pipeline = 2, .sharding = Sharding::Fsdp};
+  const auto optionsFor = [&](llvm::StringRef name) {
+    return torchtitanOptions(training,
+                             orAbandon(planOf(training, {layout, workloadOf(training, layout)}, "",
+                                              scheduleOf(name, 2, 4), {{0, 4, 2, 0}})),
+                             "a \"b\"\\c.csv");
+  };
+  const std::string options = optionsFor("v-half");
+  EXPECT_THAT(options, HasSubstr(R"([
+  ["tok_embeddings"],
+  ["layers.0", "layers.1"],
+  ["layers.2"],
+  ["norm", "output"],
+])"));
+  EXPECT_THAT(options, HasSubstr("local_batch_size = 4\n"));
+  EXPECT_THAT(options, HasSubstr(R"(csv = "a \"b\"\\c.csv")"));
+  EXPECT_THAT(options, HasSubstr("ZBVZeroBubble"));
+  EXPECT_THAT(optionsFor("looped-bfs"), HasSubstr("Interleaved1F1B"));
+}
+
+} // namespace
+} // namespace schedc::planner

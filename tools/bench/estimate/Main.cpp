@@ -1,0 +1,102 @@
+// bench-estimate DATA: the error of `estimate` on published runs, and the time that `plan` takes.
+
+#include "planner/OrAbandon.h"
+#include "tools/bench/estimate/PublishedRuns.h"
+#include "tools/common/TextTable.h"
+
+#include "llvm/Support/FileSystem.h"
+
+#include <chrono>
+
+namespace schedc::bench {
+namespace {
+
+using namespace planner;
+
+class Errors {
+public:
+  /// Returns the error in words.
+  std::string add(double estimated, double measured) {
+    const double error = estimated / measured - 1;
+    sum += std::abs(error);
+    worst = std::max(worst, std::abs(error));
+    ++count;
+    return text("{0}{1:P1}", error < 0 ? "" : "+", error);
+  }
+
+  std::vector<std::string> row(const char *what) const {
+    return {what, std::to_string(count), text("{0:P2}", sum / std::max(count, 1)),
+            text("{0:P2}", worst)};
+  }
+
+private:
+  double sum = 0;
+  double worst = 0;
+  int count = 0;
+};
+
+void printAccuracy(const std::string &path) {
+  std::vector<std::string> skipped;
+  Errors wide, fp8, shared, peer, memory;
+  TextTable table("lrrrrr");
+  table.addRow({"run", "measured s", "estimated s", "error", "Calculon", "memory error"});
+  for (const PublishedRun &run : orAbandon(loadPublishedRuns(path, skipped))) {
+    const Estimate estimate = run.estimate();
+    if (run.peerSeconds)
+      shared.add(estimate.stepSeconds, run.seconds);
+    table.addRow({run.name, number(run.seconds), number(estimate.stepSeconds, 4),
+                  (run.is16Bit() ? wide : fp8).add(estimate.stepSeconds, run.seconds),
+                  run.peerSeconds ? peer.add(*run.peerSeconds, run.seconds) : "",
+                  run.peakMemory ? memory.add(estimate.peakMemory(), *run.peakMemory) : ""});
+  }
+  table.print(llvm::outs());
+  for (const std::string &name : skipped)
+    llvm::outs() << "skipped " << name << ": its GPU is not built in\n";
+
+  TextTable means("lrrr");
+  means.addRow({"absolute error", "runs", "mean", "worst"});
+  means.addRow(wide.row("step time, 16-bit"));
+  means.addRow(fp8.row("step time, fp8"));
+  means.addRow(shared.row("step time, the runs that Calculon also has"));
+  means.addRow(peer.row("Calculon on those"));
+  means.addRow({"Calculon on all of its own, as published", "8", "3.65%", "8.87%"});
+  means.addRow(memory.row("peak memory"));
+  means.print(llvm::outs() << '\n');
+  llvm::outs() << "The GPUs' efficiencies were calibrated on the published runs.\n\n";
+}
+
+void timePlan(const std::string &model, int gpus, int globalBatch) {
+  const Training training{orAbandon(loadModel(SCHEDC_MODELS + model + ".json")),
+                          orAbandon(loadGpu("h100-80gb")), gpus, globalBatch, 8192};
+  const auto start = std::chrono::steady_clock::now();
+  const Planning planning = orAbandon(plan(training, {}));
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  llvm::outs() << text(
+      "plan {0} on {1}: {2:F1} s for {3}; the best step is estimated at {4:F2} s\n", model,
+      counted(gpus, "GPU"), took.count(), counted(planning.layouts, "layout"),
+      planning.winner().seconds());
+}
+
+} // namespace
+} // namespace schedc::bench
+
+int main(int argc, const char **argv) {
+  if (argc != 2) {
+    llvm::errs() << "usage: bench-estimate DATA, the folder that holds estimates/runs.json\n";
+    return 2;
+  }
+  llvm::Error failure = schedc::attempt([&] {
+    const std::string runs = std::string(argv[1]) + "/estimates/runs.json";
+    if (llvm::sys::fs::exists(runs))
+      schedc::bench::printAccuracy(runs);
+    else
+      llvm::outs() << "skipping the accuracy of estimate: " << schedc::quote(runs)
+                   << " is absent\n";
+    schedc::bench::timePlan("llama-3-70b", 64, 128);
+    schedc::bench::timePlan("llama-3-405b", 16'384, 2'048);
+  });
+  if (!failure)
+    return 0;
+  schedc::diagnosticOf(std::move(failure)).print(llvm::errs());
+  return 1;
+}
