@@ -1,5 +1,7 @@
 #include "simulator/views/ChromeTrace.h"
 #include "simulator/views/DependencyGraph.h"
+#include "simulator/views/Html.h"
+#include "simulator/views/ReadChromeTrace.h"
 #include "simulator/views/Terminal.h"
 #include "simulator/views/TimelinePicture.h"
 #include "tools/schedc/Cli.h"
@@ -12,6 +14,14 @@
 
 namespace schedc {
 namespace {
+
+struct DrawFlags {
+  bool asGraph = false;
+  /// What a page shows beside the source.
+  std::string rival;
+  std::optional<int64_t> rivalChunks;
+  std::string tracePath;
+};
 
 TerminalStyle terminalStyle(const Report &report) {
   TerminalStyle style{.hasColour = report.hasColour()};
@@ -40,7 +50,56 @@ llvm::Error drawFailure(llvm::Error error, const Request &request, PictureFormat
   return refuse(std::move(failure));
 }
 
-llvm::Error runDraw(const Request &request, bool asGraph, Report &report) {
+/// The same model under another schedule, which may cut it into another number of stages.
+llvm::Expected<Track> rivalTrack(const Job &job, const DrawFlags &flags, Report &report) {
+  llvm::Expected<SourcePtr> file = openSource(flags.rival);
+  if (!file)
+    return file.takeError();
+  const Shape &shape = job.source.shape();
+  const dsl::Arguments arguments =
+      kindOf(**file) == SourceKind::Script
+          ? dsl::Arguments{shape.ranks, shape.microbatches, flags.rivalChunks}
+          : dsl::Arguments{.chunks = flags.rivalChunks};
+  llvm::Expected<Source> rival = readSource(*file, arguments, report.warnings);
+  if (!rival)
+    return rival.takeError();
+  return simulatedTrack(*rival, job.costs.recut(rival->shape().stages()));
+}
+
+llvm::Expected<Track> measuredTrack(const Job &job, llvm::StringRef path) {
+  llvm::Expected<SourcePtr> file = readTextFile(path);
+  if (!file)
+    return file.takeError();
+  llvm::Expected<Timeline> timeline = readChromeTrace(*file, job.source.schedule());
+  if (!timeline)
+    return timeline.takeError();
+  return Track{std::move(*timeline), /*isMeasured=*/true};
+}
+
+llvm::Error drawPage(Job job, const Request &request, const DrawFlags &flags, Report &report) {
+  std::vector<Track> tracks;
+  if (!flags.rival.empty() || !flags.tracePath.empty()) {
+    llvm::Expected<Track> other =
+        flags.rival.empty() ? measuredTrack(job, flags.tracePath) : rivalTrack(job, flags, report);
+    if (!other)
+      return other.takeError();
+    // The default costs are not in seconds, so they would predict nothing.
+    if (other->isMeasured && request.costsPath.empty())
+      job.costs = meanCostsOf(other->timeline);
+    tracks.push_back(std::move(*other));
+  }
+  llvm::Expected<Track> own = simulatedTrack(job.source, job.costs);
+  if (!own)
+    return own.takeError();
+  tracks.insert(tracks.begin(), std::move(*own));
+  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
+    writeHtml(tracks, out);
+    return llvm::Error::success();
+  });
+}
+
+llvm::Error runDraw(const Request &request, const DrawFlags &flags, Report &report) {
+  const bool asGraph = flags.asGraph;
   const bool hasFile = !request.outputPath.empty() && request.outputPath != "-";
   const std::string extension = hasFile   ? llvm::sys::path::extension(request.outputPath).lower()
                                 : asGraph ? ".dot"
@@ -51,15 +110,20 @@ llvm::Error runDraw(const Request &request, bool asGraph, Report &report) {
           .Case(".svg", PictureFormat::Svg)
           .Case(".png", PictureFormat::Png)
           .Default(std::nullopt);
-  if (hasFile && !format && (asGraph || extension != ".json"))
+  const bool asPage = extension == ".html" || extension == ".htm";
+  if (hasFile && !format && (asGraph || (!asPage && extension != ".json")))
     return refuse({Code::Usage,
                    text("cannot draw into {0}: its name must end in {1}", quote(request.outputPath),
-                        asGraph ? ".dot, .svg or .png" : ".dot, .svg, .png or .json")});
+                        asGraph ? ".dot, .svg or .png" : ".dot, .svg, .png, .html or .json")});
+  if (!asPage && !(flags.rival.empty() && flags.tracePath.empty()))
+    return refuse({Code::Usage, "--against and --measured need a page: give -o FILE.html"});
 
   llvm::Expected<Job> job = loadJob(request, report);
   if (!job)
     return asGraph && format ? drawFailure(job.takeError(), request, *format, report)
                              : job.takeError();
+  if (asPage)
+    return drawPage(std::move(*job), request, flags, report);
   if (format)
     if (llvm::Error error = checkDrawable(*job->source.schedule()))
       return error;
@@ -85,13 +149,24 @@ llvm::Error runDraw(const Request &request, bool asGraph, Report &report) {
 } // namespace
 
 void addDrawCommand(Cli &cli) {
-  const auto asGraph = std::make_shared<bool>();
+  const auto flags = std::make_shared<DrawFlags>();
   CLI::App &draw = cli.addWithSource(
       "draw", "Draw a schedule's timeline or its dependencies", "zbv -p 4 -m 8 -o zbv.svg",
-      [&cli, asGraph] { return runDraw(cli.request, *asGraph, cli.report); });
-  cli.addOutput(draw, "A .dot, .svg or .png picture, or a .json trace (default: the terminal)");
-  draw.add_flag("--graph", *asGraph,
+      [&cli, flags] { return runDraw(cli.request, *flags, cli.report); });
+  cli.addOutput(
+      draw, "A .dot, .svg or .png picture, an .html page or a .json trace (default: the terminal)");
+  draw.add_flag("--graph", flags->asGraph,
                 "Draw the dependencies, with the critical path or a deadlock's cycle");
+  CLI::Option *rival =
+      draw.add_option("--against", flags->rival, "In a page: another schedule for the same model")
+          ->type_name("SOURCE");
+  addIntegerFlag(
+      draw, "--against-chunks", [flags](int64_t chunks) { flags->rivalChunks = chunks; },
+      "That schedule's stages on each rank")
+      ->needs(rival);
+  draw.add_option("--measured", flags->tracePath, "In a page: the trace of a real run of SOURCE")
+      ->type_name("FILE")
+      ->excludes(rival);
 }
 
 } // namespace schedc

@@ -1,0 +1,98 @@
+// The data that Html.cpp writes, and questions about it. A lane is one rank of one track.
+
+const tracks = JSON.parse(document.getElementById("tracks").textContent);
+const hasMeasurement = tracks.some((track) => track.isMeasured);
+const duration = Math.max(...tracks.map((track) => track.makespan)) || 1;
+// Times were rounded to twelve digits.
+const instant = duration * 1e-10;
+
+const highest = (numbers) => numbers.reduce((most, each) => Math.max(most, each), 0);
+
+for (const track of tracks) {
+  track.passOf = Object.fromEntries(track.passes.map((pass) => [pass.letter, pass]));
+  track.ranks.forEach((lane, rank) => {
+    const { memory } = lane;
+    Object.assign(lane, { track, rank, count: lane.actions.start.length });
+    lane.peak = memory ? Math.max(highest(memory.during), highest(memory.after)) : 0;
+  });
+}
+const memoryScale = highest(tracks.flatMap((track) => track.ranks.map((lane) => lane.peak))) || 1;
+
+/** The first index whose value passes `limit`, in rising `values`. */
+function firstAbove(values, limit) {
+  let [low, high] = [0, values.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (values[middle] > limit) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+/** The indices, from the first to one past the last, of the `items` that reach into a span. */
+function within(items, from, to) {
+  return [firstAbove(items.end, from), firstAbove(items.start, to)];
+}
+
+function nameOf(lane, index) {
+  const { stage, letter, microbatch } = lane.actions;
+  return `${stage[index]}${letter[index]}${microbatch[index]}`;
+}
+
+/** The indices of the cell that holds an action: one, or two that overlap. */
+function cellOf(lane, index) {
+  const { joinsNext } = lane.actions;
+  if (joinsNext[index]) return [index, index + 1];
+  return joinsNext[index - 1] ? [index - 1, index] : [index];
+}
+
+/** The action of another rank whose tensor this one takes, or null. */
+function sourceOf(lane, index) {
+  const { sourceRank, sourceIndex } = lane.actions;
+  if (sourceRank[index] < 0) return null;
+  return { lane: lane.track.ranks[sourceRank[index]], index: sourceIndex[index] };
+}
+
+/** The idle time before action `index`, or before the end of the step if there is no such action. */
+function gapBefore(lane, index) {
+  const { start, end } = lane.actions;
+  return {
+    kind: "gap",
+    lane,
+    index,
+    start: index === 0 ? 0 : end[index - 1],
+    end: index === lane.count ? lane.track.makespan : start[index],
+  };
+}
+
+function actionAt(lane, index) {
+  return { kind: "action", lane, index, start: lane.actions.start[index], end: lane.actions.end[index] };
+}
+
+/** What a gap waited for: the input that came last, or the action that ends the step. */
+function causeOf({ lane, index, start }) {
+  if (index === lane.count) {
+    const last = lane.track.ranks.find((each) => each.actions.end.at(-1) >= lane.track.makespan - instant);
+    return actionAt(last, last.count - 1);
+  }
+  const { receivedAt } = lane.actions;
+  const takers = cellOf(lane, index).filter((each) => sourceOf(lane, each));
+  const [taker] = takers.sort((a, b) => receivedAt[b] - receivedAt[a]);
+  if (taker === undefined) return null;
+  const source = sourceOf(lane, taker);
+  const cause = { ...actionAt(source.lane, source.index), taker };
+  // A real rank can idle with its inputs at hand. A simulated one cannot.
+  return lane.track.isMeasured && Math.max(receivedAt[taker], cause.end) <= start ? null : cause;
+}
+
+/** The same action in the other track, when one is measured and the other predicted. */
+function twinOf(lane, index) {
+  if (!hasMeasurement) return null;
+  return actionAt(tracks.find((track) => track !== lane.track).ranks[lane.rank], index);
+}
+
+function memoryAt(lane, time) {
+  const index = firstAbove(lane.actions.start, time) - 1;
+  if (index < 0) return lane.memory.floor;
+  return (time < lane.actions.end[index] ? lane.memory.during : lane.memory.after)[index];
+}

@@ -1,0 +1,100 @@
+// What the page says about an action, a gap or a transfer: plain text, a paragraph an entry.
+
+const rounded = (value, digits = 5) => String(Number(value.toPrecision(digits)));
+
+/** Costs have no unit, but a measurement is in seconds. */
+function timeInWords(time, digits = 5) {
+  if (!hasMeasurement) return rounded(time, digits);
+  return duration < 1 ? `${rounded(time * 1e3, digits)} ms` : `${rounded(time, digits)} s`;
+}
+
+/** Amounts this large can only be bytes. */
+function memoryInWords(amount) {
+  if (memoryScale >= 2 ** 30) return `${rounded(amount / 2 ** 30, 3)} GiB`;
+  return memoryScale >= 2 ** 24 ? `${rounded(amount / 2 ** 20, 3)} MiB` : rounded(amount, 4);
+}
+
+function spanInWords({ start, end }) {
+  return `${timeInWords(end - start)}, from ${timeInWords(start, 7)} to ${timeInWords(end, 7)}`;
+}
+
+function roleOf(track) {
+  if (hasMeasurement) return track.isMeasured ? "measured" : "predicted";
+  return tracks.length > 1 ? "AB"[tracks.indexOf(track)] : "";
+}
+
+function describeAction(action) {
+  const { lane, index } = action;
+  const { stage, letter, microbatch, phase, isCritical } = lane.actions;
+  const partner = cellOf(lane, index).find((each) => each !== index);
+  const source = sourceOf(lane, index);
+  const twin = twinOf(lane, index);
+  return [
+    `${nameOf(lane, index)}: ${lane.track.passOf[letter[index]].meaning} of stage ${stage[index]}, microbatch ${microbatch[index]}`,
+    `Rank ${lane.rank} runs it for ${spanInWords(action)}.`,
+    twin && `As ${roleOf(twin.lane.track)}: ${spanInWords(twin)}.`,
+    [
+      phase[index] > 0 && `Phase: ${lane.track.phases[phase[index]]}.`,
+      partner !== undefined && `It overlaps ${nameOf(lane, partner)}.`,
+      source && `It takes the output of ${nameOf(source.lane, source.index)} on rank ${source.lane.rank}.`,
+      isCritical[index] && "It is on the critical path.",
+    ].filter(Boolean).join(" "),
+    lane.memory && `Memory: ${memoryInWords(lane.memory.during[index])} while it runs, ${memoryInWords(lane.memory.after[index])} after.`,
+  ];
+}
+
+function explainGap(gap) {
+  const { lane, index } = gap;
+  const heading = `Rank ${lane.rank} idles for ${spanInWords(gap)}`;
+  const cause = causeOf(gap);
+  if (!cause)
+    return [heading, `${nameOf(lane, index)} had its inputs already: the time went to the host, or to a collective.`];
+  const culprit = `${nameOf(cause.lane, cause.index)} on rank ${cause.lane.rank}`;
+  if (index === lane.count) return [heading, `It has no work left. The step ends with ${culprit}.`];
+  const passage = gap.end - cause.end;
+  return [
+    heading,
+    `${nameOf(lane, cause.taker)} waited for ${culprit}, which ended at ${timeInWords(cause.end, 7)}.`,
+    passage > instant && `Its tensor then took ${timeInWords(passage)} to arrive.`,
+    whyNotSooner(cause),
+  ];
+}
+
+function whyNotSooner({ lane, index }) {
+  const [first] = cellOf(lane, index);
+  const gap = gapBefore(lane, first);
+  const earlier = gap.end - gap.start > instant && causeOf(gap);
+  if (earlier)
+    return `${nameOf(lane, index)} had itself waited for ${nameOf(earlier.lane, earlier.index)} on rank ${earlier.lane.rank}.`;
+  return first > 0 && `Before that, rank ${lane.rank} was busy with ${nameOf(lane, first - 1)}.`;
+}
+
+function describe(thing) {
+  const { kind, lane, index } = thing;
+  const paragraphs = {
+    action: () => describeAction(thing),
+    gap: () => explainGap(thing),
+    traffic: () => [lane.traffic.name[index], `Rank ${lane.rank} communicates for ${spanInWords(thing)}.`],
+    memory: () => [
+      `Rank ${lane.rank} holds ${memoryInWords(memoryAt(lane, thing.start))} at ${timeInWords(thing.start)}`,
+      `Its peak is ${memoryInWords(lane.peak)}, of which ${memoryInWords(lane.memory.floor)} is held throughout.`,
+    ],
+  }[kind]();
+  return paragraphs.filter(Boolean);
+}
+
+/** The stage and pass whose measured time, summed over the microbatches, is furthest from the prediction. */
+function largestSurprise() {
+  const excess = new Map();
+  for (const lane of tracks.find((track) => track.isMeasured).ranks) {
+    const { start, end, stage, letter } = lane.actions;
+    for (let index = 0; index < lane.count; ++index) {
+      const twin = twinOf(lane, index);
+      const key = `the ${lane.track.passOf[letter[index]].meaning} of stage ${stage[index]}`;
+      excess.set(key, (excess.get(key) ?? 0) + end[index] - start[index] - (twin.end - twin.start));
+    }
+  }
+  const [what, time] = [...excess].reduce((a, b) => (Math.abs(b[1]) > Math.abs(a[1]) ? b : a));
+  if (Math.abs(time) < duration * 1e-6) return "Actions take their predicted times on average, so any difference lies in the gaps.";
+  return `Furthest from its prediction is ${what}: ${timeInWords(Math.abs(time), 3)} ${time > 0 ? "more" : "less"} in all.`;
+}

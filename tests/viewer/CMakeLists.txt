@@ -1,0 +1,3 @@
+if(SCHEDC_TOOLS)
+  schedc_test(viewer_tests SOURCES PageTest.cpp TraceTest.cpp LIBRARIES schedc_simulator RUNS schedc)
+endif()
