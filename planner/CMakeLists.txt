@@ -26,12 +26,13 @@ add_library(schedc_planner STATIC
   Workload.cpp
 )
 target_include_directories(schedc_planner PRIVATE ${PROJECT_BINARY_DIR})
-target_link_libraries(schedc_planner PUBLIC schedc_dsl schedc_simulator)
+target_link_libraries(schedc_planner PUBLIC schedc_dsl schedc_simulator PRIVATE schedc_tuner)
 
 # The library schedules that trainers run unless told otherwise, with one chunk and with more.
 set_property(SOURCE Training.cpp PROPERTY COMPILE_DEFINITIONS
   SCHEDC_USUAL_SCHEDULE="1f1b" SCHEDC_USUAL_CHUNKED_SCHEDULE="interleaved-1f1b")
 
 if(SCHEDC_TOOLS AND SCHEDC_TESTS)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/tools/bench/estimate bench)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tools/bench/estimate
+    ${PROJECT_BINARY_DIR}/tools/bench/estimate)
 endif()

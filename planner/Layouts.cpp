@@ -72,7 +72,7 @@ llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const F
                ? std::vector{Recompute::None, Recompute::Full}
                : std::vector{Recompute::None, Recompute::Selective, Recompute::Full};
   });
-  // Sharding the optimizer costs nothing, and in a pipeline FSDP saves no more than that.
+  // Sharding the optimizer costs nothing, and in a pipeline FSDP comes to the same.
   vary(layouts, &Layout::sharding, fixed.sharding, [&](const Layout &layout) {
     return layout.pipeline == 1 && layout.replicas(training) > 1
                ? std::vector{Sharding::Zero1, Sharding::Fsdp}

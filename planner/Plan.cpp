@@ -2,6 +2,7 @@
 
 #include "planner/OrAbandon.h"
 #include "planner/Screen.h"
+#include "tuner/Tune.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -12,7 +13,16 @@ constexpr int schedulesForEachRow = 3;
 constexpr int nearMissesTried = 12;
 constexpr int nearMissesShown = 5;
 constexpr int megatronPlansTried = 4;
-constexpr int64_t splitEffort = 1'000'000;
+constexpr int plansTuned = 3;
+/// In actions simulated for each plan.
+constexpr int64_t splitEffort = 500'000;
+constexpr int64_t tuningEffort = 3'000'000;
+/// With fewer passes over its schedule than this, tuning is not worth starting.
+constexpr int64_t leastTuningPasses = 20;
+
+bool beats(const Plan &challenger, const Plan &holder) {
+  return challenger.fits && !meets(holder.seconds(), challenger.seconds());
+}
 
 /// Keeps the first plan of each layout, and at most `most`.
 void keepDistinct(std::vector<Plan> &plans, int most) {
@@ -48,6 +58,11 @@ public:
     rank(result);
     if (result.ranked.empty())
       abandon(explainFailure(result.nearMisses));
+    if (options.tunes) {
+      for (Plan &plan : llvm::MutableArrayRef(result.ranked).take_front(plansTuned))
+        reorder(plan);
+      rank(result);
+    }
     addComparisons(result);
     return result;
   }
@@ -88,15 +103,32 @@ private:
         planOf(training, priced, std::move(name), std::move(source), std::move(split)));
   }
 
-  /// Requires a pattern that the catalogue can give for this layout.
   Plan refine(const PricedLayout &priced, Pattern pattern, Grain grain) {
     const int ranks = priced.layout.pipeline;
     const int microbatches = priced.layout.microbatches(training);
-    const FoundSplit found =
-        searchSplit(priced.workload, *catalogue.forecasterOf(pattern, ranks, microbatches),
-                    {grain, limit, splitEffort});
-    return complete(priced, pattern.name.str(), catalogue.sourceOf(pattern, ranks, microbatches),
-                    found.split);
+    const std::optional<Forecaster> forecaster =
+        catalogue.forecasterOf(pattern, ranks, microbatches);
+    Forecaster::SourceRef source = catalogue.sourceOf(pattern, ranks, microbatches);
+    if (!forecaster || !source)
+      abandon({Code::Limit, text("{0} cannot be planned with {1} and {2}", quote(pattern.name),
+                                 counted(ranks, "rank"), counted(microbatches, "microbatch"))});
+    const FoundSplit found = searchSplit(priced.workload, *forecaster, {grain, limit, splitEffort});
+    return complete(priced, pattern.name.str(), std::move(source), found.split);
+  }
+
+  /// The tuner shortens the pipeline, which need not shorten the step, so its result is judged
+  /// again.
+  void reorder(Plan &plan) const {
+    const int64_t passes = tuningEffort / std::ssize(plan.source->schedule()->steps);
+    if (plan.layout.pipeline == 1 || passes < leastTuningPasses ||
+        plan.chunks() > limits::tunedChunks)
+      return;
+    Tuned tuned = orAbandon(tune({plan.source->shape(), plan.estimate.costs, limit},
+                                 {.seconds = Costs::unlimited, .iterations = passes}));
+    Plan reordered = complete(price(plan.layout), "tuned",
+                              std::make_shared<const Source>(std::move(tuned.source)), plan.split);
+    if (beats(reordered, plan))
+      plan = std::move(reordered);
   }
 
   std::optional<Plan> bestForMegatron() {
@@ -159,15 +191,24 @@ private:
         complete(priced, result.balancedBaseline.scheduleName, result.balancedBaseline.source,
                  evenSplit(training.model.layers, winner.layout.pipeline));
 
+    if (options.grain == Grain::Layers)
+      if (Plan finer = resplit(winner, priced, Grain::HalfLayers);
+          finer.split.cutsLayers() && beats(finer, winner))
+        result.inHalfLayers = std::move(finer);
+
     Layout underFsdp = winner.layout;
     underFsdp.sharding = Sharding::Fsdp;
     const PricedLayout sharded = price(underFsdp);
-    const Split whole = winner.split.cutsLayers()
-                            ? searchSplit(sharded.workload, Forecaster(winner.source),
-                                          {Grain::Layers, limit, splitEffort})
-                                  .split
-                            : winner.split;
-    result.forTorchtitan = complete(sharded, winner.scheduleName, winner.source, whole);
+    result.forTorchtitan = winner.split.cutsLayers() ? resplit(winner, sharded, Grain::Layers)
+                                                     : complete(sharded, winner.scheduleName,
+                                                                winner.source, winner.split);
+  }
+
+  /// Keeps the order of `plan`'s actions.
+  Plan resplit(const Plan &plan, const PricedLayout &priced, Grain grain) const {
+    const FoundSplit found =
+        searchSplit(priced.workload, Forecaster(plan.source), {grain, limit, 4 * splitEffort});
+    return complete(priced, plan.scheduleName, plan.source, found.split);
   }
 
   const Training &training;

@@ -32,6 +32,7 @@ struct PlanOptions {
   std::optional<Profile> profile = {};
   /// How many layouts to rank.
   int rows = 10;
+  /// Whether the tuner may reorder the best few.
   bool tunes = true;
 };
 
@@ -43,6 +44,8 @@ struct Planning {
   /// The winner's layout under the usual one-chunk schedule: split evenly, and split well.
   Plan evenBaseline;
   Plan balancedBaseline;
+  /// The winner, if it is in whole layers and would gain from cuts within them.
+  std::optional<Plan> inHalfLayers;
   /// The winner as torchtitan would run it: in whole layers, under FSDP.
   Plan forTorchtitan;
   /// The best that Megatron-LM can run: whole layers, a usual schedule, no FSDP. None may fit.

@@ -263,9 +263,11 @@ private:
     const double owned = layout.sharding == Sharding::None ? count : count / holders.size();
     Load load;
     load.update = streaming(updateTraffic * owned);
-    load.state = (optimizerBytes + (layout.sharding == Sharding::Fsdp ? single : 0)) * owned;
-    if (regathers())
+    load.state = optimizerBytes * owned;
+    if (regathers()) {
+      load.state += single * owned; // Its share of the gradients.
       return load;
+    }
     load.state += (half + single) * count;
     load.reduce = holders.gather(single * count);
     if (layout.sharding == Sharding::None)

@@ -40,6 +40,7 @@ TEST(Plan, RanksWhatFitsAndExplainsWhatDoesNot) {
     EXPECT_LT(miss.seconds(), planning.ranked.back().seconds());
   }
   EXPECT_GT(planning.gain(), 0);
+  EXPECT_TRUE(planning.forTorchtitan.fits);
   EXPECT_GE(planning.forMegatron.value().seconds(), planning.winner().seconds());
 }
 
@@ -50,7 +51,7 @@ TEST(Plan, TuningGainsAndRepeatsExactly) {
   EXPECT_EQ(orAbandon(plan(training, options)).winner().seconds(), tuned.seconds());
   EXPECT_TRUE(tuned.fits);
   options.tunes = false;
-  EXPECT_LE(tuned.seconds(), orAbandon(plan(training, options)).winner().seconds());
+  EXPECT_LT(tuned.seconds(), orAbandon(plan(training, options)).winner().seconds());
 }
 
 TEST(Plan, SaysWhyThereIsNone) {

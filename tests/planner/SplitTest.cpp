@@ -116,14 +116,28 @@ TEST(SearchSplit, MovesLayersOffARankThatOverflows) {
   EXPECT_LE(orAbandon(estimate(training, workload, split, *source)).peakMemory(), limit);
 }
 
+TEST(SearchSplit, WinsMostOfWhatLlama70BCanWin) {
+  const Training training = trainingOf("llama-3-70b", 64, 512);
+  const Layout layout{.tensor = 8, .pipeline = 4, .sharding = Sharding::Zero1};
+  const Workload workload = workloadOf(training, layout);
+  const Forecaster zbv(scheduleOf("zbv", 4, 256));
+  const double best =
+      zbv(workload,
+          searchSplit(workload, zbv, {.grain = Grain::HalfLayers, .effort = 2'000'000}).split)
+          .seconds;
+  const double fromSplit = estimateOf(training, layout, "zbv").stepSeconds - best;
+  EXPECT_GT(fromSplit / (estimateOf(training, layout).stepSeconds - best), 0.8);
+}
+
 TEST(Forecast, FromSmallSamplesMatchesTheWholeBatch) {
   const Training training = trainingOf("llama-3-8b", 4, 128);
-  const Layout layout{.pipeline = 4};
+  const Workload workload = workloadOf(training, {.pipeline = 4});
   Catalogue catalogue(std::nullopt);
-  for (const Pattern pattern : catalogue.patternsFor(4, 6)) {
-    const Forecast forecast = (*catalogue.forecasterOf(pattern, 4, 128))(
-        workloadOf(training, layout), evenSplit(32, 4 * pattern.chunks));
-    const Estimate whole = estimateOf(training, layout, pattern.name);
+  for (const Pattern pattern : catalogue.patternsFor(4, 10)) {
+    const Split split = evenSplit(32, 4 * pattern.chunks);
+    const Forecast forecast = (*catalogue.forecasterOf(pattern, 4, 128))(workload, split);
+    const Estimate whole =
+        orAbandon(estimate(training, workload, split, *catalogue.sourceOf(pattern, 4, 128)));
     EXPECT_NEAR(forecast.seconds / whole.stepSeconds, 1, 0.01) << pattern.name.str();
     EXPECT_NEAR(forecast.peaks[0] / (whole.ranks[0].peakMemory - whole.ranks[0].memory.buffers), 1,
                 0.01)

@@ -82,8 +82,11 @@ void print(const Training &training, const Planning &planning, Report &report) {
       << text("  {0:P1} faster than an even split under {1} on this layout, at {2}\n",
               planning.gain(), planning.evenBaseline.scheduleName, secondsOf(planning.evenBaseline))
       << text("  {0} with its own best split takes {1}\n", planning.balancedBaseline.scheduleName,
-              secondsOf(planning.balancedBaseline))
-      << text("In torchtitan, under FSDP and in whole layers: {0}\n",
+              secondsOf(planning.balancedBaseline));
+  if (planning.inHalfLayers)
+    out << text("  cuts between attention and MLP (--split half-layers) would make it {0}\n",
+                secondsOf(*planning.inHalfLayers));
+  out << text("In torchtitan, under FSDP and in whole layers: {0}\n",
               secondsOf(planning.forTorchtitan));
   report.fields["gain"] = planning.gain();
   report.fields["baseline"] = fieldsOf(training, planning.evenBaseline);
@@ -102,7 +105,9 @@ void print(const Training &training, const Planning &planning, Report &report) {
 }
 
 llvm::Error runPlan(const PlanFlags &flags, Report &report) {
-  const Fixed &fixed = flags.fixed;
+  Fixed fixed = flags.fixed;
+  if (!flags.profilePath.empty()) // FSDP's gathers within a microbatch would not show in its times.
+    fixed.sharding = fixed.sharding.value_or(Sharding::Zero1);
   if (!flags.profilePath.empty() &&
       !(fixed.tensor && fixed.context && fixed.microBatch && fixed.recompute))
     return refuse({Code::Usage, "a profile holds only for the settings that it was measured with: "

@@ -3,7 +3,7 @@
 const canvas = document.getElementById("canvas");
 const pen = canvas.getContext("2d");
 const colours = { idle: "#eeeeee", quiet: "#5f5f5f", ink: "#1c1c1c", memory: "#c3c9d4", transfer: "#7a7a7a", arrow: "#1c1c1c70" };
-// An action narrower than this is blended with its neighbours, and one narrower than that has no arrow.
+// In pixels for each action. With less, actions are blended together, and have no arrows.
 const leastBoxWidth = 4;
 const leastWidthForArrows = 12;
 
@@ -33,12 +33,12 @@ function topAndHeightOf(lane, index) {
 }
 
 function paintBoxes(lane, first, past) {
-  const { start, end, stage, letter, microbatch } = lane.actions;
+  const { start, end, stage, letter, microbatch, fill } = lane.actions;
   for (let index = first; index < past; ++index) {
     const [left, width] = extentOf(start[index], end[index]);
     const [top, height] = topAndHeightOf(lane, index);
     const pass = lane.track.passOf[letter[index]];
-    pen.fillStyle = pass.fill[stage[index]];
+    pen.fillStyle = fill[index];
     pen.fillRect(left, top, width, height);
     if (width >= leastBoxWidth) {
       pen.fillStyle = "#fff";
@@ -123,7 +123,7 @@ function paintLane(lane) {
   const { actions, track } = lane;
   fillSpan(0, track.makespan, lane.top, sizes.actions, colours.idle);
   if (pixelsPerAction(lane) >= leastBoxWidth) paintBoxes(lane, ...within(actions, view.from, view.to));
-  else paintBlended(actions, lane.top, sizes.actions, (index) => track.passOf[actions.letter[index]].fill[actions.stage[index]]);
+  else paintBlended(actions, lane.top, sizes.actions, (index) => actions.fill[index]);
   if (view.shows.critical)
     paintBlended(actions, lane.top + sizes.actions, sizes.critical, (index) => actions.isCritical[index] && colours.ink);
   if (lane.memoryTop > lane.trafficTop) paintBlended(lane.traffic, lane.trafficTop + 1, sizes.traffic - 2, () => colours.transfer);

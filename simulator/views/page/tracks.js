@@ -11,8 +11,9 @@ const highest = (numbers) => numbers.reduce((most, each) => Math.max(most, each)
 for (const track of tracks) {
   track.passOf = Object.fromEntries(track.passes.map((pass) => [pass.letter, pass]));
   track.ranks.forEach((lane, rank) => {
-    const { memory } = lane;
-    Object.assign(lane, { track, rank, count: lane.actions.start.length });
+    const { actions, memory } = lane;
+    actions.fill = actions.stage.map((stage, index) => track.passOf[actions.letter[index]].fill[stage]);
+    Object.assign(lane, { track, rank, count: actions.start.length });
     lane.peak = memory ? Math.max(highest(memory.during), highest(memory.after)) : 0;
   });
 }

@@ -8,10 +8,10 @@ function timeInWords(time, digits = 5) {
   return duration < 1 ? `${rounded(time * 1e3, digits)} ms` : `${rounded(time, digits)} s`;
 }
 
-/** Amounts this large can only be bytes. */
+/** Amounts in the millions are taken for bytes. */
 function memoryInWords(amount) {
   if (memoryScale >= 2 ** 30) return `${rounded(amount / 2 ** 30, 3)} GiB`;
-  return memoryScale >= 2 ** 24 ? `${rounded(amount / 2 ** 20, 3)} MiB` : rounded(amount, 4);
+  return memoryScale >= 2 ** 20 ? `${rounded(amount / 2 ** 20, 3)} MiB` : rounded(amount, 4);
 }
 
 function spanInWords({ start, end }) {

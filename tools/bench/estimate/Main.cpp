@@ -7,6 +7,7 @@
 #include "llvm/Support/FileSystem.h"
 
 #include <chrono>
+#include <ctime>
 
 namespace schedc::bench {
 namespace {
@@ -69,12 +70,13 @@ void timePlan(const std::string &model, int gpus, int globalBatch) {
   const Training training{orAbandon(loadModel(SCHEDC_MODELS + model + ".json")),
                           orAbandon(loadGpu("h100-80gb")), gpus, globalBatch, 8192};
   const auto start = std::chrono::steady_clock::now();
+  const std::clock_t ticks = std::clock();
   const Planning planning = orAbandon(plan(training, {}));
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-  llvm::outs() << text(
-      "plan {0} on {1}: {2:F1} s for {3}; the best step is estimated at {4:F2} s\n", model,
-      counted(gpus, "GPU"), took.count(), counted(planning.layouts, "layout"),
-      planning.winner().seconds());
+  llvm::outs() << text("plan {0} on {1}: {2:F1} s ({3:F1} s of CPU) for {4}\n", model,
+                       counted(gpus, "GPU"), took.count(),
+                       static_cast<double>(std::clock() - ticks) / CLOCKS_PER_SEC,
+                       counted(planning.layouts, "layout"));
 }
 
 } // namespace
@@ -92,7 +94,7 @@ int main(int argc, const char **argv) {
     else
       llvm::outs() << "skipping the accuracy of estimate: " << schedc::quote(runs)
                    << " is absent\n";
-    schedc::bench::timePlan("llama-3-70b", 64, 128);
+    schedc::bench::timePlan("llama-3-70b", 64, 512);
     schedc::bench::timePlan("llama-3-405b", 16'384, 2'048);
   });
   if (!failure)
