@@ -24,8 +24,8 @@ schedc:
 	@$(call compile,schedc)
 
 configured:
-	@scripts/setup.sh compiler runtime test
-	@$(call configure,$(with_runtime) -DSCHEDC_TESTS=ON)
+	@scripts/setup.sh compiler runtime test python
+	@$(call configure,$(with_runtime) -DSCHEDC_TESTS=ON -DSCHEDC_PACKAGE=ON)
 
 everything: configured
 	@$(call compile)

@@ -11,7 +11,7 @@ data=${SCHEDC_SHARED_DATA:-../shared/data}
 echo
 "$bin/bench-runtime"
 echo
-"$python" tools/bench/step_time.py "$bin/bench-runtime"
+PYTHONPATH=${BUILD:-build}/python "$python" tools/bench/python_step.py
 echo
 "$bin/bench-tune" "$data"
 echo

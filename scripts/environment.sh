@@ -4,6 +4,7 @@ llvm_version=19
 torch_version=2.14.1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/schedc
 torch_venv=$cache/torch-$torch_version
+test_venv=$cache/python-tests
 lint_venv=$cache/lint
 
 # Prints the Python whose torch we build against.

@@ -4,6 +4,7 @@
 #   compiler  what the schedc command needs
 #   runtime   LibTorch: that of your python3 if it has torch 2.11 or later, else a pinned one
 #   test      GoogleTest, and the tools that tests run
+#   python    what the Python package's build and tests need
 #   lint      clang-format, clang-tidy, ruff and mypy
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
@@ -24,17 +25,25 @@ apt_install() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# venv_install FOLDER REQUIREMENT...: the stamp is written last, so a broken install is redone.
+# venv_install FOLDER [--beside PYTHON] REQUIREMENT...
+# The stamp is written last, so a broken install is redone.
 venv_install() {
-  local folder=$1
+  local folder=$1 stamp=${*:2} base=python3 beside=
   shift
-  [[ $(cat "$folder/installed" 2>/dev/null) == "$*" ]] && return
-  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
+  [[ $(cat "$folder/installed" 2>/dev/null) == "$stamp" ]] && return
+  if [[ $1 == --beside ]]; then
+    base=$2 beside=yes
+    shift 2
+  fi
+  "$base" -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
   echo "setup: installing with pip into $folder: $*"
-  python3 -m venv "$folder"
+  "$base" -m venv --clear "$folder"
+  [[ ! $beside ]] || packages_of "$base" >"$(packages_of "$folder/bin/python")/beside.pth"
   "$folder/bin/python" -m pip install --quiet "$@"
-  echo "$*" >"$folder/installed"
+  echo "$stamp" >"$folder/installed"
 }
+
+packages_of() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
 for part; do
   case $part in
@@ -47,12 +56,19 @@ for part; do
       [[ $(torch_python) != "$torch_venv/bin/python" ]] || venv_install "$torch_venv" "torch==$torch_version" numpy
       ;;
     test) apt_install libgtest-dev libgmock-dev chromium ;;
+    python)
+      "$(torch_python)" -c 'import sysconfig, os, sys; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
+        apt_install python3-dev
+      # It sees the torch that we build against, and leaves that environment as it is.
+      venv_install "$test_venv" --beside "$(torch_python)" pytest pybind11 scikit-build-core \
+        transformers==5.10.1 torchtitan==0.3.0
+      ;;
     lint)
       apt_install git "clang-format-$llvm_version" "clang-tidy-$llvm_version"
       venv_install "$lint_venv" ruff==0.14.0 mypy==1.18.2
       ;;
     *)
-      echo "setup: unknown part '$part'; the parts are compiler, runtime, test and lint" >&2
+      echo "setup: unknown part '$part'; the parts are compiler, runtime, test, python and lint" >&2
       exit 2
       ;;
   esac

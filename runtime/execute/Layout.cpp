@@ -12,6 +12,13 @@ namespace {
 
 constexpr int64_t alignment = 16;
 
+/// Whether its memory holds its values, in order. That of a Python subclass, such as the result of
+/// a collective that is still under way, may hold nothing at all.
+bool isPlain(const at::Tensor &tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+         !tensor._is_zerotensor() && !tensor.key_set().has(c10::DispatchKey::Python);
+}
+
 } // namespace
 
 int64_t Layout::Field::bytes() const {
@@ -96,9 +103,9 @@ void Layout::pack(const Tensors &tensors, const at::Tensor &buffer, Streams &str
     if (tensor.device() != buffer.device() || tensor.layout() != at::kStrided)
       throwUsage("tensor {0} cannot travel: it must be dense, and on {1}", index,
                  buffer.device().str());
-    const bool isPlain = tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
     const at::Tensor plain =
-        isPlain ? tensor : tensor.detach().resolve_conj().resolve_neg().contiguous();
+        isPlain(tensor) ? tensor
+                        : at::empty(tensor.sizes(), tensor.options()).copy_(tensor.detach());
     streams.copy(cursor, plain.const_data_ptr(), length);
   }
 }

@@ -1,9 +1,17 @@
-"""Starts ranks as processes on this machine, over loopback."""
+"""What the benchmarks of a step share: their schedules, and starting ranks over loopback."""
 
 import os
 import socket
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+RANKS = 2
+# Each schedule's name in PyTorch, and the stages of a rank.
+SCHEDULES: dict[str, tuple[str, Callable[[int], list[int]]]] = {
+    "1f1b": ("1F1B", lambda rank: [rank]),
+    "interleaved-1f1b": ("Interleaved1F1B", lambda rank: [rank, rank + RANKS]),
+    "zbv": ("ZBVZeroBubble", lambda rank: [rank, 2 * RANKS - 1 - rank]),
+}
 
 
 def run_ranks(count: int, command: Sequence[str], timeout: float) -> str:

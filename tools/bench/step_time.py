@@ -5,16 +5,9 @@ import os
 import sys
 import time
 
-from ranks import run_ranks
+from ranks import RANKS, SCHEDULES, run_ranks
 
-RANKS = 2
 WARM_UP_STEPS = 3
-# Each schedule's name in PyTorch, and the stages of a rank.
-SCHEDULES = {
-    "1f1b": ("1F1B", lambda rank: [rank]),
-    "interleaved-1f1b": ("Interleaved1F1B", lambda rank: [rank, rank + RANKS]),
-    "zbv": ("ZBVZeroBubble", lambda rank: [rank, 2 * RANKS - 1 - rank]),
-}
 
 
 def time_pytorch(name: str, kind: str, sizes: list[int]) -> None:

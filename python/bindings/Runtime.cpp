@@ -1,0 +1,148 @@
+// schedc._runtime: a Pipeline whose stages are Python functions.
+
+#include "python/bindings/Errors.h"
+#include "schedc/Pipeline.h"
+
+#include <pybind11/functional.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+#include <torch/csrc/utils/pybind.h>
+
+namespace schedc {
+namespace {
+
+/// A stage's own exception comes out as itself, with its traceback, and our account as a note.
+[[noreturn]] void raiseFrom(const Error &error) {
+  const auto annotated = [&](const py::error_already_set &original) {
+    if (py::hasattr(original.value(), "add_note"))
+      original.value().attr("add_note")(error.what());
+    return original;
+  };
+  try {
+    std::rethrow_if_nested(error);
+  } catch (const py::error_already_set &original) {
+    throw annotated(original);
+  } catch (python_error &fromAutograd) {
+    fromAutograd.restore();
+    throw annotated(py::error_already_set());
+  } catch (...) { // NOLINT(bugprone-empty-catch): the message has its text.
+  }
+  raiseInPython(error.code(), error.what());
+}
+
+/// Runs `body` without the GIL, which autograd and the stages take as they need it.
+template <typename Body> auto outsidePython(Body body) {
+  const torch::PyWarningHandler asPythonWarnings;
+  try {
+    const py::gil_scoped_release noGil;
+    return body();
+  } catch (const Error &error) {
+    raiseFrom(error);
+  }
+}
+
+void checkSignals() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0)
+    throw py::error_already_set();
+}
+
+using MaybeTensors = std::vector<std::optional<at::Tensor>>;
+
+/// What Python does for the step in progress. It is lent for each step, and not kept, so that the
+/// garbage collector sees no cycle that it cannot break.
+struct Callbacks {
+  /// From a stage's number, the microbatch, its inputs and their note, to its outputs and theirs.
+  std::function<std::pair<MaybeTensors, std::string>(int, int, const Tensors &,
+                                                     const std::string &)>
+      forward;
+  ReplicaHooks hooks;
+};
+
+class Runner {
+public:
+  Runner(const CompiledSchedule &schedule,
+         const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &group, c10::Device device,
+         double timeout, bool dynamicShapes, const Tensors &parameters,
+         const std::map<std::string, at::Tensor> &tied) {
+    PipelineOptions options{.reduction = Reduction::Sum, .dynamicShapes = dynamicShapes};
+    options.hooks = {[this](int stage) { lent->hooks.gather(stage); },
+                     [this](int stage) { lent->hooks.release(stage); },
+                     [this](int stage) { lent->hooks.reduce(stage); }};
+    const MeshOptions place{.device = device,
+                            .timeout = std::chrono::duration<double>(timeout),
+                            .whileWaiting = checkSignals};
+    outsidePython([&] {
+      const Mesh mesh = Mesh::fromProcessGroups(group.value_or(nullptr), nullptr, place);
+      std::vector<Stage> stages;
+      for (const int number : schedule.stagesOf(mesh.rank()))
+        stages.push_back(
+            {[this, number](const Tensors &inputs) { return forward(number, inputs); }});
+      stages.front().parameters = parameters;
+      stages.front().tied = tied;
+      // In Python the last stage applies the loss itself, to outputs of any structure.
+      const Loss itsOutput = [](const Tensors &outputs, const Tensors &) { return outputs.at(0); };
+      pipeline.emplace(schedule, mesh, std::move(stages), itsOutput, options);
+    });
+  }
+
+  /// `inputs` are there only for their shapes.
+  void run(bool trains, const std::vector<Tensors> &inputs, double scale,
+           const Callbacks &callbacks) {
+    std::vector<Batch> microbatches;
+    microbatches.reserve(inputs.size());
+    for (const Tensors &each : inputs)
+      microbatches.push_back({each});
+    lent = &callbacks;
+    outsidePython([&] {
+      const StepOptions options{.scale = scale, .keepOutputs = false};
+      trains ? pipeline->stepMicrobatches(microbatches, options)
+             : pipeline->evaluateMicrobatches(microbatches, options);
+    });
+  }
+
+  void forgetShapes() { pipeline->forgetShapes(); }
+
+private:
+  Tensors forward(int stage, const Tensors &inputs) {
+    auto [results, note] = lent->forward(stage, pipeline->currentMicrobatch(),
+                                         stage == 0 ? Tensors() : inputs, pipeline->inputNote());
+    pipeline->setOutputNote(std::move(note));
+    Tensors outputs;
+    for (std::optional<at::Tensor> &result : results)
+      outputs.push_back(std::move(result).value_or(at::Tensor()));
+    return outputs;
+  }
+
+  const Callbacks *lent = nullptr;
+  std::optional<Pipeline> pipeline;
+};
+
+void define(py::module_ &module) {
+  using Count = std::optional<int64_t>;
+  using Hook = std::function<void(int)>;
+  py::class_<CompiledSchedule>(module, "CompiledSchedule")
+      .def(py::init([](const std::string &source, Count ranks, Count microbatches, Count chunks,
+                       const std::map<std::string, int64_t> &params, const std::string &costs) {
+        return outsidePython(
+            [&] { return CompiledSchedule(source, {ranks, microbatches, chunks, params, costs}); });
+      }))
+      .def_property_readonly("stages", &CompiledSchedule::stages)
+      .def("stages_of", &CompiledSchedule::stagesOf);
+  py::class_<Runner>(module, "Runner")
+      .def(py::init<const CompiledSchedule &,
+                    const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &, c10::Device,
+                    double, bool, const Tensors &, const std::map<std::string, at::Tensor> &>())
+      .def("run",
+           [](Runner &runner, bool trains, const std::vector<Tensors> &inputs, double scale,
+              const decltype(Callbacks::forward) &forward, const Hook &gather, const Hook &release,
+              const Hook &reduce) {
+             runner.run(trains, inputs, scale, {forward, {gather, release, reduce}});
+           })
+      .def("forget_shapes", &Runner::forgetShapes);
+}
+
+} // namespace
+} // namespace schedc
+
+PYBIND11_MODULE(_runtime, module) { schedc::define(module); }

@@ -1,0 +1,43 @@
+from typing import Any
+
+# A name for messages, and the text itself unless it is to be read under that name.
+_Input = tuple[str, str | None]
+
+version: str
+
+class Shape:
+    def __init__(
+        self,
+        ranks: int | None,
+        microbatches: int | None,
+        chunks: int | None,
+        params: dict[str, int],
+        /,
+    ) -> None: ...
+
+class Job:
+    microbatches: int
+    rank_of_stage: list[int]
+    warnings: list[tuple[str, str]]
+    def __init__(
+        self, source: _Input, shape: Shape, costs: _Input, memory_limit: float, /
+    ) -> None: ...
+    def simulate(self) -> dict[str, Any]: ...
+    def render(self, format: str, as_graph: bool, /) -> bytes: ...
+    def save(self, path: str, format: str, as_graph: bool, /) -> None: ...
+
+def library() -> dict[str, str]:
+    """The built-in schedules' names, each with its trade-off."""
+
+def tune(
+    shape: Shape,
+    place: str,
+    costs: _Input,
+    memory_limit: float,
+    for_span: bool,
+    seconds: float,
+    iterations: int | None,
+    seed: int,
+    threads: int,
+    /,
+) -> tuple[Job, float, bool]: ...

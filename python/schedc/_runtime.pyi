@@ -1,0 +1,46 @@
+from collections.abc import Callable, Sequence
+
+import torch
+from torch.distributed import ProcessGroup
+
+_Tensors = Sequence[torch.Tensor | None]
+_Hook = Callable[[int], None]
+
+class CompiledSchedule:
+    stages: int
+    def __init__(
+        self,
+        source: str,
+        ranks: int | None,
+        microbatches: int | None,
+        chunks: int | None,
+        params: dict[str, int],
+        costs: str,
+        /,
+    ) -> None: ...
+    def stages_of(self, rank: int, /) -> list[int]: ...
+
+class Runner:
+    def __init__(
+        self,
+        schedule: CompiledSchedule,
+        group: ProcessGroup | None,
+        device: torch.device,
+        timeout: float,
+        dynamic_shapes: bool,
+        parameters: _Tensors,
+        tied: dict[str, torch.Tensor],
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        trains: bool,
+        inputs: Sequence[_Tensors],
+        scale: float,
+        forward: Callable[[int, int, _Tensors, str], tuple[_Tensors, str]],
+        gather: _Hook,
+        release: _Hook,
+        reduce: _Hook,
+        /,
+    ) -> None: ...
+    def forget_shapes(self) -> None: ...

@@ -1,0 +1,75 @@
+"""Turns what a stage returns into plain tensors, and those into the next stage's arguments."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+from schedc.pipelining.stage import PipelineStage, as_tuple
+
+Tensors = Sequence[torch.Tensor | None]
+_PLACEMENTS = {kind.__name__: kind for kind in (Partial, Replicate, Shard)}
+
+
+def pack(stage: PipelineStage, output: object) -> tuple[Tensors, str]:
+    """The tensors to send, and a note on how the DTensors among them are distributed."""
+    tensors = list(as_tuple(output))
+    layouts = {}
+    for index, each in enumerate(tensors):
+        if isinstance(each, DTensor):
+            layouts[index] = _layout_of(each)
+            tensors[index] = each.to_local()
+        elif each is not None and not isinstance(each, torch.Tensor):
+            raise TypeError(
+                f"stage {stage.stage_index} returned a {type(each).__name__}, but only "
+                "tensors and None, alone or in a tuple, can go to the next stage"
+            )
+    return tensors, json.dumps(layouts) if layouts else ""
+
+
+def unpack(stage: PipelineStage, tensors: Tensors, note: str) -> Tensors:
+    if not note:
+        return tensors
+    arguments = list(tensors)
+    for key, layout in json.loads(note).items():
+        arguments[int(key)] = DTensor.from_local(
+            tensors[int(key)],
+            _mesh_of(stage, tuple(layout["mesh"])),
+            [_PLACEMENTS[name](*details) for name, *details in layout["placements"]],
+            shape=torch.Size(layout["shape"]),
+            stride=torch.empty(layout["shape"], device="meta").stride(),
+        )
+    return arguments
+
+
+def _layout_of(tensor: DTensor) -> dict[str, Any]:
+    if not tensor.device_mesh.mesh_dim_names:
+        raise ValueError("a DTensor can cross stages only if its mesh's dimensions have names")
+    placements = []
+    for each in tensor.placements:
+        name = type(each).__name__
+        if name not in _PLACEMENTS:
+            raise NotImplementedError(f"a DTensor placed as {each} cannot cross stages")
+        details = [each.dim] if each.is_shard() else [each.reduce_op] if each.is_partial() else []
+        placements.append([name, *details])
+    return {
+        "mesh": tensor.device_mesh.mesh_dim_names,
+        "placements": placements,
+        "shape": tensor.shape,
+    }
+
+
+def _mesh_of(stage: PipelineStage, names: tuple[str, ...]) -> Any:
+    """This rank's counterpart of the sender's mesh."""
+    if stage.get_mesh and (mesh := stage.get_mesh(names, None)) is not None:
+        return mesh
+    for parameter in stage.submod.parameters():
+        if isinstance(parameter, DTensor) and set(names) <= set(
+            parameter.device_mesh.mesh_dim_names or ()
+        ):
+            return parameter.device_mesh[names]
+    raise ValueError(
+        f"stage {stage.stage_index} receives a DTensor on a mesh {names}, but has no such mesh: pass get_mesh"
+    )

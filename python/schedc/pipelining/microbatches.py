@@ -1,0 +1,102 @@
+"""From a step's arguments to microbatches, and from microbatches' outputs to the step's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.distributed.pipelining.microbatch import merge_chunks, split_args_kwargs_into_chunks
+from torch.utils._pytree import tree_leaves, tree_map
+
+
+@dataclass(frozen=True)
+class Microbatches:
+    args: Sequence[tuple[Any, ...]]
+    kwargs: Sequence[dict[str, Any]]
+    targets: Sequence[Any] | None
+
+    @classmethod
+    def from_batch(
+        cls,
+        count: int,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        target: object,
+        specs: tuple[Any, Any],
+    ) -> "Microbatches":
+        """Splits as PyTorch does. `specs` are the chunk specs of `args` and `kwargs`."""
+        arg_mbs, kwarg_mbs = _split(count, args, kwargs, specs) if args or kwargs else (None, None)
+        targets = (
+            None
+            if target is None
+            else [each for (each,) in _split(count, (target,), {}, (None, None))[0]]
+        )
+        return cls.from_lists(count, arg_mbs, kwarg_mbs, targets)
+
+    @classmethod
+    def from_lists(
+        cls, count: int, arg_mbs: Any, kwarg_mbs: Any, target_mbs: Any
+    ) -> "Microbatches":
+        lists = {
+            "arg_mbs": (arg_mbs, tuple),
+            "kwarg_mbs": (kwarg_mbs, dict),
+            "target_mbs": (target_mbs, object),
+        }
+        for name, (given, kind) in lists.items():
+            if given is None:
+                continue
+            if not isinstance(given, list | tuple) or not all(
+                isinstance(each, kind) for each in given
+            ):
+                raise TypeError(
+                    f"{name} must be a list with one {kind.__name__} for each microbatch"
+                )
+            if len(given) != count:
+                raise ValueError(
+                    f"{name} has {len(given)} entries, but there are {count} microbatches"
+                )
+        return cls(arg_mbs or [()] * count, kwarg_mbs or [{}] * count, target_mbs)
+
+    def input_tensors(self) -> list[list[torch.Tensor]]:
+        """Their shapes decide the shapes between the stages."""
+        return [
+            _tensors_in([*args, *kwargs.values()])
+            for args, kwargs in zip(self.args, self.kwargs, strict=True)
+        ]
+
+
+def merge(outputs: list[Any], spec: Any) -> Any:
+    """Without a spec, tensors are joined along their first dimension, or stacked if they have none."""
+    if spec is not None:
+        return merge_chunks(outputs, spec)
+
+    def join(*parts: Any) -> Any:
+        if isinstance(parts[0], torch.Tensor):
+            return torch.cat(parts) if parts[0].dim() > 0 else torch.stack(parts)
+        return parts[0] if all(each == parts[0] for each in parts) else list(parts)
+
+    return tree_map(join, *outputs)
+
+
+def _tensors_in(values: list[Any]) -> list[torch.Tensor]:
+    if all(isinstance(each, torch.Tensor) for each in values):
+        return values
+    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+
+
+def _split(
+    count: int, args: tuple[Any, ...], kwargs: dict[str, Any], specs: tuple[Any, Any]
+) -> tuple[Any, Any]:
+    values = [*args, *kwargs.values()]
+    if specs == (None, None) and all(
+        type(each) is torch.Tensor and each.dim() > 0 and len(each) >= count for each in values
+    ):
+        # The usual case, for which PyTorch's general function takes longer than a small step.
+        rows = list(zip(*(each.tensor_split(count) for each in values), strict=True))
+        return [row[: len(args)] for row in rows], [
+            dict(zip(kwargs, row[len(args) :], strict=True)) for row in rows
+        ]
+    arg_mbs, kwarg_mbs = split_args_kwargs_into_chunks(args, kwargs, count, *specs)
+    if len(arg_mbs) != count:
+        raise ValueError(f"cannot split a batch of {len(arg_mbs)} rows into {count} microbatches")
+    return arg_mbs, kwarg_mbs

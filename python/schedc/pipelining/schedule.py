@@ -1,0 +1,234 @@
+"""Runs any schedule on a rank's stages."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_map_only
+
+from schedc.pipelining import boundary
+from schedc.pipelining.microbatches import Microbatches, merge
+from schedc.pipelining.native import CompiledSchedule, Runner
+from schedc.pipelining.replicas import Replicas
+from schedc.pipelining.stage import PipelineStage
+from schedc.schedule import StrPath
+
+
+class Schedule:
+    """Trains with a library name, a .sched file, a PyTorch CSV or a program.
+
+    The arguments up to `scale_grads` are PyTorch's. `params` are those of a .sched file, and
+    `costs` is a costs file that guides the order of the transfers. `timeout` is the longest wait
+    for any one message, in seconds. Set `dynamic_shapes` if the shapes between stages depend on
+    more than the shapes of the first stage's inputs.
+    """
+
+    def __init__(
+        self,
+        source: StrPath | None,
+        stages: PipelineStage | Sequence[PipelineStage],
+        n_microbatches: int,
+        loss_fn: Callable[..., torch.Tensor] | None = None,
+        args_chunk_spec: Any = None,
+        kwargs_chunk_spec: Any = None,
+        output_merge_spec: Any = None,
+        scale_grads: bool = True,
+        *,
+        params: Mapping[str, int] | None = None,
+        costs: StrPath | None = None,
+        timeout: float = 600,
+        dynamic_shapes: bool = False,
+    ) -> None:
+        given = list(stages) if isinstance(stages, Sequence) else [stages]
+        if not given or not all(isinstance(each, PipelineStage) for each in given):
+            raise TypeError("stages must be schedc.pipelining.PipelineStage objects")
+        self._stages = {
+            each.stage_index: each for each in sorted(given, key=lambda each: each.stage_index)
+        }
+        self._any_stage = given[0]
+        self._n_microbatches = n_microbatches
+        self._loss_fn = loss_fn
+        self._chunk_specs = (args_chunk_spec, kwargs_chunk_spec)
+        self._output_merge_spec = output_merge_spec
+        self.scale_grads = scale_grads
+        self._params = dict(params or {})
+        self._costs = os.fspath(costs or "")
+        self._timeout = timeout
+        self._dynamic_shapes = dynamic_shapes
+        self._compiled: CompiledSchedule | None = None
+        self._runner: Runner | None = None
+        if source is not None:
+            self._load(source)
+
+    def step(
+        self,
+        *args: Any,
+        target: Any = None,
+        losses: list[torch.Tensor] | None = None,
+        return_outputs: bool = True,
+        loss_kwargs: Mapping[str, Any] | None = None,
+        arg_mbs: Any = None,
+        kwarg_mbs: Any = None,
+        target_mbs: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Runs forward and backward, as PyTorch's `step` does, and adds to the gradients."""
+        trains = self._loss_fn is not None
+        if trains and not torch.is_grad_enabled():
+            raise RuntimeError(
+                "step() needs gradients, which are disabled here: call eval() instead"
+            )
+        batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
+        return self._run(_Step(self, trains, batch, loss_kwargs or {}, return_outputs), losses)
+
+    def eval(
+        self,
+        *args: Any,
+        target: Any = None,
+        losses: list[torch.Tensor] | None = None,
+        return_outputs: bool = True,
+        loss_kwargs: Mapping[str, Any] | None = None,
+        arg_mbs: Any = None,
+        kwarg_mbs: Any = None,
+        target_mbs: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Runs the forwards alone, with no gradients. Without a target there is no loss."""
+        batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
+        return self._run(_Step(self, False, batch, loss_kwargs or {}, return_outputs), losses)
+
+    def forget_shapes(self) -> None:
+        """Call this on all ranks after freezing or unfreezing a stage other than the first."""
+        if self._runner:
+            self._runner.forget_shapes()
+
+    def _load(self, source: StrPath) -> None:
+        """Proves the schedule, and sees that it gives this rank the stages that it has."""
+        stage = self._any_stage
+        chunks, uneven = divmod(stage.num_stages, stage.group_size)
+        compiled = CompiledSchedule(
+            os.fspath(source),
+            stage.group_size,
+            self._n_microbatches,
+            None if uneven else chunks,
+            self._params,
+            self._costs,
+        )
+        wanted = compiled.stages_of(stage.group_rank)
+        if wanted != list(self._stages) or compiled.stages != stage.num_stages:
+            raise ValueError(
+                f"{source} gives rank {stage.group_rank} the stages {wanted} of {compiled.stages}, "
+                f"but it has {list(self._stages)} of {stage.num_stages}"
+            )
+        self._compiled, self._runner = compiled, None
+
+    def _sort_out(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        target: Any,
+        lists: tuple[Any, Any, Any],
+    ) -> Microbatches:
+        if all(each is None for each in lists):
+            return Microbatches.from_batch(
+                self._n_microbatches, args, kwargs, target, self._chunk_specs
+            )
+        if args or kwargs or target is not None:
+            raise ValueError("give either a whole batch, or arg_mbs, kwarg_mbs and target_mbs")
+        return Microbatches.from_lists(self._n_microbatches, *lists)
+
+    def _connect(self) -> Runner:
+        """Waits for the first step, because trainers wrap and initialise a stage after making it."""
+        if self._compiled is None:
+            raise RuntimeError("this schedule is empty: call _load_csv first")
+        parameters, tied = [], {}
+        for stage in self._stages.values():
+            if isinstance(stage.submod, torch.nn.Module):
+                parameters += stage.submod.parameters()
+            for name, parameter in stage.tied.items():
+                if isinstance(parameter, DTensor):
+                    raise NotImplementedError(f"the tied weight {name!r} cannot be a DTensor")
+                if tied.setdefault(name, parameter) is not parameter:
+                    raise ValueError(
+                        f"stages of one rank must share one tensor for the tied weight {name!r}"
+                    )
+        stage = self._any_stage
+        return Runner(
+            self._compiled,
+            stage.group,
+            stage.device,
+            self._timeout,
+            self._dynamic_shapes,
+            parameters,
+            tied,
+        )
+
+    def _run(self, step: "_Step", losses: list[torch.Tensor] | None) -> Any:
+        if losses is not None and not isinstance(losses, list):
+            raise TypeError(f"losses must be a list, not a {type(losses).__name__}")
+        self._runner = self._runner or self._connect()
+        with ExitStack() as stack:
+            replicas = {
+                index: Replicas(stage.submod, stack) for index, stage in self._stages.items()
+            }
+            self._runner.run(
+                step.trains,
+                step.batch.input_tensors(),
+                1 / self._n_microbatches if self.scale_grads else 1,
+                step.forward,
+                lambda stage: replicas[stage].gather(),
+                lambda stage: replicas[stage].release(),
+                lambda stage: replicas[stage].reduce(),
+            )
+        if losses is not None and step.losses:
+            losses[:] = [step.losses[index] for index in range(self._n_microbatches)]
+        if not step.outputs:
+            return None
+        return merge(
+            [step.outputs[index] for index in range(self._n_microbatches)], self._output_merge_spec
+        )
+
+
+class _Step:
+    """One step's forwards, which the runtime calls in its own order, and what they leave behind."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        trains: bool,
+        batch: Microbatches,
+        loss_kwargs: Mapping[str, Any],
+        keeps_outputs: bool,
+    ) -> None:
+        self.trains = trains
+        self.batch = batch
+        self.losses: dict[int, torch.Tensor] = {}
+        self.outputs: dict[int, Any] = {}
+        self._stages = schedule._stages
+        self._loss_fn = schedule._loss_fn
+        self._loss_kwargs = loss_kwargs
+        self._keeps_outputs = keeps_outputs
+
+    def forward(
+        self, index: int, microbatch: int, received: boundary.Tensors, note: str
+    ) -> tuple[boundary.Tensors, str]:
+        stage = self._stages[index]
+        args = self.batch.args[microbatch] if index == 0 else boundary.unpack(stage, received, note)
+        output = stage.submod(*args, **self.batch.kwargs[microbatch])
+        stage.compare_with_examples(args, output)
+        if not stage.is_last:
+            return boundary.pack(stage, output)
+
+        if self._keeps_outputs:
+            self.outputs[microbatch] = tree_map_only(torch.Tensor, torch.Tensor.detach, output)
+        if self._loss_fn is None or (self.batch.targets is None and not self.trains):
+            return [], ""
+        target = None if self.batch.targets is None else self.batch.targets[microbatch]
+        loss = self._loss_fn(output, target, **self._loss_kwargs)
+        if not isinstance(loss, torch.Tensor):
+            raise TypeError(f"loss_fn must return a tensor, not a {type(loss).__name__}")
+        self.losses[microbatch] = loss.detach()
+        return [loss.full_tensor() if isinstance(loss, DTensor) else loss], ""

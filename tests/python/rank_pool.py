@@ -1,0 +1,81 @@
+"""Runs a test's body on several processes, which are kept from one test to the next."""
+
+import atexit
+import functools
+import importlib
+import multiprocessing
+import tempfile
+import traceback
+
+SECONDS_PER_TEST = 300
+_pools = {}
+
+
+def on_ranks(count):
+    def decorate(body):
+        @functools.wraps(body)
+        def test(**arguments):
+            if count not in _pools:
+                _pools[count] = _Pool(count)
+            failures = _pools[count].run(body.__module__, body.__name__, arguments)
+            if failures:
+                _pools.pop(count).close()  # The others may be stuck in a collective.
+                raise AssertionError("\n".join(failures))
+
+        return test
+
+    return decorate
+
+
+class _Pool:
+    def __init__(self, count):
+        context = multiprocessing.get_context("spawn")
+        self._folder = tempfile.TemporaryDirectory()
+        self._pipes, self._processes = [], []
+        for rank in range(count):
+            mine, theirs = context.Pipe()
+            arguments = (rank, count, f"file://{self._folder.name}/store", theirs)
+            self._processes.append(context.Process(target=_serve, args=arguments, daemon=True))
+            self._processes[-1].start()
+            self._pipes.append(mine)
+        atexit.register(self.close)
+
+    def run(self, *job):
+        for pipe in self._pipes:
+            pipe.send(job)
+        waiting = list(self._pipes)
+        while waiting:
+            ready = multiprocessing.connection.wait(waiting, SECONDS_PER_TEST)
+            if not ready:
+                return ["the ranks did not finish"]
+            for pipe in ready:
+                waiting.remove(pipe)
+                if failure := _answer_in(pipe):
+                    return [f"rank {self._pipes.index(pipe)}: {failure}"]
+        return []
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            process.join()
+        self._folder.cleanup()
+
+
+def _answer_in(pipe):
+    try:
+        return pipe.recv()
+    except EOFError:
+        return "the process died"
+
+
+def _serve(rank, count, address, pipe):
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", init_method=address, rank=rank, world_size=count)
+    while True:
+        module, name, arguments = pipe.recv()
+        try:
+            getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+            pipe.send(None)
+        except BaseException:
+            pipe.send(traceback.format_exc())

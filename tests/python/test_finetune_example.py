@@ -1,0 +1,46 @@
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_distilgpt2_learns_as_the_unsplit_model_does():
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.hf_hub_download("distilbert/distilgpt2", "config.json")
+    except Exception as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        port,
+    ]
+    example = [
+        ROOT / "examples" / "finetune_gpt2.py",
+        ROOT / "README.md",
+        "--steps",
+        "2",
+        "--check",
+    ]
+    result = subprocess.run([*launcher, *example], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert len(re.findall(r"step \d: loss", result.stdout)) == 2
+    errors = [
+        float(each) for each in re.findall(r"from the unsplit model's by (\S+)", result.stdout)
+    ]
+    assert len(errors) == 4  # Each rank, at each step.
+    assert max(errors) < 1e-3

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import schedc
+
+
+def test_everything_works_where_torch_cannot_be_imported():
+    script = """
+import sys
+sys.modules["torch"] = None
+import schedc
+print(schedc.simulate("1f1b", 4, 8).makespan, schedc.tune(2, 2, iterations=10).figures.makespan)
+print(schedc.draw("zbv", 2, 4)._repr_svg_()[:5])
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.split() == ["33.0", "7.0", "<?xml"], result.stderr
+
+
+def test_costs_come_from_a_mapping_or_a_file(tmp_path):
+    (tmp_path / "costs.json").write_text('{"forward": [1, 3], "backward": 4}')
+    for costs in ({"forward": [1, 3], "backward": 4}, tmp_path / "costs.json"):
+        figures = schedc.simulate("gpipe", 2, 1, costs=costs)
+        assert (figures.makespan, figures.busy, figures.peak_memory) == (12, [5, 7], [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "code", "words"),
+    [
+        (lambda: schedc.parse("0F0,0W0,0I0"), "deadlock", "0W0 (line 1, cell 2) waits for 0I0"),
+        (lambda: schedc.parse("rank r { F(rnks) }", 1, 1), "syntax", "<text>:1:12"),
+        (lambda: schedc.check("gpipe", 2, 8, memory_limit=4), "memory", "needs 5"),
+        (lambda: schedc.check("1f1b", 2, 2, costs={"foward": 1}), "syntax", "'forward'"),
+        (lambda: schedc.check("1f1b"), "usage", "needs a shape"),
+        (lambda: schedc.tune(2, 2, memory_limit=0.5), "memory", "1"),
+        (
+            lambda: schedc.check("forward-only", 2, 2).compile("torch-csv"),
+            "unsupported",
+            "no backward",
+        ),
+    ],
+)
+def test_refusals_carry_their_code(attempt, code, words):
+    with pytest.raises(schedc.Error) as caught:
+        attempt()
+    assert caught.value.code == code
+    assert words in str(caught.value)
+
+
+def test_hazards_are_listed():
+    swapped = schedc.parse("0F1,0F0,0B0,0B1")
+    assert [code for code, _ in swapped.warnings] == ["forward-order"]
+
+
+def test_a_tuned_schedule_is_saved_and_read_back(tmp_path):
+    costs = {"forward": [1, 2, 1], "backward_input": 2}
+    tuned = schedc.tune(3, 6, costs=costs, memory_limit=3, iterations=200)
+    assert (
+        tuned.lower_bound
+        <= tuned.figures.makespan
+        < schedc.simulate("1f1b", 3, 6, costs=costs).makespan
+    )
+    tuned.schedule.save(tmp_path / "tuned.csv")
+    assert schedc.simulate(tmp_path / "tuned.csv", costs=costs) == tuned.figures
+
+
+def test_a_timeline_shows_itself_and_saves_in_every_format(tmp_path):
+    timeline = schedc.draw("1f1b", 2, 2)
+    assert "rank 1 ...|F0|B0" in repr(timeline)
+    assert "1B1" in [each.text for each in ElementTree.fromstring(timeline._repr_svg_()).iter()]
+    starts = {"a.png": b"\x89PNG", "a.dot": b"digraph", "a.html": b"<!", "a.json": b"{"}
+    for name, start in starts.items():
+        timeline.save(tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+    with pytest.raises(schedc.Error, match="unknown format 'gif'"):
+        timeline.save(tmp_path / "a.gif")
+    assert not (tmp_path / "a.gif").exists()
+
+
+def test_the_docs_example_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    example = page.split("```python\nimport schedc\n")[1].split("```")[0]
+    subprocess.run([sys.executable, "-c", "import schedc\n" + example], check=True, cwd=tmp_path)
+    assert schedc.check(tmp_path / "tuned.csv").microbatches == 16

@@ -1,0 +1,94 @@
+"""A model cut into stages, beside an unsplit twin that plain autograd trains."""
+
+import copy
+
+import schedc
+import torch
+import torch.distributed as dist
+from schedc.pipelining import PipelineStage, Schedule
+from torch import nn
+from torch.distributed.tensor import DTensor
+
+WIDTH = 8
+mse = nn.functional.mse_loss
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(WIDTH)
+        self.up = nn.Linear(WIDTH, 2 * WIDTH)
+        self.down = nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x):
+        return x + self.down(self.up(self.norm(x)).tanh())
+
+
+def data(rows, seed=0, *middle, dtype=torch.double):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(2, rows, *middle, WIDTH, generator=generator, dtype=dtype).unbind()
+
+
+def assert_close(actual, expected, tolerance=1e-10):
+    if isinstance(actual, DTensor):
+        actual = actual.full_tensor()
+    if expected is None:
+        assert actual is None or not actual.any()
+    else:
+        assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
+
+
+class Twins:
+    def __init__(
+        self,
+        source,
+        microbatches,
+        *,
+        make=lambda stage: Block(),
+        wrap=lambda module: module,
+        group=None,
+        dtype=torch.double,
+        **stage_options,
+    ):
+        group = group or dist.group.WORLD
+        placed = schedc.check(source, group.size(), microbatches)
+        torch.manual_seed(0)
+        self.unsplit = [make(stage).to(dtype) for stage in range(placed.stages)]
+        self.stages = [
+            PipelineStage(
+                wrap(copy.deepcopy(self.unsplit[index])),
+                index,
+                placed.stages,
+                "cpu",
+                group=group,
+                **stage_options,
+            )
+            for index in placed.stages_of(group.rank())
+        ]
+        self.is_first = self.stages[0].is_first
+        self.is_last = self.stages[-1].is_last
+        self._source, self._microbatches = source, microbatches
+
+    def schedule(self, loss_fn=mse, **options):
+        return Schedule(self._source, self.stages, self._microbatches, loss_fn, **options)
+
+    def call(self, method, x, y, **options):
+        """Gives each rank only what its stages need, as trainers do."""
+        return method(*[x] if self.is_first else [], target=y if self.is_last else None, **options)
+
+    def forward_unsplit(self, x, **kwargs):
+        for module in self.unsplit:
+            x = module(*x if isinstance(x, tuple) else [x], **kwargs)
+        return x
+
+    def step(self, schedule, x, y, *, share=slice(None)):
+        self.call(schedule.step, x[share], y[share])
+        mse(self.forward_unsplit(x), y).backward()
+
+    def assert_equal_gradients(self, tolerance=1e-10):
+        for stage in self.stages:
+            pairs = zip(
+                stage.submod.parameters(), self.unsplit[stage.stage_index].parameters(), strict=True
+            )
+            for actual, expected in pairs:
+                assert_close(actual.grad, expected.grad, tolerance)
