@@ -81,7 +81,7 @@ class Twins:
             x = module(*x if isinstance(x, tuple) else [x], **kwargs)
         return x
 
-    def step(self, schedule, x, y, *, share=slice(None)):
+    def step(self, schedule, x, y, *, share=...):
         self.call(schedule.step, x[share], y[share])
         mse(self.forward_unsplit(x), y).backward()
 

@@ -1,4 +1,4 @@
-"""Times `schedc.pipelining` beside PyTorch's: one script on two processes, with the import changed."""
+"""Times `schedc.pipelining` beside PyTorch's: one script, with the import changed."""
 
 import importlib
 import json
@@ -91,7 +91,8 @@ def main() -> None:
         for name in SCHEDULES:
             (theirs, _), (ours, _) = measure(name, work)
             print(
-                f"{work.model:13}{name:18}{1e3 * theirs:9.1f}{1e3 * ours:9.1f}{theirs / ours:9.2f}x",
+                f"{work.model:13}{name:18}{1e3 * theirs:9.1f}{1e3 * ours:9.1f}",
+                f"{theirs / ours:8.2f}x",
                 flush=True,
             )
 

@@ -71,5 +71,6 @@ def _mesh_of(stage: PipelineStage, names: tuple[str, ...]) -> Any:
         ):
             return parameter.device_mesh[names]
     raise ValueError(
-        f"stage {stage.stage_index} receives a DTensor on a mesh {names}, but has no such mesh: pass get_mesh"
+        f"stage {stage.stage_index} receives a DTensor on a mesh {names}, "
+        "but has no such mesh: pass get_mesh"
     )

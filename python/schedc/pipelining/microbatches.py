@@ -66,7 +66,7 @@ class Microbatches:
 
 
 def merge(outputs: list[Any], spec: Any) -> Any:
-    """Without a spec, tensors are joined along their first dimension, or stacked if they have none."""
+    """Without a spec, joins tensors along their first dimension, and stacks those with none."""
     if spec is not None:
         return merge_chunks(outputs, spec)
 

@@ -11,7 +11,7 @@ if not _record.is_file():
 _built_for = _record.read_text().strip()
 if torch.__version__.split(".")[:2] != _built_for.split(".")[:2]:
     raise ImportError(
-        f"schedc was built for torch {_built_for}, but this is torch {torch.__version__}: {_REINSTALL}"
+        f"schedc was built for torch {_built_for}, not {torch.__version__}: {_REINSTALL}"
     )
 
 from schedc._runtime import CompiledSchedule, Runner  # noqa: E402

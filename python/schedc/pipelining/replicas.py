@@ -1,4 +1,4 @@
-"""Makes DDP and FSDP2 reduce a stage's gradients once, where the program says, and not in each backward."""
+"""Makes DDP and FSDP2 reduce a stage's gradients once, where the program says."""
 
 from collections import defaultdict
 from contextlib import ExitStack
@@ -15,13 +15,13 @@ class Replicas:
     def __init__(self, stage: torch.nn.Module, step: ExitStack) -> None:
         modules = list(stage.modules()) if isinstance(stage, torch.nn.Module) else []
         self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
-        self._replicated = []
+        self._replicated: list[DistributedDataParallel] = []
         for each in modules:
             if isinstance(each, DistributedDataParallel):
                 self._take_over_ddp(each, step)
             elif type(each).__name__.startswith(("DDP", "FullyShardedDataParallel")):
                 raise NotImplementedError(
-                    f"{type(each).__name__} is not supported: use DistributedDataParallel or fully_shard"
+                    f"{type(each).__name__} is not supported: use the DDP wrapper or fully_shard"
                 )
         for each in self._sharded:
             self._set_fsdp_reduces(each, False)

@@ -141,10 +141,11 @@ class Schedule:
         return Microbatches.from_lists(self._n_microbatches, *lists)
 
     def _connect(self) -> Runner:
-        """Waits for the first step, because trainers wrap and initialise a stage after making it."""
+        """Waits for the first step: trainers wrap and initialise a stage after making it."""
         if self._compiled is None:
             raise RuntimeError("this schedule is empty: call _load_csv first")
-        parameters, tied = [], {}
+        parameters: list[torch.Tensor] = []
+        tied: dict[str, torch.Tensor] = {}
         for stage in self._stages.values():
             if isinstance(stage.submod, torch.nn.Module):
                 parameters += stage.submod.parameters()

@@ -1,12 +1,12 @@
 """One rank's piece of the model."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
 
-Example = torch.Tensor | tuple[torch.Tensor | None, ...] | None
+Example: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, ...] | None
 
 
 class PipelineStage:
@@ -43,7 +43,7 @@ class PipelineStage:
             )
         if output_grads is not None or input_grads is not None:
             raise NotImplementedError(
-                "output_grads and input_grads are not supported: a gradient is laid out as its tensor is"
+                "output_grads and input_grads are not supported: gradients follow their tensors"
             )
         self.submod = submodule
         self.stage_index = stage_index
