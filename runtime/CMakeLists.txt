@@ -48,3 +48,13 @@ if(TARGET torch_cuda)
   target_compile_definitions(schedc_runtime PRIVATE SCHEDC_HAS_CUDA)
   target_link_libraries(schedc_runtime PRIVATE schedc_runtime_cuda torch_cuda)
 endif()
+
+# What is installed: one library with the compiler and LLVM inside it, and out of sight.
+file(CONFIGURE OUTPUT Empty.cpp CONTENT "")
+add_library(schedc_runtime_shared SHARED ${CMAKE_CURRENT_BINARY_DIR}/Empty.cpp)
+set_target_properties(schedc_runtime_shared PROPERTIES OUTPUT_NAME schedc_runtime UNITY_BUILD OFF)
+target_link_libraries(schedc_runtime_shared PRIVATE
+  -Wl,--whole-archive $<TARGET_FILE:schedc_runtime> $<TARGET_FILE:schedc_runtime_core> -Wl,--no-whole-archive
+  schedc_runtime)
+target_link_options(schedc_runtime_shared PRIVATE
+  LINKER:--exclude-libs=libLLVMSupport.a LINKER:--exclude-libs=libLLVMDemangle.a LINKER:--no-undefined)

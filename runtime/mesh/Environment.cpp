@@ -75,6 +75,9 @@ Mesh Mesh::fromEnvironment(const MeshOptions &options) {
     throwUsage("WORLD_SIZE is {0}, which {1} replicas do not divide", launch.places,
                options.replicas);
 
+  if (launch.places == 1)
+    return Mesh(std::make_shared<Impl>(backend, Membership(), Membership(), options));
+
   // c10d's own timeouts come a little after ours, so that ours, which says more, is the one seen.
   const auto patience = std::chrono::ceil<std::chrono::milliseconds>(options.timeout + 25 * glance);
   Worker worker;

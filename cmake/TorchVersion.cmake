@@ -1,0 +1,11 @@
+# Sets `result` to the version of the LibTorch at `root`, or to nothing if there is none.
+function(torch_version_at root result)
+  set(header ${root}/include/torch/headeronly/version.h)
+  set(numbers "")
+  if(EXISTS ${header})
+    file(STRINGS ${header} lines REGEX "define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
+    string(REGEX MATCHALL "[0-9]+" numbers "${lines}")
+  endif()
+  list(JOIN numbers . version)
+  set(${result} "${version}" PARENT_SCOPE)
+endfunction()

@@ -1,0 +1,8 @@
+if(SCHEDC_TOOLS)
+  add_test(NAME Install.Packages COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/packages.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(Install.Packages PROPERTIES LABELS default)
+endif()
+if(SCHEDC_RUNTIME)
+  add_test(NAME Install.SeparateTrainer COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/trainer.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(Install.SeparateTrainer PROPERTIES LABELS default TIMEOUT 900)
+endif()
