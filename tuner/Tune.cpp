@@ -172,7 +172,7 @@ private:
                             : meets(leading, contest.lowerBound);
     // The last pass and the judging of its result must fit in as well.
     return !isDone && !options.isStopped() &&
-           stopwatch.seconds() + 2 * judgingSeconds < share * options.seconds;
+           stopwatch.seconds() + 4 * judgingSeconds < share * options.seconds;
   }
 
   double passesOf(int thread) const {

@@ -31,8 +31,8 @@ TEST(LowerBound, NeverPassesTheOptimumWhichTheSearchMostlyFinds) {
     const double optimum = optimumOf(problem);
     const double bound = lowerBoundOf(problem);
     const double value = tuned(problem, 2000).value;
-    EXPECT_THAT(bound, IsAtMost(optimum));
-    EXPECT_THAT(optimum, IsAtMost(value));
+    EXPECT_THAT(bound, isAtMost(optimum));
+    EXPECT_THAT(optimum, isAtMost(value));
     tight += meets(optimum, bound);
     found += meets(value, optimum);
   }
@@ -45,14 +45,14 @@ TEST(LowerBound, HoldsForMessagesOverlapsAndAnyOrderOfMicrobatches) {
   for (TuningProblem &problem : smallProblems(24, 4, 4, {2, 1, 2, /*hasMessages=*/true})) {
     problem.costs.bandwidth /= 1 + count % 4 * 3;
     problem.costs.overlap = count++ % 6 == 0 ? 0.6 : 1;
-    EXPECT_THAT(lowerBoundOf(problem), IsAtMost(optimumBySimulation(problem)));
+    EXPECT_THAT(lowerBoundOf(problem), isAtMost(optimumBySimulation(problem)));
   }
 }
 
 TEST(LowerBound, TakingMicrobatchesInOrderLosesNothing) {
   for (TuningProblem &problem : smallProblems(12, 4, 4, {2, 1, 2})) {
     problem.costs.overlap = 1;
-    EXPECT_THAT(optimumOf(problem), IsAbout(optimumBySimulation(problem)));
+    EXPECT_THAT(optimumOf(problem), isAbout(optimumBySimulation(problem)));
   }
 }
 
@@ -84,8 +84,8 @@ TEST(LowerBound, LiesBetweenTheReferenceBoundAndThePeer) {
   for (const bench::ReferenceCase &each :
        llvm::cantFail(bench::loadReferenceCases(sharedPath("tuning/cases.json")))) {
     const double bound = lowerBoundOf(each.problem);
-    EXPECT_THAT(each.lowerBound, IsAtMost(bound)) << each.name;
-    EXPECT_THAT(bound, IsAtMost(each.peerMakespan)) << each.name;
+    EXPECT_THAT(each.lowerBound, isAtMost(bound)) << each.name;
+    EXPECT_THAT(bound, isAtMost(each.peerMakespan)) << each.name;
   }
 }
 

@@ -33,7 +33,7 @@ inline Figures figuresUnder(const Costs &costs, Schedule schedule) {
       simulate(Source(llvm::cantFail(verifySchedule(std::move(schedule)))), costs));
 }
 
-MATCHER_P(IsAtMost, bound, "is at most " + number(bound)) { return meets(arg, bound); }
-MATCHER_P(IsAbout, value, "is " + number(value)) { return meets(arg, value) && meets(value, arg); }
+MATCHER_P(isAtMost, bound, "is at most " + number(bound)) { return meets(arg, bound); }
+MATCHER_P(isAbout, value, "is " + number(value)) { return meets(arg, value) && meets(value, arg); }
 
 } // namespace schedc::test

@@ -50,7 +50,7 @@ TEST(Search, AColdSweepNeverLengthensTheSchedule) {
     for (int sweep = 0; sweep < 20; ++sweep) {
       const double before = sweeper.value();
       sweeper.sweep({}, random);
-      EXPECT_THAT(sweeper.value(), IsAtMost(before)) << "seed " << seed;
+      EXPECT_THAT(sweeper.value(), isAtMost(before)) << "seed " << seed;
     }
   }
 }

@@ -63,7 +63,7 @@ TEST(Tune, BeatsThePeerAndHalvesItsGap) {
        llvm::cantFail(bench::loadReferenceCases(sharedPath("tuning/cases.json")))) {
     const Shape &shape = each.problem.shape;
     const Tuned result = tuned(each.problem, 1'000'000 / (shape.stages() * shape.microbatches));
-    EXPECT_THAT(result.value, IsAtMost(each.peerMakespan)) << each.name;
+    EXPECT_THAT(result.value, isAtMost(each.peerMakespan)) << each.name;
     gap += result.value / each.lowerBound - 1;
     peerGap += each.peerMakespan / each.lowerBound - 1;
   }
@@ -80,7 +80,7 @@ TEST(Tune, StopsAtTheBound) {
 TEST(Tune, OneMicrobatchInFlightIsEnough) {
   const std::string costs = R"({"activation": 0.1, "retained": 5, "static": [0, 0.1, 0, 0]})";
   EXPECT_THAT(tuned(problemOf(Placement::V, 2, 5, costs, 0.3), 100).figures.peakMemory(),
-              IsAbout(0.3));
+              isAbout(0.3));
 
   const Diagnostic refusal = refusalOf(problemOf(Placement::V, 2, 5, costs, 0.29));
   EXPECT_EQ(refusal.code, Code::Memory);
@@ -110,7 +110,7 @@ TEST(Tune, TheSpanIsAnObjectiveOfItsOwn) {
   const Tuned forMakespan = tuned(problem, 2000);
   problem.objective = Objective::Span;
   const Tuned forSpan = tuned(problem, 2000);
-  EXPECT_THAT(forSpan.figures.span(), IsAbout(3 * 12));
+  EXPECT_THAT(forSpan.figures.span(), isAbout(3 * 12));
   EXPECT_TRUE(forSpan.isOptimal());
   EXPECT_LT(forSpan.value, forMakespan.value);
 }

@@ -107,7 +107,7 @@ llvm::Error writeRecut(const Costs &costs, const TuneFlags &flags) {
 std::string verdictOn(const Tuned &tuned, llvm::StringRef measure) {
   if (tuned.isOptimal())
     return text("optimal: no schedule has a smaller {0}", measure);
-  const std::string bound = text("lower bound {0}", number(tuned.lowerBound, 8));
+  std::string bound = text("lower bound {0}", number(tuned.lowerBound, 8));
   if (tuned.lowerBound <= 0)
     return bound;
   return text("{0}: the {1} is at most {2}% above the best possible", bound, measure,

@@ -77,10 +77,11 @@ private:
     double widest = -Costs::unlimited;
     const double origin = std::floor(earliest / period) * period;
     double from = earliest;
-    const auto count = static_cast<int>(taken.size());
-    for (int at = -count; at < 2 * count && widest < widthOf(kind); ++at) {
-      const Slot &slot = taken[(at + count) % count];
-      const double busyFrom = origin + slot.phase + ((at + count) / count - 1) * period;
+    // From the lap before, whose last slot may reach into this one, to the lap after.
+    for (size_t at = 0; at < 3 * taken.size() && widest < widthOf(kind); ++at) {
+      const Slot &slot = taken[at % taken.size()];
+      const int lap = static_cast<int>(at / taken.size()) - 1;
+      const double busyFrom = origin + slot.phase + lap * period;
       if (busyFrom >= earliest && busyFrom - from > widest) {
         widest = busyFrom - from;
         start = from;

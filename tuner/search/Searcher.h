@@ -19,7 +19,7 @@ public:
            uint64_t seed);
 
   /// Searches until told to stop, or until it meets the bound. It can be run again.
-  llvm::Error run(MayContinue mayContinue);
+  llvm::Error run(MayContinue permission);
 
   /// Its best, if that is better than all that was known.
   std::optional<Solution> found;
