@@ -37,11 +37,10 @@ public:
     for (const ActionExpr &written : cell.actions) {
       const Action action = resolve(written, calculate);
       next.record(action);
-      if (action.microbatch >= schedule.shape.microbatches)
-        continue;
-      if (std::ssize(schedule.steps) == limits::actions)
+      if (++actions > limits::actions)
         abandon(pastLimit(limits::actions, "actions", {schedule.provenance.file, offset}));
-      schedule.steps.push_back({action, written.offset, phase});
+      if (action.microbatch < schedule.shape.microbatches)
+        schedule.steps.push_back({action, written.offset, phase});
     }
     if (std::ssize(schedule.steps) == first + 2)
       schedule.steps[first].joinsNext = true;
@@ -103,6 +102,8 @@ private:
   const Shape padded;
   const std::vector<std::vector<int>> stagesOf;
   NextMicrobatch next;
+  /// Those that padding drops count too, since they take as long.
+  int64_t actions = 0;
   int rank = 0;
   std::optional<bool> isTimed;
   /// Each timed cell's time and first step, so that ties sort as written.
@@ -130,8 +131,10 @@ private:
   Location locate(uint32_t offset) const { return {script.provenance.file, offset}; }
 
   void run(const Block &block) {
+    // In a file too large for the cache, a statement takes as long as this many operands.
+    constexpr int stepsPerStatement = 3;
     for (const Statement &statement : block) {
-      calculate.spend(statement.offset);
+      calculate.spend(statement.offset, stepsPerStatement);
       std::visit([&](const auto &form) { run(form, statement.offset); }, statement.form);
     }
   }
@@ -195,8 +198,6 @@ private:
   }
 
   void run(const CellStatement &cell, uint32_t offset) {
-    // Padding can drop any number of cells, so the limit on actions alone would not bound the time.
-    calculate.spend(offset, 2 * std::ssize(cell.actions));
     rows->add(cell, offset, phase, calculate);
   }
 
