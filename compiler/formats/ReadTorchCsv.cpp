@@ -57,17 +57,11 @@ struct Census {
 
 /// Counts cells by the letter that follows their stage, many times faster than they can be read.
 Census censusOf(StringRef text) {
-  uint32_t actions = 0;
-  uint32_t others = 0;
-  // No branches, so that it is vectorized.
-  for (size_t at = 1; at < text.size(); ++at) {
-    const bool followsDigit = static_cast<uint8_t>(text.data()[at - 1] - '0') < 10;
-    const auto letter = static_cast<uint8_t>(text.data()[at] | 0x20);
-    actions +=
-        followsDigit & ((letter == 'f') | (letter == 'b') | (letter == 'i') | (letter == 'w'));
-    others += followsDigit & ((letter == 's') | (letter == 'r') | (letter == 'u'));
-  }
-  return {actions, others};
+  Census census;
+  for (size_t at = 1; at < text.size(); ++at)
+    if (llvm::isDigit(text[at - 1]) && llvm::isAlpha(text[at]))
+      ++(passOf(llvm::toUpper(text[at])) ? census.actions : census.others);
+  return census;
 }
 
 struct ParsedCell {
