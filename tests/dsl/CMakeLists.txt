@@ -1,0 +1,3 @@
+schedc_test(dsl-tests
+  SOURCES ExpressionTest.cpp LibraryTest.cpp LoadTest.cpp StatementTest.cpp
+  LIBRARIES schedc_simulator)

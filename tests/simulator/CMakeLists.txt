@@ -1,0 +1,7 @@
+schedc_test(simulator-tests
+  SOURCES KnownAnswersTest.cpp SimulateTest.cpp TextViewsTest.cpp
+  LIBRARIES schedc_simulator)
+
+if(TARGET schedc_pictures)
+  schedc_test(picture-tests SOURCES PictureTest.cpp LIBRARIES schedc_pictures)
+endif()
