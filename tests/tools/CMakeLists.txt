@@ -1,0 +1,3 @@
+if(TARGET schedc)
+  schedc_test(command-tests SOURCES CommandTest.cpp DocsTest.cpp RUNS schedc)
+endif()
