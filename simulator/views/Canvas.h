@@ -3,9 +3,11 @@
 
 #include "compiler/Schedule.h"
 
+// NOLINTBEGIN(readability-identifier-naming): the names are Graphviz's.
 struct Agraph_s;
 struct Agnode_s;
 struct GVC_s;
+// NOLINTEND(readability-identifier-naming)
 
 namespace schedc {
 

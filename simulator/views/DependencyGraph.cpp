@@ -152,7 +152,7 @@ Program listingOf(const Schedule &schedule) {
   Program listing{schedule.shape, std::vector<RankProgram>(schedule.shape.ranks),
                   schedule.provenance};
   for (const Step &step : schedule.steps)
-    listing.ranks[schedule.shape.rankOf(step.action)].instructions.push_back({Op::Compute, step});
+    listing.ranks[schedule.shape.rankOf(step.action)].instructions.emplace_back(Op::Compute, step);
   return listing;
 }
 

@@ -121,11 +121,11 @@ TEST_F(Command, BadFlagsAreExplained) {
 }
 
 TEST_F(Command, EveryKindOfOutputCanBePipedBackIn) {
-  const std::string figures = "schedc sim - --json";
   for (const std::string target : {"program", "torch-csv", "torch-comms-csv"})
     EXPECT_EQ(
-        membersOf(shell("schedc compile zbv -p 4 -m 8 --to " + target + " | " + figures).json(),
-                  {"ok", "warnings", "makespan", "stall"}),
+        membersOf(
+            shell("schedc compile zbv -p 4 -m 8 --to " + target + " | schedc sim - --json").json(),
+            {"ok", "warnings", "makespan", "stall"}),
         "true [] 51 absent");
 }
 
