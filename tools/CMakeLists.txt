@@ -31,7 +31,6 @@ if(SCHEDC_TOOLS)
     schedc/Sim.cpp
     schedc/TrainingFlags.cpp
     schedc/Tune.cpp
-    schedc/TuneChoices.cpp
     schedc/TuneFrontier.cpp
   )
   target_link_libraries(schedc PRIVATE schedc_cli schedc_pictures schedc_planner schedc_tuner)

@@ -1,4 +1,5 @@
 add_library(schedc_tuner STATIC
+  Choices.cpp
   Frontier.cpp
   Problem.cpp
   Solution.cpp
@@ -12,7 +13,7 @@ add_library(schedc_tuner STATIC
   search/Searcher.cpp
   search/Sweeper.cpp
 )
-target_link_libraries(schedc_tuner PUBLIC schedc_simulator PRIVATE schedc_dsl)
+target_link_libraries(schedc_tuner PUBLIC schedc_dsl schedc_simulator)
 
 # Not under tests/, where nothing is optimised.
 if(SCHEDC_TESTS)

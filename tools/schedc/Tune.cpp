@@ -167,9 +167,17 @@ llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const Tune
 llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &report) {
   if (llvm::Error error = checkOutputs(request.outputPath, flags))
     return error;
+  llvm::Expected<SourcePtr> costs =
+      request.costsPath.empty() ? SourcePtr() : readTextFile(request.costsPath);
+  if (!costs)
+    return costs.takeError();
   llvm::Expected<Choices> choices =
-      choicesFor(request, flags.place, !flags.recutPath.empty(),
-                 flags.objective == "span" ? Objective::Span : Objective::Makespan);
+      choicesFor({.shape = request.shape,
+                  .place = flags.place,
+                  .costs = *costs,
+                  .memoryLimit = request.memoryLimit,
+                  .objective = flags.objective == "span" ? Objective::Span : Objective::Makespan,
+                  .mayRecut = !flags.recutPath.empty()});
   if (!choices)
     return choices.takeError();
   const auto run = flags.wantsFrontier ? runFrontier : runSingle;

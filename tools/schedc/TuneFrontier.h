@@ -2,7 +2,8 @@
 #pragma once
 
 #include "simulator/views/Canvas.h"
-#include "tools/schedc/TuneChoices.h"
+#include "tools/common/Report.h"
+#include "tuner/Choices.h"
 #include "tuner/Tune.h"
 
 namespace schedc {
