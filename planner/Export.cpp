@@ -47,6 +47,21 @@ StringRef classPlacedLike(const Plan &plan) {
              : "ZBVZeroBubble";
 }
 
+std::string csvOf(const Plan &plan) {
+  std::string csv;
+  llvm::raw_string_ostream out(csv);
+  if (llvm::Error error = writeTorchCsv(plan.source->schedule(), out))
+    abandon(diagnosticOf(std::move(error)));
+  return csv;
+}
+
+std::string costsFileOf(const Plan &plan) {
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  writeCosts(plan.estimate.costs, out);
+  return json;
+}
+
 std::string pathIn(StringRef folder, StringRef name) {
   llvm::SmallString<128> path = folder;
   llvm::sys::path::append(path, name);
@@ -129,41 +144,39 @@ std::string torchtitanOptions(const Training &training, const Plan &plan, String
 
 llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
                                                    const Planning &planning, StringRef folder) {
-  // All is worded before anything is written, so that a refusal leaves no part of a plan behind.
-  std::string schedule;
-  std::string costs;
-  llvm::raw_string_ostream scheduleOut(schedule);
-  llvm::raw_string_ostream costsOut(costs);
-  if (llvm::Error error = writeTorchCsv(planning.winner().source->schedule(), scheduleOut))
-    return error;
-  writeCosts(planning.winner().estimate.costs, costsOut);
-  const std::string schedulePath = pathIn(folder, "schedule.csv");
-  const std::string megatronPath = pathIn(folder, "megatron.args");
-  std::vector<std::pair<std::string, std::string>> files = {
-      {schedulePath, schedule},
-      {pathIn(folder, "costs.json"), costs},
-      {pathIn(folder, "torchtitan.toml"),
-       torchtitanOptions(training, planning.forTorchtitan, schedulePath)}};
-  if (planning.forMegatron)
-    files.emplace_back(megatronPath, megatronArguments(training, *planning.forMegatron));
+  return attempt([&] {
+    // All is worded before anything is written, so that a refusal leaves no part of a plan behind.
+    const Plan &winner = planning.winner();
+    const Plan &titan = planning.forTorchtitan;
+    const std::string titanSchedulePath =
+        pathIn(folder, titan.source == winner.source ? "schedule.csv" : "torchtitan-schedule.csv");
+    const std::string megatronPath = pathIn(folder, "megatron.args");
+    std::vector<std::pair<std::string, std::string>> files = {
+        {pathIn(folder, "schedule.csv"), csvOf(winner)},
+        {pathIn(folder, "costs.json"), costsFileOf(winner)},
+        {pathIn(folder, "torchtitan.toml"), torchtitanOptions(training, titan, titanSchedulePath)}};
+    if (titan.source != winner.source)
+      files.emplace_back(titanSchedulePath, csvOf(titan));
+    if (planning.forMegatron)
+      files.emplace_back(megatronPath, megatronArguments(training, *planning.forMegatron));
 
-  std::error_code status = fs::create_directories(folder);
-  if (!status && !planning.forMegatron)
-    status = fs::remove(megatronPath);
-  if (status)
-    return refuse(
-        {Code::Usage, text("cannot write into {0}: {1}", quote(folder), status.message())});
-  std::vector<std::string> paths;
-  for (const auto &file : files) {
-    const auto write = [&](llvm::raw_ostream &out) {
-      out << file.second;
-      return llvm::Error::success();
-    };
-    if (llvm::Error error = writeFile(file.first, write))
-      return error;
-    paths.push_back(file.first);
-  }
-  return paths;
+    std::error_code status = fs::create_directories(folder);
+    if (!status && !planning.forMegatron)
+      status = fs::remove(megatronPath);
+    if (status)
+      abandon({Code::Usage, text("cannot write into {0}: {1}", quote(folder), status.message())});
+    std::vector<std::string> paths;
+    for (const auto &file : files) {
+      const auto write = [&](llvm::raw_ostream &out) {
+        out << file.second;
+        return llvm::Error::success();
+      };
+      if (llvm::Error error = writeFile(file.first, write))
+        abandon(diagnosticOf(std::move(error)));
+      paths.push_back(file.first);
+    }
+    return paths;
+  });
 }
 
 } // namespace schedc::planner

@@ -17,7 +17,8 @@ std::string torchtitanOptions(const Training &training, const Plan &plan,
                               llvm::StringRef schedulePath);
 
 /// Writes schedule.csv, costs.json, torchtitan.toml and megatron.args into `folder`, which is made
-/// if need be. Returns their paths. If Megatron-LM has no plan, a stale file for it is removed.
+/// if need be, and torchtitan-schedule.csv if torchtitan needs another order. Returns their paths.
+/// If Megatron-LM has no plan, a stale file for it is removed.
 llvm::Expected<std::vector<std::string>>
 writePlan(const Training &training, const Planning &planning, llvm::StringRef folder);
 

@@ -191,24 +191,29 @@ private:
         complete(priced, result.balancedBaseline.scheduleName, result.balancedBaseline.source,
                  evenSplit(training.model.layers, winner.layout.pipeline));
 
+    // A tuned order suits only its own split, so another split starts again from the library.
+    const Pattern pattern = bestPatternFor(winner.layout);
     if (options.grain == Grain::Layers)
-      if (Plan finer = resplit(winner, priced, Grain::HalfLayers);
+      if (Plan finer = refine(priced, pattern, Grain::HalfLayers);
           finer.split.cutsLayers() && beats(finer, winner))
         result.inHalfLayers = std::move(finer);
 
     Layout underFsdp = winner.layout;
     underFsdp.sharding = Sharding::Fsdp;
     const PricedLayout sharded = price(underFsdp);
-    result.forTorchtitan = winner.split.cutsLayers() ? resplit(winner, sharded, Grain::Layers)
+    result.forTorchtitan = winner.split.cutsLayers() ? refine(sharded, pattern, Grain::Layers)
                                                      : complete(sharded, winner.scheduleName,
                                                                 winner.source, winner.split);
   }
 
-  /// Keeps the order of `plan`'s actions.
-  Plan resplit(const Plan &plan, const PricedLayout &priced, Grain grain) const {
-    const FoundSplit found =
-        searchSplit(priced.workload, Forecaster(plan.source), {grain, limit, 4 * splitEffort});
-    return complete(priced, plan.scheduleName, plan.source, found.split);
+  /// The fastest that fits, or else the leanest. Requires a layout that was screened.
+  Pattern bestPatternFor(const Layout &layout) const {
+    return std::ranges::min_element(candidates, {},
+                                    [&](const Candidate &each) {
+                                      return std::pair(each.priced->layout != layout,
+                                                       std::max(each.peakMemory, limit));
+                                    })
+        ->pattern;
   }
 
   const Training &training;

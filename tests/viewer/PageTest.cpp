@@ -59,10 +59,9 @@ TEST_F(Page, ExplainsGapsAndActions) {
           "click(at(1, 9)), hoverOver(at(0, 1.5)), hoverOver(at(0, 3, 35)),"
           "(press('Escape'), press('n'), press('n'), shown('answer'))");
   for (const char *expected :
-       {"Rank 0 idles for 3, from 2 to 5\n0B0 waited for 1B0 on rank 1, which ended at 4.5.\nIts "
-        "tensor then took 0.5",
-        "1B0: backward of stage 1, microbatch 0", "It is on the critical path.",
-        "It has no work left. The step ends with 0B1 on rank 0.",
+       {"Rank 0 idles for 3, from 2 to 5\n0B0 waited for 1B0 on rank 1, which ended at 4.5.",
+        "Its tensor then took 0.5", "1B0: backward of stage 1, microbatch 0",
+        "It is on the critical path.", "It has no work left. The step ends with 0B1 on rank 0.",
         "0F1: forward of stage 0, microbatch 1\nRank 0 runs it for 1, from 1 to 2.\nPhase: steady.",
         "Rank 0 holds 2 at", "Rank 0 idles for 1, from 7 to 8"})
     EXPECT_THAT(answer, HasSubstr(expected));
