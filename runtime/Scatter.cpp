@@ -100,6 +100,11 @@ Batch scatterBatch(const Mesh &mesh, const CompiledSchedule &schedule, const Bat
   Parcel mine(3);
   courier.mesh.guard([&] {
     Parcel share(3);
+    for (const at::Tensor &input :
+         mesh.rank() == root && mesh.replica() == 0 ? batch.inputs : Tensors())
+      if (input.defined() && input.dim() > 0 && input.size(0) % mesh.replicas() != 0)
+        throwUsage("{0} replicas count equally in a mean, so they cannot share {1}",
+                   mesh.replicas(), counted(input.size(0), "row"));
     if (mesh.rank() == root) {
       const std::vector<Batch> shares =
           split(mesh.replica() == 0 ? batch : Batch(), mesh.replicas());

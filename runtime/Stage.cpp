@@ -29,6 +29,7 @@ std::vector<Stage> joinLayers(const std::vector<Stage> &layers, const std::vecto
     next += count;
     Stage &stage = stages.emplace_back();
     for (const Stage &layer : own) {
+      stage.splitsBackward &= layer.splitsBackward;
       stage.parameters.insert(stage.parameters.end(), layer.parameters.begin(),
                               layer.parameters.end());
       for (const auto &[name, parameter] : layer.tied)

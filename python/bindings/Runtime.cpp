@@ -64,7 +64,7 @@ public:
   Runner(const CompiledSchedule &schedule,
          const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &group, c10::Device device,
          double timeout, bool dynamicShapes, const Tensors &parameters,
-         const std::map<std::string, at::Tensor> &tied) {
+         const std::map<std::string, at::Tensor> &tied, const std::set<int> &unsplit) {
     PipelineOptions options{.reduction = Reduction::Sum, .dynamicShapes = dynamicShapes};
     options.hooks = {[this](int stage) { lent->hooks.gather(stage); },
                      [this](int stage) { lent->hooks.release(stage); },
@@ -77,7 +77,8 @@ public:
       std::vector<Stage> stages;
       for (const int number : schedule.stagesOf(mesh.rank()))
         stages.push_back(
-            {[this, number](const Tensors &inputs) { return forward(number, inputs); }});
+            {.forward = [this, number](const Tensors &inputs) { return forward(number, inputs); },
+             .splitsBackward = !unsplit.contains(number)});
       stages.front().parameters = parameters;
       stages.front().tied = tied;
       // In Python the last stage applies the loss itself, to outputs of any structure.
@@ -87,15 +88,14 @@ public:
   }
 
   /// `inputs` are there only for their shapes.
-  void run(bool trains, const std::vector<Tensors> &inputs, double scale,
-           const Callbacks &callbacks) {
+  void run(bool trains, const std::vector<Tensors> &inputs, const Callbacks &callbacks) {
     std::vector<Batch> microbatches;
     microbatches.reserve(inputs.size());
     for (const Tensors &each : inputs)
       microbatches.push_back({each});
     lent = &callbacks;
     outsidePython([&] {
-      const StepOptions options{.scale = scale, .keepOutputs = false};
+      const StepOptions options{.keepOutputs = false};
       trains ? pipeline->stepMicrobatches(microbatches, options)
              : pipeline->evaluateMicrobatches(microbatches, options);
     });
@@ -132,12 +132,13 @@ void define(py::module_ &module) {
   py::class_<Runner>(module, "Runner")
       .def(py::init<const CompiledSchedule &,
                     const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &, c10::Device,
-                    double, bool, const Tensors &, const std::map<std::string, at::Tensor> &>())
+                    double, bool, const Tensors &, const std::map<std::string, at::Tensor> &,
+                    const std::set<int> &>())
       .def("run",
-           [](Runner &runner, bool trains, const std::vector<Tensors> &inputs, double scale,
+           [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
               const decltype(Callbacks::forward) &forward, const Hook &gather, const Hook &release,
               const Hook &reduce) {
-             runner.run(trains, inputs, scale, {forward, {gather, release, reduce}});
+             runner.run(trains, inputs, {forward, {gather, release, reduce}});
            })
       .def("forget_shapes", &Runner::forgetShapes);
 }

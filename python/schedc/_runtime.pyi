@@ -30,13 +30,13 @@ class Runner:
         dynamic_shapes: bool,
         parameters: _Tensors,
         tied: dict[str, torch.Tensor],
+        unsplit: set[int],
         /,
     ) -> None: ...
     def run(
         self,
         trains: bool,
         inputs: Sequence[_Tensors],
-        scale: float,
         forward: Callable[[int, int, _Tensors, str], tuple[_Tensors, str]],
         gather: _Hook,
         release: _Hook,

@@ -30,12 +30,11 @@ public:
 
   void communicate(std::function<void()> job) override {
     host.callOn(communication.get(), job);
+    // Recording can block on a full launch queue, and then the watchdog must still get the lock.
+    Event mark = takeSpareMark();
+    record(Stream::Communication, mark);
     const std::lock_guard lock(mutex);
-    if (spareMarks.empty())
-      spareMarks.push_back(makeEvent());
-    record(Stream::Communication, spareMarks.back());
-    marks.push_back(std::move(spareMarks.back()));
-    spareMarks.pop_back();
+    marks.push_back(std::move(mark));
     ++issued;
   }
 
@@ -55,7 +54,16 @@ public:
       resolveStamps();
   }
 
-  void quiesce() override { stamps.clear(); }
+  /// The caller is about to free buffers that aborted kernels may still write. If those take long
+  /// to end, the compute stream, to which the memory goes back, is made to wait for them.
+  void quiesce() override {
+    stamps.clear();
+    for (Backoff backoff; finished() < issued && backoff.waited() < 50 * glance;)
+      backoff.pause();
+    const std::lock_guard lock(mutex);
+    if (!marks.empty())
+      cudaStreamWaitEvent(host.computeStream(), marks.back().get(), cudaEventWaitDefault);
+  }
 
   at::Tensor allocate(int64_t bytes) override {
     at::Tensor memory = host.allocate(bytes);
@@ -75,6 +83,17 @@ public:
 private:
   cudaStream_t handleOf(Stream stream) const {
     return stream == Stream::Compute ? host.computeStream() : communication.get();
+  }
+
+  Event takeSpareMark() {
+    std::unique_lock lock(mutex);
+    if (spareMarks.empty()) {
+      lock.unlock();
+      return makeEvent();
+    }
+    Event mark = std::move(spareMarks.back());
+    spareMarks.pop_back();
+    return mark;
   }
 
   const Event &numbered(int event) {

@@ -170,8 +170,10 @@ void Executor::backward(const Instruction &each) {
   const Action action = each.action();
   Flight &flight = flightOf(action);
   const Tensors arrived = take(each, flight);
-  const Tensors gradients = action.pass == Pass::Input ? flight.tape.backwardInput(arrived)
-                                                       : flight.tape.backward(arrived);
+  const Tensors gradients =
+      action.pass == Pass::Input
+          ? flight.tape.backwardInput(arrived, stages.at(action.stage).splitsBackward)
+          : flight.tape.backward(arrived);
   if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true))
     TORCH_WARN(
         text("stage {0} cannot split its backward, because of {1}: its I does the whole backward, "

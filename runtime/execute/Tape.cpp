@@ -45,11 +45,16 @@ struct Witness final : autograd::FunctionPreHook {
   Tensors seen;
 };
 
-/// Compiled graphs give their buffers away in the first run; reentrant checkpoints hide their
-/// weights.
-bool isUnsplittable(const Node &node) {
+/// A fork runs in I and again in W, which only LibTorch's own formulas can be trusted with: a
+/// custom function may have side effects, or write over its gradient. A write into a slice checks
+/// its edges, and a reentrant checkpoint, which is a custom function, hides its weights.
+bool isUnsplittable(const Node &node, bool isFork) {
+  const llvm::StringRef type = typeid(node).name();
+  if (!type.contains("PyNode") && !type.contains("CppNode") && !type.contains("CopySlices"))
+    return false;
   const std::string name = node.name();
-  return name.ends_with("CompiledFunctionBackward") || name == "CheckpointFunctionBackward";
+  return isFork || name.ends_with("CompiledFunctionBackward") ||
+         name == "CheckpointFunctionBackward";
 }
 
 struct Survey {
@@ -87,7 +92,7 @@ Survey survey(const autograd::edge_list &roots, const autograd::edge_list &input
       const bool forks = llvm::any_of(
           edges, [&](const Edge &edge) { return edge.is_valid() && !result.isOnInputPath(edge); });
       (forks ? result.forks : result.others).push_back(node);
-      if (isUnsplittable(*node))
+      if (isUnsplittable(*node, forks))
         result.unsplittable = node->name();
     }
   }
@@ -150,7 +155,11 @@ Tensors Tape::backward(const Tensors &gradients) {
   return graph->withZerosForUnused(std::move(results));
 }
 
-Tensors Tape::backwardInput(const Tensors &gradients) {
+Tensors Tape::backwardInput(const Tensors &gradients, bool maySplit) {
+  if (!maySplit && !graph->inputs.empty()) {
+    graph->unsplittable = "how the stage was declared";
+    return backward(gradients);
+  }
   const Survey found = graph->inputs.empty() ? Survey() : survey(graph->roots, graph->inputs);
   if (!(graph->unsplittable = found.unsplittable).empty())
     return backward(gradients);

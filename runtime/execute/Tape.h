@@ -24,8 +24,9 @@ public:
   /// input that went unused.
   Tensors backward(const Tensors &gradients);
   /// I: the same result, but leaves the weights alone, and frees what W will not need.
-  /// A graph with a node that cannot be run in halves is done whole, and `unsplittable` names it.
-  Tensors backwardInput(const Tensors &gradients);
+  /// A graph with a node that cannot be run in halves is done whole, as is any without
+  /// `maySplit`, and `unsplittable` then says why.
+  Tensors backwardInput(const Tensors &gradients, bool maySplit = true);
   /// W.
   void backwardWeight();
 

@@ -34,15 +34,18 @@ Mesh::Impl::Impl(const Backend &backend, const Membership &inPipeline, const Mem
 }
 
 Mesh::Impl::~Impl() {
+  // An orderly shutdown would wait for peers that are waiting for this rank's next step.
+  if (std::uncaught_exceptions() > 0 && alarm.raise({name() + " left with an exception"})) {
+    announce(alarm.cause().message);
+    watchdog->abort();
+  }
   watchdog.reset();
   if (saysFarewell)
     sayFarewell();
 }
 
 void Mesh::Impl::sayFarewell() {
-  if (!failure && std::uncaught_exceptions() > 0)
-    announce(name() + " left with an exception");
-  if (failure || std::uncaught_exceptions() > 0) {
+  if (alarm.isRaised()) {
     if (pipeline.self == 0 && replicas.self == 0)
       std::this_thread::sleep_for(20 * glance); // The others' time to read what went wrong.
     return;

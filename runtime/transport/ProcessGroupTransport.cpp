@@ -3,6 +3,7 @@
 #include "runtime/Errors.h"
 #include "runtime/mesh/MeshImpl.h"
 
+#include <ATen/ops/empty.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 // LibTorch ships this header without Gloo's own. It holds Gloo's types by pointer only, so the
@@ -31,27 +32,39 @@ auto startReduceScatter(Group &group, at::Tensor &part, at::Tensor &whole) {
 
 class ProcessGroupTransport final : public Transport {
 public:
-  explicit ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group)
-      : group(std::move(group)) {}
+  ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group, c10::Device device)
+      : group(std::move(group)), greeting(device.is_cpu() ? at::Tensor() : at::empty({1}, device)) {
+  }
+
+  /// NCCL's group makes a pair's communicator at its first use, and blocks the host to do so.
+  void connect(int peer) override {
+    if (!isOnDevice())
+      return;
+    if (group->getRank() < peer)
+      send(greeting, peer);
+    receive(greeting, peer);
+    if (group->getRank() > peer)
+      send(greeting, peer);
+  }
 
   void send(const at::Tensor &bytes, int peer) override {
     std::vector tensors = {bytes};
-    finishTransfer(group->send(tensors, peer, tag), bytes);
+    finishTransfer(group->send(tensors, peer, tag));
   }
 
   void receive(const at::Tensor &bytes, int peer) override {
     std::vector tensors = {bytes};
-    finishTransfer(group->recv(tensors, peer, tag), bytes);
+    finishTransfer(group->recv(tensors, peer, tag));
   }
 
   void allReduce(const at::Tensor &values) override {
     std::vector tensors = {values};
-    finishCollective(group->allreduce(tensors), values);
+    finishCollective(group->allreduce(tensors));
   }
 
   void allGather(const at::Tensor &whole, const at::Tensor &part) override {
     std::array tensors = {whole, part};
-    finishCollective(startAllGather(*group, tensors[0], tensors[1]), whole);
+    finishCollective(startAllGather(*group, tensors[0], tensors[1]));
   }
 
   void reduceScatter(const at::Tensor &part, const at::Tensor &whole) override {
@@ -61,7 +74,7 @@ public:
       return;
     }
     std::array tensors = {part, whole};
-    finishCollective(startReduceScatter(*group, tensors[0], tensors[1]), whole);
+    finishCollective(startReduceScatter(*group, tensors[0], tensors[1]));
   }
 
   void abort() override {
@@ -69,7 +82,7 @@ public:
     isAborted = true;
     if (pending)
       pending->abort();
-    if (usesDevice)
+    if (isOnDevice())
       group->abort(); // Nothing less stops a kernel that waits for a peer.
   }
 
@@ -77,14 +90,7 @@ private:
   /// Keeps our messages apart from the trainer's own, where the back end has tags.
   static constexpr int tag = 0x5C4ED;
 
-  /// On a device, waiting only makes the current stream wait.
-  bool waitsOnDevice(c10d::Work &work, const at::Tensor &tensor) {
-    if (tensor.is_cpu())
-      return false;
-    usesDevice = true;
-    work.wait();
-    return true;
-  }
+  bool isOnDevice() const { return greeting.defined(); }
 
   void setPending(c10::intrusive_ptr<c10d::Work> work) {
     const std::lock_guard lock(mutex);
@@ -93,41 +99,41 @@ private:
       throwRuntime("the transfer was aborted");
   }
 
-  /// Gloo's transfers cannot be polled, but can be aborted.
-  void finishTransfer(const c10::intrusive_ptr<c10d::Work> &work, const at::Tensor &tensor) {
-    if (waitsOnDevice(*work, tensor))
-      return;
-    setPending(work);
+  /// Gloo's transfers cannot be polled, but can be aborted. On a device, waiting only makes the
+  /// current stream wait.
+  void finishTransfer(const c10::intrusive_ptr<c10d::Work> &work) {
+    setPending(isOnDevice() ? nullptr : work);
     work->wait();
     setPending({});
   }
 
   /// Gloo's collectives cannot be aborted, but can be polled.
-  void finishCollective(const c10::intrusive_ptr<c10d::Work> &work, const at::Tensor &tensor) {
-    if (waitsOnDevice(*work, tensor))
-      return;
-    for (Backoff backoff; !work->isCompleted(); backoff.pause())
+  void finishCollective(const c10::intrusive_ptr<c10d::Work> &work) {
+    for (Backoff backoff; !isOnDevice() && !work->isCompleted(); backoff.pause())
       if (isAborted)
         throwRuntime("the collective was aborted");
     work->wait();
   }
 
   const c10::intrusive_ptr<c10d::ProcessGroup> group;
+  const at::Tensor greeting;
   std::mutex mutex;
   c10::intrusive_ptr<c10d::Work> pending;
   std::atomic<bool> isAborted = false;
-  std::atomic<bool> usesDevice = false;
 };
 
 } // namespace
 
-Membership membershipOf(const c10::intrusive_ptr<c10d::ProcessGroup> &group) {
+Membership membershipOf(const c10::intrusive_ptr<c10d::ProcessGroup> &group, c10::Device device) {
   if (!group || group->getSize() == 1)
     return {};
   if (!group->getStore())
     throwUsage("the process group has no store, which the ranks need to agree on shapes");
-  return {group->getRank(), group->getSize(), group->getStore(),
-          [group](Mailbox &) { return std::make_unique<ProcessGroupTransport>(group); }};
+  // NCCL's group waits on its store with the store's lock held, so our notes need a connection of
+  // their own.
+  return {group->getRank(), group->getSize(),
+          device.is_cpu() ? group->getStore() : group->getStore()->clone(),
+          [=](Mailbox &) { return std::make_unique<ProcessGroupTransport>(group, device); }};
 }
 
 c10::intrusive_ptr<c10d::ProcessGroup> makeGlooGroup(const c10::intrusive_ptr<c10d::Store> &store,
@@ -156,8 +162,8 @@ Mesh Mesh::fromProcessGroups(const c10::intrusive_ptr<c10d::ProcessGroup> &pipel
       options.replicas != 1 && options.replicas != size)
     throwUsage("the options ask for {0} replicas, but their group has {1}", options.replicas, size);
   const Backend backend = backendFor(options.device);
-  return Mesh(std::make_shared<Mesh::Impl>(backend, membershipOf(pipeline), membershipOf(replicas),
-                                           options));
+  return Mesh(std::make_shared<Mesh::Impl>(backend, membershipOf(pipeline, backend.device),
+                                           membershipOf(replicas, backend.device), options));
 }
 
 } // namespace schedc

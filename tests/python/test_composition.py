@@ -7,12 +7,14 @@ import pytest
 import torch
 from rank_pool import on_ranks
 from torch import nn
+from torch.distributed._composable.replicate_with_fsdp import replicate
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from twins import WIDTH, Block, Twins, assert_close, data, mse
 
 SOURCES = ["1f1b", "interleaved-1f1b", "zb-h1", "zbv", "dualpipe-v"]
@@ -147,16 +149,17 @@ class Scale(torch.autograd.Function):
     @staticmethod
     def backward(context, gradient):
         x, weight = context.saved_tensors
-        return gradient * weight, (gradient * x).sum(0)
+        for_weight = (gradient * x).sum(0)
+        return gradient.mul_(weight), for_weight  # In place, as fused kernels do.
 
 
 @on_ranks(2)
-def test_a_custom_function():
+def test_a_custom_function_runs_its_backward_once():
     class Scaled(Block):
         def forward(self, x):
             return Scale.apply(super().forward(x), self.norm.weight)
 
-    assert count_warnings_of_whole_backward(Twins("zbv", 4, make=lambda stage: Scaled())) == 0
+    assert count_warnings_of_whole_backward(Twins("zbv", 4, make=lambda stage: Scaled())) == 1
 
 
 @pytest.mark.parametrize("source", ["1f1b", "zbv"])
@@ -177,3 +180,31 @@ def test_autocast(source):
     if twins.is_last:
         assert output.dtype == torch.bfloat16
         assert_close(output[2:], expected, 0)
+
+
+@on_ranks(2)
+def test_selective_checkpointing():
+    def wrap(module):
+        contexts = functools.partial(
+            create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default]
+        )
+        return checkpoint_wrapper(module, context_fn=contexts)
+
+    assert count_warnings_of_whole_backward(Twins("zbv", 4, wrap=wrap)) == 1
+
+
+@on_ranks(2)
+def test_an_input_written_into_a_slice_of_a_weight():
+    class Prefixed(Block):
+        def forward(self, x):
+            joined = self.norm.bias.expand(len(x), -1).clone()
+            joined[:, 1:] += x[:, 1:]
+            return super().forward(joined)
+
+    assert count_warnings_of_whole_backward(Twins("zbv", 4, make=lambda stage: Prefixed())) == 1
+
+
+@on_ranks(4)
+def test_replicate_with_fsdp():
+    mesh = mesh_2x2("dp")["dp"]
+    accumulate_on_replicas("zbv", lambda module: replicate(module, mesh=mesh))

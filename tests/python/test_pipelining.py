@@ -277,3 +277,29 @@ def test_ctrl_c_ends_a_rank_that_is_waiting():
         with pytest.raises(KeyboardInterrupt):
             twins.call(schedule.step, *data(2))
     dist.barrier()
+
+
+@on_ranks(2)
+def test_scale_grads_covers_gradients_that_an_auxiliary_loss_injects():
+    class Balanced(Block):
+        def forward(self, x):
+            output = super().forward(x)
+            output.register_hook(lambda gradient: gradient + 1)
+            return output
+
+    twins = Twins("zbv", 3, make=lambda stage: Balanced())
+    x, y = data(3)
+    twins.call(twins.schedule().step, x, y)
+    for row in range(3):
+        mse(twins.forward_unsplit(x[row : row + 1]), y[row : row + 1]).backward()
+    for module in twins.unsplit:
+        for parameter in module.parameters():
+            parameter.grad /= 3
+    twins.assert_equal_gradients()
+
+
+@on_ranks(2)
+def test_a_tie_to_a_replaced_parameter_is_refused():
+    twins = Twins("1f1b", 2, tied={"stale": nn.Parameter(torch.ones(1))})
+    with pytest.raises(ValueError, match="'stale' is no parameter of stage"):
+        twins.call(twins.schedule().step, *data(2))

@@ -62,6 +62,13 @@ TEST(RuntimeUsage, TheCompilersVerdictArrivesAsAnError) {
               HasSubstr("the memory limit is 4"));
 }
 
+TEST(RuntimeUsage, ScatterRefusesRowsThatReplicasCannotShareEvenly) {
+  runOnThreads(1, {.replicas = 2}, [](const Mesh &mesh) {
+    EXPECT_THAT(failureOf([&] { scatterBatch(mesh, compile("1f1b", 1, 1), {{at::ones({7})}}); }),
+                HasSubstr("cannot share 7 rows"));
+  });
+}
+
 TEST(RuntimeUsage, AStagesOwnExceptionIsNested) {
   const Stage broken{[](const Tensors &) -> Tensors { throw std::domain_error("mine"); }};
   runOnThreads(1, {}, [&](const Mesh &mesh) {

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import subprocess
 import sys
 import time
 
@@ -76,9 +77,13 @@ def main() -> None:
     print(f"{'schedule':18}{'PyTorch ms':>12}{'schedc ms':>12}{'speed-up':>10}")
     for name in SCHEDULES:
         peer = [sys.executable, *sys.argv, "--as-pytorch-rank", name]
-        theirs = float(run_ranks(RANKS, peer, timeout=120))
-        ours = float(run_ranks(RANKS, [options.program, name, options.device, *sizes], timeout=120))
-        print(f"{name:18}{1e3 * theirs:12.1f}{1e3 * ours:12.1f}{theirs / ours:9.1f}x", flush=True)
+        ours = 1e3 * float(run_ranks(RANKS, [options.program, name, options.device, *sizes], 60))
+        try:
+            theirs = 1e3 * float(run_ranks(RANKS, peer, timeout=45))
+        except subprocess.SubprocessError:  # As 2.11 does with ZBV over Gloo.
+            print(f"{name:18}{'failed':>12}{ours:12.1f}", flush=True)
+        else:
+            print(f"{name:18}{theirs:12.1f}{ours:12.1f}{theirs / ours:9.1f}x", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,28 +5,30 @@ from contextlib import ExitStack
 
 import torch
 import torch.distributed as dist
-from torch.distributed.fsdp import FSDPModule
+from torch.distributed._composable.replicate import DDP as ComposableDDP
+from torch.distributed._composable.replicate_with_fsdp import ReplicateModule
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
 
 
 class Replicas:
     """The data-parallel wrappers within one stage, for the length of one step."""
 
-    def __init__(self, stage: torch.nn.Module, step: ExitStack) -> None:
-        modules = list(stage.modules()) if isinstance(stage, torch.nn.Module) else []
+    def __init__(self, modules: list[torch.nn.Module], step: ExitStack) -> None:
         self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
         self._replicated: list[DistributedDataParallel] = []
         for each in modules:
             if isinstance(each, DistributedDataParallel):
                 self._take_over_ddp(each, step)
-            elif type(each).__name__.startswith(("DDP", "FullyShardedDataParallel")):
+            elif isinstance(each, ComposableDDP | FullyShardedDataParallel):
                 raise NotImplementedError(
                     f"{type(each).__name__} is not supported: use the DDP wrapper or fully_shard"
                 )
         for each in self._sharded:
             self._set_fsdp_reduces(each, False)
             # Another microbatch's forward may come between an I and its W, which needs the weights.
-            each.set_reshard_after_forward(False, recurse=False)
+            if not isinstance(each, ReplicateModule):
+                each.set_reshard_after_forward(False, recurse=False)
 
     def _take_over_ddp(self, ddp: DistributedDataParallel, step: ExitStack) -> None:
         if ddp.static_graph or ddp._comm_hooks:

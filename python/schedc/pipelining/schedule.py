@@ -1,8 +1,8 @@
 """Runs any schedule on a rank's stages."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -144,14 +144,9 @@ class Schedule:
         """Waits for the first step: trainers wrap and initialise a stage after making it."""
         if self._compiled is None:
             raise RuntimeError("this schedule is empty: call _load_csv first")
-        parameters: list[torch.Tensor] = []
         tied: dict[str, torch.Tensor] = {}
         for stage in self._stages.values():
-            if isinstance(stage.submod, torch.nn.Module):
-                parameters += stage.submod.parameters()
-            for name, parameter in stage.tied.items():
-                if isinstance(parameter, DTensor):
-                    raise NotImplementedError(f"the tied weight {name!r} cannot be a DTensor")
+            for name, parameter in stage.checked_ties().items():
                 if tied.setdefault(name, parameter) is not parameter:
                     raise ValueError(
                         f"stages of one rank must share one tensor for the tied weight {name!r}"
@@ -163,22 +158,45 @@ class Schedule:
             stage.device,
             self._timeout,
             self._dynamic_shapes,
-            parameters,
+            self._parameters(),
             tied,
+            {index for index, each in self._stages.items() if not each.splits_backward()},
         )
+
+    def _parameters(self) -> list[torch.Tensor]:
+        found = {id(each): each for stage in self._stages.values() for each in stage.parameters()}
+        return list(found.values())
+
+    @contextmanager
+    def _scaling(self) -> Iterator[None]:
+        """Divides what a step adds to the gradients, and only that, by the number of microbatches.
+
+        Scaling the loss would miss the gradients that auxiliary losses inject in the backward.
+        """
+
+        def multiply(operation: Callable[[list[torch.Tensor], int], None]) -> None:
+            if gradients := [each.grad for each in self._parameters() if each.grad is not None]:
+                operation(gradients, self._n_microbatches)
+
+        multiply(torch._foreach_mul_)
+        try:
+            yield
+        finally:
+            multiply(torch._foreach_div_)
 
     def _run(self, step: "_Step", losses: list[torch.Tensor] | None) -> Any:
         if losses is not None and not isinstance(losses, list):
             raise TypeError(f"losses must be a list, not a {type(losses).__name__}")
         self._runner = self._runner or self._connect()
         with ExitStack() as stack:
+            if step.trains and self.scale_grads:
+                stack.enter_context(self._scaling())
             replicas = {
-                index: Replicas(stage.submod, stack) for index, stage in self._stages.items()
+                index: Replicas(stage.modules(), stack) for index, stage in self._stages.items()
             }
             self._runner.run(
                 step.trains,
                 step.batch.input_tensors(),
-                1 / self._n_microbatches if self.scale_grads else 1,
                 step.forward,
                 lambda stage: replicas[stage].gather(),
                 lambda stage: replicas[stage].release(),

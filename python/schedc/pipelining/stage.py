@@ -5,18 +5,21 @@ from typing import Any, TypeAlias
 
 import torch
 import torch.distributed as dist
+from torch.distributed.tensor import DTensor
 
 Example: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, ...] | None
 
 
 class PipelineStage:
-    """Takes the arguments of PyTorch's `PipelineStage`, and `tied`.
+    """Takes the arguments of PyTorch's `PipelineStage`, then `tied` and `split_backward`.
 
     Shapes are found out as the stage runs, and may change. Example tensors are therefore not
     needed; if given, they are held against the first microbatch.
 
     `tied` names the parameters of which stages on other ranks hold copies under the same names.
     The copies start out equal, and each gets the sum of all their gradients.
+
+    Turn `split_backward` off if autograd may pass over the stage only once.
     """
 
     def __init__(
@@ -34,6 +37,7 @@ class PipelineStage:
         get_mesh: Callable[..., Any] | None = None,
         *,
         tied: Mapping[str, torch.Tensor] | None = None,
+        split_backward: bool = True,
     ) -> None:
         if not 0 <= stage_index < num_stages:
             raise ValueError(f"stage {stage_index} is not one of {num_stages} stages")
@@ -54,6 +58,7 @@ class PipelineStage:
         self.group_size: int = 1 if self.group is None else self.group.size()
         self.get_mesh = get_mesh
         self.tied = dict(tied or {})
+        self._split_backward = split_backward
         self._examples = {"input_args": input_args, "output_args": output_args}
 
     @property
@@ -63,6 +68,30 @@ class PipelineStage:
     @property
     def is_last(self) -> bool:
         return self.stage_index == self.num_stages - 1
+
+    def modules(self) -> list[torch.nn.Module]:
+        return list(self.submod.modules()) if isinstance(self.submod, torch.nn.Module) else []
+
+    def parameters(self) -> list[torch.Tensor]:
+        return list(self.submod.parameters()) if isinstance(self.submod, torch.nn.Module) else []
+
+    def checked_ties(self) -> dict[str, torch.Tensor]:
+        for name, weight in self.tied.items():
+            if isinstance(weight, DTensor):
+                raise NotImplementedError(f"the tied weight {name!r} cannot be a DTensor")
+            if not any(weight is each for each in self.parameters()):
+                raise ValueError(
+                    f"the tied weight {name!r} is no parameter of stage {self.stage_index}: "
+                    "set `tied` after whatever replaces the parameters"
+                )
+        return self.tied
+
+    def splits_backward(self) -> bool:
+        """Selective checkpointing, which `checkpoint_wrapper` shows, allows one backward only."""
+        functions = [getattr(each, "checkpoint_fn", None) for each in self.modules()]
+        return self._split_backward and not any(
+            "context_fn" in getattr(each, "keywords", {}) for each in functions
+        )
 
     def compare_with_examples(self, inputs: object, outputs: object) -> None:
         """Does nothing after the first call."""

@@ -18,6 +18,8 @@ struct Stage {
   /// Parameters of which stages on other ranks hold copies under the same name. The copies start
   /// out equal, and each gets the sum of all their gradients.
   std::map<std::string, at::Tensor> tied = {};
+  /// Turn this off if autograd may pass over the stage only once: its I then does W's work too.
+  bool splitsBackward = true;
 };
 
 /// Joins `layers` into `stages` stages that cover each layer once; the first ones take what is left

@@ -40,6 +40,20 @@ TEST_P(Conformance, AStageThatThrowsEndsEveryRank) {
   });
 }
 
+TEST_P(Conformance, ARankThatUnwindsPastItsMeshTellsTheOthers) {
+  try {
+    onRanks(2, [](const Mesh &mesh) {
+      Twins twins(mesh, compile("1f1b", 2, 2), "mlp");
+      if (mesh.rank() == 0)
+        throw std::domain_error("no data");
+      EXPECT_THAT(failureOf([&] { twins.pipeline.step({}); }),
+                  AllOf(ContainsRegex("no data|left with an exception"), namesActionLineAndPeer));
+    });
+  } catch (const std::domain_error &error) {
+    EXPECT_STREQ(error.what(), "no data");
+  }
+}
+
 TEST_P(Conformance, AWrongShapeIsCaughtBeforeItIsSent) {
   onRanks(3, [](const Mesh &mesh) {
     Twins twins(mesh, compile("1f1b", 3, 4), "mlp", {},
