@@ -20,7 +20,6 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11
 find_path(pybind11_include pybind11/pybind11.h HINTS ${from_pip} ${TORCH_ROOT}/include REQUIRED NO_CACHE)
 
 add_extension(_core bindings/Core.cpp)
-target_sources(_core PRIVATE ../tuner/Choices.cpp)
 target_include_directories(_core SYSTEM PRIVATE ${pybind11_include})
 target_compile_definitions(_core PRIVATE SCHEDC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE schedc_pictures schedc_tuner)

@@ -1,13 +1,14 @@
 #include "runtime/Errors.h"
 
+#include "compiler/LocatedMessage.h"
+
 #include <c10/util/Exception.h>
 
 namespace schedc {
 
 void throwAsError(llvm::Error error) {
   const Diagnostic diagnostic = diagnosticOf(std::move(error));
-  throw Error(nameOf(diagnostic.code).str(),
-              (diagnostic.where ? diagnostic.where.str() + ": " : "") + diagnostic.fullMessage());
+  throw Error(nameOf(diagnostic.code).str(), locatedMessageOf(diagnostic));
 }
 
 std::string describeCurrentException() {

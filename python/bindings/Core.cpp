@@ -1,5 +1,6 @@
 // schedc._core: the compiler, the simulator and the tuner. It needs no torch.
 
+#include "compiler/LocatedMessage.h"
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
 #include "compiler/formats/ProgramJson.h"
@@ -23,24 +24,11 @@ namespace py = pybind11;
 namespace schedc {
 namespace {
 
-std::string wordsOf(const Diagnostic &d) {
-  return (d.where ? d.where.str() + ": " : "") + d.fullMessage();
-}
-std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path) {
-  if (path.ends_with(".svg"))
-    return PictureFormat::Svg;
-  if (path.ends_with(".png"))
-    return PictureFormat::Png;
-  if (path.ends_with(".dot"))
-    return PictureFormat::Dot;
-  return std::nullopt;
-}
-
 void orRaise(llvm::Error error) {
   if (!error)
     return;
   const Diagnostic diagnostic = diagnosticOf(std::move(error));
-  raiseInPython(nameOf(diagnostic.code).str(), wordsOf(diagnostic));
+  raiseInPython(nameOf(diagnostic.code).str(), locatedMessageOf(diagnostic));
 }
 
 template <typename T> T orRaise(llvm::Expected<T> value) {
@@ -70,7 +58,7 @@ Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
   if (memoryLimit != Costs::unlimited)
     orRaise(orRaise(memoryModelOf(job.source, job.costs)).checkWithin(memoryLimit));
   for (const Diagnostic &warning : warnings)
-    job.warnings.emplace_back(nameOf(warning.code), wordsOf(warning));
+    job.warnings.emplace_back(nameOf(warning.code), locatedMessageOf(warning));
   return job;
 }
 

@@ -34,6 +34,12 @@ StepResult Executor::run(const StepPlan &stepPlan) {
       .fence(); // Slots and shards were last used by the previous step's compute and the optimizer.
   for (int index = 0; index < std::ssize(instructions); ++index)
     issue(index);
+  const auto sends = [](const Instruction &each) { return each.op == Op::Send; };
+  if (const auto last = std::find_if(instructions.rbegin(), instructions.rend(), sends);
+      last != instructions.rend())
+    mesh.communicate(
+        {&*plan->program, mesh.pipeline.self, static_cast<int>(&*last - instructions.data())},
+        [this] { mesh.pipeline.transport->flush(); });
   streams.drain();
   messenger.dropOutgrown();
   return std::exchange(result, {});

@@ -55,7 +55,9 @@ void Messenger::receiveOutputs(int slot, int peer, int boundary, uint64_t signat
   receive(slot, peer, agreed->second);
 }
 
-void Messenger::send(int slot, int peer) { pipeline.transport->send(slots[slot].message, peer); }
+void Messenger::send(int slot, int peer) {
+  pipeline.transport->sendAhead(slots[slot].message, peer);
+}
 
 void Messenger::receive(int slot, int peer, const Layout &layout) {
   shape(slots[slot], layout);

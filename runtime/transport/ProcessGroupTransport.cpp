@@ -11,6 +11,10 @@
 #define USE_C10D_GLOO
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
+#include <filesystem>
+#include <fstream>
+#include <sched.h>
+
 namespace schedc {
 namespace {
 
@@ -30,6 +34,21 @@ auto startReduceScatter(Group &group, at::Tensor &part, at::Tensor &whole) {
     return group._reduce_scatter_base(part, whole);
 }
 
+/// Gloo's socket thread spins while another thread holds a connection's lock. With no core to spare
+/// it preempts that very holder, and a transfer then takes a whole time slice. As a batch thread it
+/// keeps its share of the processor, but waits its turn when it wakes.
+void stopGlooPreempting() {
+  std::error_code ignored;
+  for (const auto &task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    const pid_t thread = std::stoi(task.path().filename());
+    if (const sched_param plain{};
+        name == "gloo_tcp_loop" && sched_getscheduler(thread) == SCHED_OTHER)
+      sched_setscheduler(thread, SCHED_BATCH, &plain);
+  }
+}
+
 class ProcessGroupTransport final : public Transport {
 public:
   ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group, c10::Device device)
@@ -39,7 +58,7 @@ public:
   /// NCCL's group makes a pair's communicator at its first use, and blocks the host to do so.
   void connect(int peer) override {
     if (!isOnDevice())
-      return;
+      return stopGlooPreempting();
     if (group->getRank() < peer)
       send(greeting, peer);
     receive(greeting, peer);
@@ -51,6 +70,19 @@ public:
     std::vector tensors = {bytes};
     finishTransfer(group->send(tensors, peer, tag));
   }
+
+  /// For a small message, waiting for the peer's answer takes far longer than a copy.
+  void sendAhead(const at::Tensor &bytes, int peer) override {
+    constexpr size_t small = size_t{64} << 10;
+    constexpr size_t mostUnderWay = 4;
+    if (isOnDevice() || bytes.nbytes() > small)
+      return send(bytes, peer);
+    finishSendsBeyond(mostUnderWay - 1);
+    std::vector tensors = {bytes.clone()};
+    underWay.emplace_back(group->send(tensors, peer, tag), tensors.front());
+  }
+
+  void flush() override { finishSendsBeyond(0); }
 
   void receive(const at::Tensor &bytes, int peer) override {
     std::vector tensors = {bytes};
@@ -92,6 +124,11 @@ private:
 
   bool isOnDevice() const { return greeting.defined(); }
 
+  void finishSendsBeyond(size_t count) {
+    for (; underWay.size() > count; underWay.pop_front())
+      finishTransfer(underWay.front().first);
+  }
+
   void setPending(c10::intrusive_ptr<c10d::Work> work) {
     const std::lock_guard lock(mutex);
     pending = std::move(work);
@@ -117,6 +154,7 @@ private:
 
   const c10::intrusive_ptr<c10d::ProcessGroup> group;
   const at::Tensor greeting;
+  std::deque<std::pair<c10::intrusive_ptr<c10d::Work>, at::Tensor>> underWay;
   std::mutex mutex;
   c10::intrusive_ptr<c10d::Work> pending;
   std::atomic<bool> isAborted = false;

@@ -17,6 +17,11 @@ public:
   virtual void send(const at::Tensor &bytes, int peer) = 0;
   virtual void receive(const at::Tensor &bytes, int peer) = 0;
 
+  /// A send that is done with `bytes` when it ends, but may be under way until `flush`. That only
+  /// ever lets a rank get further, so what is proved for `send` holds for it.
+  virtual void sendAhead(const at::Tensor &bytes, int peer) { send(bytes, peer); }
+  virtual void flush() {}
+
   /// Sums in place.
   virtual void allReduce(const at::Tensor &values) = 0;
   /// `whole` becomes the members' `part`s, in their order.

@@ -47,7 +47,11 @@ int Cli::run(llvm::ArrayRef<const char *> words) {
   llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
   if (!hasWork)
     return report.finish(hasWork.takeError());
-  return *hasWork ? report.finish(chosen()) : 0;
+  try {
+    return *hasWork ? report.finish(chosen()) : 0;
+  } catch (const std::bad_alloc &) {
+    return report.finish(refuse({Code::Limit, "out of memory"}));
+  }
 }
 
 } // namespace schedc

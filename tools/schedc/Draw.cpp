@@ -6,7 +6,6 @@
 #include "simulator/views/TimelinePicture.h"
 #include "tools/schedc/Cli.h"
 
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Path.h"
 
 #include <sys/ioctl.h>
@@ -101,15 +100,11 @@ llvm::Error drawPage(Job job, const Request &request, const DrawFlags &flags, Re
 llvm::Error runDraw(const Request &request, const DrawFlags &flags, Report &report) {
   const bool asGraph = flags.asGraph;
   const bool hasFile = !request.outputPath.empty() && request.outputPath != "-";
-  const std::string extension = hasFile   ? llvm::sys::path::extension(request.outputPath).lower()
-                                : asGraph ? ".dot"
-                                          : "";
-  const std::optional<PictureFormat> format =
-      llvm::StringSwitch<std::optional<PictureFormat>>(extension)
-          .Cases(".dot", ".gv", PictureFormat::Dot)
-          .Case(".svg", PictureFormat::Svg)
-          .Case(".png", PictureFormat::Png)
-          .Default(std::nullopt);
+  const llvm::StringRef path = hasFile   ? llvm::StringRef(request.outputPath)
+                               : asGraph ? "graph.dot"
+                                         : "";
+  const std::string extension = llvm::sys::path::extension(path).lower();
+  const std::optional<PictureFormat> format = pictureFormatOf(path);
   const bool asPage = extension == ".html" || extension == ".htm";
   if (hasFile && !format && (asGraph || (!asPage && extension != ".json")))
     return refuse({Code::Usage,

@@ -4,7 +4,6 @@
 #include "tools/schedc/TuneFrontier.h"
 #include "tuner/Frontier.h"
 
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -54,14 +53,6 @@ public:
 private:
   void (*formerHandler)(int);
 };
-
-std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path) {
-  return llvm::StringSwitch<std::optional<PictureFormat>>(llvm::sys::path::extension(path).lower())
-      .Cases(".dot", ".gv", PictureFormat::Dot)
-      .Case(".svg", PictureFormat::Svg)
-      .Case(".png", PictureFormat::Png)
-      .Default(std::nullopt);
-}
 
 /// A mistyped path should not come to light only after a long search.
 llvm::Error checkWritable(llvm::StringRef path) {
