@@ -1,12 +1,5 @@
 # Every file in library/ becomes a built-in schedule, named after the file.
-file(GLOB schedules CONFIGURE_DEPENDS library/*.sched)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schedules})
-foreach(path IN LISTS schedules)
-  cmake_path(GET path STEM name)
-  file(READ ${path} text)
-  string(APPEND entries "{\"${name}\", R\"sched(${text})sched\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT Library.inc CONTENT "@entries@" @ONLY)
+embed_files(library/*.sched Library.inc)
 
 add_library(schedc_dsl STATIC
   Calculator.cpp

@@ -1,12 +1,5 @@
 # Every file in gpus/ becomes a built-in GPU, named after the file.
-file(GLOB gpus CONFIGURE_DEPENDS gpus/*.json)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpus})
-foreach(path IN LISTS gpus)
-  cmake_path(GET path STEM name)
-  file(READ ${path} text)
-  string(APPEND gpu_entries "{\"${name}\", R\"gpu(${text})gpu\"},\n")
-endforeach()
-file(CONFIGURE OUTPUT Gpus.inc CONTENT "@gpu_entries@" @ONLY)
+embed_files(gpus/*.json Gpus.inc)
 
 add_library(schedc_planner STATIC
   Catalogue.cpp

@@ -180,12 +180,13 @@ void Executor::backward(const Instruction &each) {
       action.pass == Pass::Input
           ? flight.tape.backwardInput(arrived, stages.at(action.stage).splitsBackward)
           : flight.tape.backward(arrived);
-  if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true))
+  if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true)) {
     TORCH_WARN(
         text("stage {0} cannot split its backward, because of {1}: its I does the whole backward, "
              "and its W "
              "nothing. A schedule with whole backwards, such as interleaved-1f1b, may be faster.",
              action.stage, flight.tape.unsplittable()));
+  }
   if (action.stage > 0)
     give(each, gradients, Layout(gradients));
 }
