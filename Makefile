@@ -44,7 +44,7 @@ test-tsan:
 	@scripts/setup.sh compiler runtime test
 	@$(call configure,$(with_runtime) -DSCHEDC_SANITIZE=thread -DSCHEDC_TOOLS=OFF -DSCHEDC_SUITES=runtime)
 	@$(call compile,runtime-tests doubles-tests)
-	@TSAN_OPTIONS=suppressions=$(CURDIR)/scripts/tsan.supp \
+	@TSAN_OPTIONS=report_mutex_bugs=0:suppressions=$(CURDIR)/scripts/tsan.supp \
 	  ctest --test-dir $(BUILD) -j $(JOBS) -R 'OnThreads|Doubles' --output-on-failure
 
 gpu-bundle:

@@ -18,8 +18,8 @@ void launchProcesses(int ranks, const MeshOptions &options, const RankBody &body
     return body(Mesh::fromEnvironment(own));
   }
   const testing::TestInfo &test = *testing::UnitTest::GetInstance()->current_test_info();
-  const Words command = {programPath("runtime-tests"),
-                         text("--gtest_filter={0}.{1}", test.test_suite_name(), test.name())};
+  Words command = {programPath("runtime-tests"),
+                   text("--gtest_filter={0}.{1}", test.test_suite_name(), test.name())};
   for (Process &rank : startRanks(ranks * options.replicas, [&](int) { return command; },
                                   {{"SCHEDC_TEST_IS_RANK", "1"},
                                    {"GTEST_TOTAL_SHARDS", "1"},
