@@ -36,6 +36,7 @@ constexpr bool givesWeightGradient(Pass pass) {
 
 /// Whether two passes may share a cell: a forward, and a backward that gives the input gradient.
 constexpr bool canOverlap(Pass first, Pass second) { return roleOf(first) + roleOf(second) == 1; }
+inline constexpr const char *overlapRule = "an overlapped cell is one forward and one backward";
 
 /// Packed to fit one register: large schedules are bound by the memory that they touch.
 struct Action {

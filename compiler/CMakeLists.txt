@@ -13,8 +13,10 @@ add_library(schedc_compiler STATIC
   formats/ProgramJson.cpp
   formats/ReadTorchCsv.cpp
   formats/Table.cpp
+  formats/Targets.cpp
   formats/TorchHazards.cpp
   formats/UntangleFusedCells.cpp
+  formats/Version.cpp
   formats/WriteTorchCsv.cpp
   lowering/AssignBuffers.cpp
   lowering/InsertCollectives.cpp

@@ -1,6 +1,5 @@
 #include "compiler/Diagnostic.h"
 
-#include "llvm/Support/Unicode.h"
 #include "llvm/Support/WithColor.h"
 
 #include <array>
@@ -28,9 +27,8 @@ void printExcerpt(llvm::raw_ostream &out, const Location &where) {
   const std::string head =
       (before.size() > reach ? "..." : "") + printable(before.take_back(reach));
   const std::string tail = printable(after.take_front(reach)) + (after.size() > reach ? "..." : "");
-  const int width = llvm::sys::unicode::columnWidthUTF8(head);
   out << "  " << head << tail << '\n';
-  out.indent(2 + (width < 0 ? head.size() : width));
+  out.indent(2 + columnsOf(head));
   llvm::WithColor(out, llvm::raw_ostream::GREEN, true) << '^';
   out << '\n';
 }
@@ -56,6 +54,10 @@ std::string Diagnostic::fullMessage() const {
   for (const std::string &line : notes)
     full += "\n" + line;
   return full;
+}
+
+std::string Diagnostic::locatedMessage() const {
+  return (where ? where.str() + ": " : "") + fullMessage();
 }
 
 void Diagnostic::print(llvm::raw_ostream &out, Severity severity) const {
@@ -84,6 +86,11 @@ Diagnostic diagnosticOf(llvm::Error error) {
 }
 
 void abandon(Diagnostic diagnostic) { throw Abandoned(std::move(diagnostic)); }
+
+void orAbandon(llvm::Error error) {
+  if (error)
+    abandon(diagnosticOf(std::move(error)));
+}
 
 Diagnostic pastLimit(int64_t limit, llvm::StringRef what, Location where) {
   return {Code::Limit, text("more than the limit of {0:N} {1}", limit, what), std::move(where)};

@@ -51,6 +51,8 @@ struct Diagnostic {
   Diagnostic note(std::string line) &&;
   /// The message with its notes on the following lines.
   std::string fullMessage() const;
+  /// The same after its place, as the text of an exception.
+  std::string locatedMessage() const;
   /// Prints as a compiler does, with the source line and a caret.
   void print(llvm::raw_ostream &out, Severity severity = Severity::Error) const;
 };
@@ -62,8 +64,15 @@ llvm::Error refuse(Diagnostic diagnostic);
 Diagnostic diagnosticOf(llvm::Error error);
 
 /// A reader that recurses leaves through `abandon`, and its entry point wraps it in `attempt`.
-/// The exception never crosses a public function.
+/// Only functions that say that they abandon let the exception out.
 [[noreturn]] void abandon(Diagnostic diagnostic);
+
+/// Lets code within `attempt` call functions that return errors.
+void orAbandon(llvm::Error error);
+template <typename T> T orAbandon(llvm::Expected<T> result) {
+  orAbandon(result.takeError());
+  return std::move(*result);
+}
 
 struct Abandoned : std::exception {
   explicit Abandoned(Diagnostic reason) : reason(std::move(reason)) {}

@@ -9,6 +9,7 @@ inline constexpr int64_t ranks = 65'536;
 inline constexpr int64_t stages = 1'048'576;
 /// Also bounds stages x microbatches, since each pair needs a forward.
 inline constexpr int64_t actions = 25'000'000;
+inline constexpr int64_t communicationCells = 3 * actions;
 inline constexpr int64_t phases = 4'096;
 inline constexpr int64_t params = 4'096;
 /// Keeps every offset into a file within 32 bits.
@@ -17,6 +18,7 @@ inline constexpr int64_t scriptBytes = int64_t{8} << 20;
 inline constexpr int64_t nesting = 1'000;
 inline constexpr int64_t evaluationSteps = 600'000'000;
 inline constexpr int64_t actionsInPicture = 50'000;
+inline constexpr int64_t actionsInPage = 1'000'000;
 /// Keeps sums and quotients of costs finite.
 inline constexpr double cost = 1e100;
 

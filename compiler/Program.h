@@ -7,6 +7,10 @@ namespace schedc {
 
 enum class Stream : uint8_t { Compute, Communication };
 
+inline llvm::StringRef nameOf(Stream stream) {
+  return stream == Stream::Compute ? "compute" : "communication";
+}
+
 constexpr Stream otherThan(Stream stream) {
   return stream == Stream::Compute ? Stream::Communication : Stream::Compute;
 }
@@ -51,6 +55,10 @@ struct Instruction {
 
   Action action() const { return step.action; }
   bool isTransfer() const { return op == Op::Send || op == Op::Receive; }
+  bool canOverlapWith(const Instruction &other) const {
+    return op == Op::Compute && other.op == Op::Compute &&
+           canOverlap(action().pass, other.action().pass);
+  }
   Stream stream() const {
     return op == Op::Compute || op == Op::Release ? Stream::Compute : Stream::Communication;
   }

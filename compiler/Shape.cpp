@@ -2,16 +2,15 @@
 
 #include "compiler/Limits.h"
 
-#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/STLExtras.h"
 
 namespace schedc {
 
 std::optional<Placement> placementNamed(llvm::StringRef name) {
-  return llvm::StringSwitch<std::optional<Placement>>(name)
-      .Case("linear", Placement::Linear)
-      .Case("loop", Placement::Loop)
-      .Case("v", Placement::V)
-      .Default(std::nullopt);
+  for (const auto &[index, each] : llvm::enumerate(placementNames))
+    if (each == name)
+      return static_cast<Placement>(index);
+  return std::nullopt;
 }
 
 Shape Shape::placed(Placement placement, int ranks, int chunks, int microbatches) {

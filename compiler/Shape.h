@@ -5,6 +5,7 @@
 #include "compiler/Diagnostic.h"
 #include "compiler/Prefetch.h"
 
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -13,7 +14,9 @@ namespace schedc {
 /// Stands for a missing rank, index, slot or event.
 inline constexpr int none = -1;
 
-enum class Placement : uint8_t { Linear, Loop, V };
+enum class Placement : uint8_t { Linear, V, Loop };
+/// In the order of `Placement`, in which the tuner also prefers them when they tie.
+inline constexpr std::array<llvm::StringRef, 3> placementNames = {"linear", "v", "loop"};
 
 std::optional<Placement> placementNamed(llvm::StringRef name);
 

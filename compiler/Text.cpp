@@ -3,6 +3,7 @@
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/Unicode.h"
 
 #include <cmath>
 
@@ -41,6 +42,11 @@ std::string printable(llvm::StringRef userText) {
     result += character == "\t" ? " " : isUnprintable(character) ? "?" : character;
   }
   return result;
+}
+
+size_t columnsOf(llvm::StringRef words) {
+  const int width = llvm::sys::unicode::columnWidthUTF8(words);
+  return width < 0 ? words.size() : width;
 }
 
 std::string quote(llvm::StringRef userText) {

@@ -23,6 +23,9 @@ std::string number(double value, int digits = 12);
 /// Valid UTF-8 with no control characters, so that it cannot drive a terminal.
 std::string printable(llvm::StringRef userText);
 
+/// The columns that `words` take in a terminal.
+size_t columnsOf(llvm::StringRef words);
+
 /// Printable, in quotes, and cut short if it is long.
 std::string quote(llvm::StringRef userText);
 

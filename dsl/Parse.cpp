@@ -1,5 +1,6 @@
 #include "dsl/Parse.h"
 
+#include "compiler/formats/Version.h"
 #include "dsl/ParseExpression.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -10,6 +11,8 @@ namespace schedc::dsl {
 namespace {
 
 using llvm::StringRef;
+
+constexpr FormatVersion formatVersion = {"schedule", 1};
 
 /// In the order of `Given`.
 constexpr std::array<StringRef, GivenCount> givenNames = {"ranks", "microbatches", "chunks",
@@ -28,6 +31,8 @@ public:
   }
 
   Script parseFile() && {
+    if (tokens.isAt("version"))
+      parseVersion();
     while (tokens.peek().kind != Token::Kind::End)
       if (!tokens.skip(";"))
         parseStatement(script.statements, /*inRank=*/false);
@@ -40,6 +45,16 @@ private:
   using Form = decltype(Statement::form);
 
   const Expr *expression() { return parseExpression(tokens, scopes, script); }
+
+  /// Checks the number before the lexer moves on, since a later version may have new tokens.
+  void parseVersion() {
+    tokens.take();
+    int version = 0;
+    if (tokens.peek().spelling.getAsInteger(10, version) || version < 1)
+      tokens.failExpecting("the number of a version");
+    formatVersion.check(version, tokens.locate(tokens.peek()));
+    tokens.take();
+  }
 
   Token takeNewName() {
     const Token name = tokens.expect(Token::Kind::Word, "a name");
@@ -124,7 +139,7 @@ private:
     const std::optional<Placement> placement = placementNamed(tokens.peek().spelling);
     if (!placement)
       tokens.failExpecting("'linear', 'loop' or 'v'",
-                           suggestion(tokens.peek().spelling, {"linear", "loop", "v"}));
+                           suggestion(tokens.peek().spelling, placementNames));
     script.placement = *placement;
     tokens.take();
   }
@@ -208,7 +223,7 @@ private:
     for (Token bar = tokens.peek(); tokens.skip("|"); bar = tokens.peek()) {
       cell.actions.push_back(parseAction());
       if (cell.actions.size() > 2 || !canOverlap(cell.actions[0].pass, cell.actions[1].pass))
-        tokens.fail(bar, "an overlapped cell is one forward and one backward");
+        tokens.fail(bar, overlapRule);
     }
     return cell;
   }

@@ -15,6 +15,7 @@ add_library(schedc_planner STATIC
   Screen.cpp
   SearchSplit.cpp
   Split.cpp
+  StageLoads.cpp
   Training.cpp
   Workload.cpp
 )

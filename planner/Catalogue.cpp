@@ -17,14 +17,11 @@ bool isSearchable(Pattern pattern, int ranks, int microbatches) {
 
 Forecaster::SourceRef evaluate(Pattern pattern, int ranks, int microbatches) {
   Warnings warnings;
-  llvm::Expected<Source> source =
-      loadSource(pattern.name, {ranks, microbatches, pattern.chunks}, warnings);
-  if (!source) {
-    llvm::consumeError(source.takeError());
+  std::optional<Source> source = llvm::expectedToOptional(
+      loadSource(pattern.name, {ranks, microbatches, pattern.chunks}, warnings));
+  if (!source || source->schedule().isInference())
     return nullptr;
-  }
-  return source->schedule().isInference() ? nullptr
-                                          : std::make_shared<const Source>(std::move(*source));
+  return std::make_shared<const Source>(std::move(*source));
 }
 
 } // namespace
@@ -40,7 +37,7 @@ Catalogue::Catalogue(std::optional<int> onlyChunks) {
 std::vector<Pattern> Catalogue::patternsFor(int ranks, int layers) const {
   std::vector<Pattern> result;
   for (const Pattern pattern : patterns)
-    if (int64_t{ranks} * pattern.chunks <= layers + 2)
+    if (int64_t{ranks} * pattern.chunks <= mostStages(layers))
       result.push_back(pattern);
   if (ranks == 1 && !result.empty())
     result.resize(1); // One rank never waits, whatever its order.

@@ -1,7 +1,7 @@
 // The time and memory of a training step, item by item.
 #pragma once
 
-#include "planner/Split.h"
+#include "planner/StageLoads.h"
 #include "simulator/Simulate.h"
 
 namespace schedc::planner {
@@ -63,7 +63,7 @@ llvm::Expected<Estimate> estimate(const Training &training, const Workload &work
 double stepSeconds(const Workload &workload, llvm::ArrayRef<Load> ranks,
                    llvm::ArrayRef<double> ends);
 
-/// Why the fullest rank does not fit: "rank 0 needs 81.2 GiB of 75 (52.0 are activations)".
+/// Why the fullest rank does not fit: what it needs, and for what.
 std::string explainOverflow(const Estimate &estimate, double memoryLimit);
 
 } // namespace schedc::planner

@@ -50,8 +50,7 @@ StringRef classPlacedLike(const Plan &plan) {
 std::string csvOf(const Plan &plan) {
   std::string csv;
   llvm::raw_string_ostream out(csv);
-  if (llvm::Error error = writeTorchCsv(plan.source->schedule(), out))
-    abandon(diagnosticOf(std::move(error)));
+  orAbandon(writeTorchCsv(plan.source->schedule(), out));
   return csv;
 }
 
@@ -148,8 +147,9 @@ llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
     // All is worded before anything is written, so that a refusal leaves no part of a plan behind.
     const Plan &winner = planning.winner();
     const Plan &titan = planning.forTorchtitan;
+    const StringRef titanScheduleName = "torchtitan-schedule.csv";
     const std::string titanSchedulePath =
-        pathIn(folder, titan.source == winner.source ? "schedule.csv" : "torchtitan-schedule.csv");
+        pathIn(folder, titan.source == winner.source ? "schedule.csv" : titanScheduleName);
     const std::string megatronPath = pathIn(folder, "megatron.args");
     std::vector<std::pair<std::string, std::string>> files = {
         {pathIn(folder, "schedule.csv"), csvOf(winner)},
@@ -163,6 +163,8 @@ llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
     std::error_code status = fs::create_directories(folder);
     if (!status && !planning.forMegatron)
       status = fs::remove(megatronPath);
+    if (!status && titan.source == winner.source)
+      status = fs::remove(pathIn(folder, titanScheduleName));
     if (status)
       abandon({Code::Usage, text("cannot write into {0}: {1}", quote(folder), status.message())});
     std::vector<std::string> paths;
@@ -171,8 +173,7 @@ llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
         out << file.second;
         return llvm::Error::success();
       };
-      if (llvm::Error error = writeFile(file.first, write))
-        abandon(diagnosticOf(std::move(error)));
+      orAbandon(writeFile(file.first, write));
       paths.push_back(file.first);
     }
     return paths;

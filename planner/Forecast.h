@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Source.h"
-#include "planner/Split.h"
+#include "planner/StageLoads.h"
 
 namespace schedc::planner {
 

@@ -2,6 +2,7 @@
 
 #include "compiler/formats/Files.h"
 #include "compiler/formats/JsonReader.h"
+#include "compiler/formats/Version.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -12,7 +13,7 @@ namespace {
 
 using llvm::StringRef;
 
-constexpr int formatVersion = 1;
+constexpr FormatVersion formatVersion = {"GPU description", 1};
 
 struct BuiltIn {
   StringRef name;
@@ -72,21 +73,6 @@ Diagnostic unknownGpu(Code code, StringRef name, Location where = {}) {
       .note("the built-in GPUs are " + llvm::join(builtInGpus(), ", "));
 }
 
-/// Comes before all else, since a later version may have keys that this one would refuse.
-void checkVersion(const SourcePtr &file) {
-  JsonReader json(file);
-  if (!json.seekMember("version"))
-    JsonReader::fail({file}, text("a GPU description needs \"version\": {0}", formatVersion));
-  const Location where = json.here();
-  if (const int version = json.readInteger(1, INT32_MAX); version > formatVersion)
-    abandon(Diagnostic{Code::Unsupported,
-                       text("this GPU description is of version {0}, but this schedc reads only "
-                            "version {1}",
-                            version, formatVersion),
-                       where}
-                .note("use a later schedc"));
-}
-
 double readValue(JsonReader &json, const Key &key) {
   const Location where = json.here();
   const double value = json.readNumber();
@@ -112,7 +98,7 @@ std::optional<Gpu> baseOf(const SourcePtr &file) {
 }
 
 Gpu describedBy(const SourcePtr &file) {
-  checkVersion(file);
+  formatVersion.requireMemberOf(file);
   const std::optional<Gpu> base = baseOf(file);
   Gpu gpu = base.value_or(Gpu());
   gpu.name = printable(llvm::sys::path::stem(file->name));
@@ -138,11 +124,10 @@ Gpu describedBy(const SourcePtr &file) {
   });
   json.expectEnd();
 
-  if (!base && !missing.empty())
-    abandon(Diagnostic{
-        Code::Syntax,
-        "this GPU description lacks " + llvm::join(missing, ", "),
-        {file}}.note("\"like\": NAME takes what is left out from a built-in GPU"));
+  if (!base && !missing.empty()) {
+    Diagnostic gap{Code::Syntax, "this GPU description lacks " + llvm::join(missing, ", "), {file}};
+    abandon(std::move(gap).note("\"like\": NAME takes what is left out from a built-in GPU"));
+  }
   if (gpu.fp8Flops > 0 && gpu.fp8Efficiency == 0)
     JsonReader::fail({file}, "'fp8_tflops' needs 'fp8_efficiency'");
   if (gpu.usableMemory() <= 0)

@@ -1,5 +1,7 @@
 #include "planner/Layouts.h"
 
+#include "planner/Split.h"
+
 namespace schedc::planner {
 namespace {
 
@@ -44,7 +46,7 @@ llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const F
     return divisorsOf(gpus, std::min(training.gpu.perNode, largestTensorGroup));
   });
   vary(layouts, &Layout::pipeline, fixed.pipeline, [&](const Layout &layout) {
-    return divisorsOf(gpus / layout.tensor, training.model.layers + 2);
+    return divisorsOf(gpus / layout.tensor, mostStages(training.model.layers));
   });
   vary(layouts, &Layout::context, fixed.context, [&](const Layout &layout) {
     return divisorsOf(layout.replicas(training), training.sequence / leastTokens);

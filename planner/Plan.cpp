@@ -1,6 +1,5 @@
 #include "planner/Plan.h"
 
-#include "planner/OrAbandon.h"
 #include "planner/Screen.h"
 #include "tuner/Tune.h"
 
@@ -148,7 +147,7 @@ private:
 
   void rank(Planning &result) const {
     std::ranges::stable_sort(result.ranked, {}, [](const Plan &plan) {
-      return std::pair(static_cast<float>(plan.seconds()), plan.estimate.peakMemory());
+      return rankingKey(plan.seconds(), plan.estimate.peakMemory());
     });
     keepDistinct(result.ranked, options.rows);
 
@@ -190,6 +189,12 @@ private:
     result.evenBaseline =
         complete(priced, result.balancedBaseline.scheduleName, result.balancedBaseline.source,
                  evenSplit(training.model.layers, winner.layout.pipeline));
+
+    // Screening goes by balanced splits, and so misses a plan that only its own split makes fit.
+    if (const Plan &usual = result.balancedBaseline;
+        usual.fits && !usual.split.cutsLayers() && usual.layout.sharding != Sharding::Fsdp &&
+        (!result.forMegatron || usual.seconds() < result.forMegatron->seconds()))
+      result.forMegatron = usual;
 
     // A tuned order suits only its own split, so another split starts again from the library.
     const Pattern pattern = bestPatternFor(winner.layout);

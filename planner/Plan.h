@@ -63,7 +63,7 @@ struct Planning {
 /// same input always gives the same plans.
 llvm::Expected<Planning> plan(const Training &training, const PlanOptions &options);
 
-/// "tp 8, cp 1, pp 4, dp 2, micro-batch 1, recompute none, zero1, zbv with 2 chunks".
+/// "tp 8, cp 1, pp 4, dp 2, micro-batch 1, recompute none, sharding zero1, zbv with 2 chunks".
 std::string describe(const Training &training, const Plan &plan);
 
 } // namespace schedc::planner

@@ -32,9 +32,9 @@ void applyToPass(const Profile &profile, double StageCosts::*measured, double Lo
         [&](double sum, const StageCosts &stage) { return sum + stage.*measured; });
   };
   const auto layersOf = [&](int begin, int end) {
-    return layersLoad(workload, std::reduce(halves.begin(), halves.begin() + begin),
-                      std::reduce(halves.begin() + begin, halves.begin() + end)).*
-           pass;
+    const Load load = layersLoad(workload, std::reduce(halves.begin(), halves.begin() + begin),
+                                 std::reduce(halves.begin() + begin, halves.begin() + end));
+    return load.*pass;
   };
 
   const int count = profile.split.stages();

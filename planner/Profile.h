@@ -1,7 +1,7 @@
 // Measured times in place of estimated ones.
 #pragma once
 
-#include "planner/Split.h"
+#include "planner/StageLoads.h"
 
 namespace schedc::planner {
 

@@ -96,9 +96,8 @@ std::vector<Candidate> screen(const Training &training, llvm::ArrayRef<PricedLay
     if (simulated.back().peakMemory <= limit)
       bar.admit(simulated.back());
   }
-  // In single precision, so that memory decides between steps that are equal on paper.
   std::ranges::stable_sort(simulated, {}, [](const Candidate &each) {
-    return std::pair(static_cast<float>(each.seconds), each.peakMemory);
+    return rankingKey(each.seconds, each.peakMemory);
   });
   return simulated;
 }

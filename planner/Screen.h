@@ -9,6 +9,11 @@ namespace schedc::planner {
 /// mention.
 inline constexpr double nearMissFactor = 1.25;
 
+/// In single precision, so that memory decides between steps that are equal on paper.
+inline std::pair<float, double> rankingKey(double seconds, double peakMemory) {
+  return {static_cast<float>(seconds), peakMemory};
+}
+
 struct Candidate {
   const PricedLayout *priced;
   Pattern pattern;

@@ -1,18 +1,14 @@
 #include "planner/SearchSplit.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 
 #include <numeric>
+#include <ranges>
 #include <set>
 
 namespace schedc::planner {
 namespace {
-
-std::vector<int> stagesOf(const Shape &shape) {
-  std::vector<int> stages(shape.stages());
-  std::iota(stages.begin(), stages.end(), 0);
-  return stages;
-}
 
 struct Verdict {
   /// Bytes past the limit, summed over the ranks.
@@ -79,7 +75,7 @@ private:
     const int halves = static_cast<int>(grain);
     const std::vector<Load> stages = stageLoads(workload, best, shape);
     const std::vector<Load> ranks = rankLoads(stages, shape);
-    std::vector<int> order = stagesOf(shape);
+    auto order = llvm::to_vector(llvm::seq(0, shape.stages()));
     std::ranges::stable_sort(order, {}, [&](int stage) {
       const int rank = shape.rankOfStage[stage];
       return std::tuple(bestExcess[rank], ranks[rank].time(), stages[stage].time());
@@ -174,7 +170,7 @@ Split balancedSplit(const Workload &workload, const Shape &shape) {
   const Load layer = layersLoad(workload, 0, 2);
   for (int given = std::max(0, shape.stages() - 2); given < workload.layers; ++given) {
     // Of equals the later stage wins, since it holds its activations for less long.
-    const int stage = std::ranges::min(stagesOf(shape), {}, [&](int each) {
+    const int stage = std::ranges::min(std::views::iota(0, shape.stages()), {}, [&](int each) {
       return std::tuple(static_cast<float>(ranks[shape.rankOfStage[each]].time()),
                         static_cast<float>(stages[each].time()), -each);
     });

@@ -1,8 +1,7 @@
-// Which layers each stage holds, and what that costs it.
+// Which layers each stage holds.
 #pragma once
 
-#include "compiler/Costs.h"
-#include "planner/Workload.h"
+#include "compiler/Diagnostic.h"
 
 namespace schedc::planner {
 
@@ -27,7 +26,9 @@ struct Run {
 /// Groups equal neighbours, where there are enough of them to be worth a shorter spelling.
 std::vector<Run> runsOf(llvm::ArrayRef<int> halves);
 
-/// Refuses more stages than the layers, the embedding and the head can fill.
+/// As many as the layers, the embedding and the head can fill.
+inline int mostStages(int layers) { return layers + 2; }
+/// Refuses more than that.
 llvm::Error checkStageCount(int layers, int stages);
 
 /// Whole layers, as equal in number as can be. Where some stages must have one fewer, the last is
@@ -39,17 +40,5 @@ llvm::Expected<Split> parseSplit(llvm::StringRef list);
 
 /// Refuses a split that does not give each of `layers` to exactly one of `stages`.
 llvm::Error checkCovers(const Split &split, int layers, int stages);
-
-/// The layers alone: `halves` of them, starting with half number `first`.
-Load layersLoad(const Workload &workload, int first, int halves);
-
-/// The head, with its matrix unless it can use the embedding's.
-Load headLoad(const Workload &workload, const Shape &shape);
-
-std::vector<Load> stageLoads(const Workload &workload, const Split &split, const Shape &shape);
-std::vector<Load> rankLoads(llvm::ArrayRef<Load> stages, const Shape &shape);
-
-/// In seconds and bytes. A rank's workspace counts as static memory of its first stage.
-Costs costsOf(const Workload &workload, llvm::ArrayRef<Load> stages, const Shape &shape);
 
 } // namespace schedc::planner

@@ -1,14 +1,12 @@
 #include "runtime/Errors.h"
 
-#include "compiler/LocatedMessage.h"
-
 #include <c10/util/Exception.h>
 
 namespace schedc {
 
 void throwAsError(llvm::Error error) {
   const Diagnostic diagnostic = diagnosticOf(std::move(error));
-  throw Error(nameOf(diagnostic.code).str(), locatedMessageOf(diagnostic));
+  throw Error(nameOf(diagnostic.code).str(), diagnostic.locatedMessage());
 }
 
 std::string describeCurrentException() {

@@ -15,6 +15,7 @@ file(CONFIGURE OUTPUT Page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 add_library(schedc_simulator STATIC
   Compare.cpp
   CriticalPath.cpp
+  MeanCosts.cpp
   Simulate.cpp
   Stall.cpp
   views/ChromeTrace.cpp
@@ -34,6 +35,7 @@ if(SCHEDC_TOOLS)
     views/Canvas.cpp
     views/DependencyGraph.cpp
     views/TimelinePicture.cpp
+    views/Views.cpp
   )
   target_link_libraries(schedc_pictures PUBLIC schedc_simulator PRIVATE PkgConfig::Graphviz)
 endif()

@@ -30,6 +30,7 @@ if(SCHEDC_TOOLS)
     schedc/Plan.cpp
     schedc/Sim.cpp
     schedc/TrainingFlags.cpp
+    schedc/TrainingReport.cpp
     schedc/Tune.cpp
     schedc/TuneFrontier.cpp
   )

@@ -38,8 +38,11 @@ llvm::Expected<Choices> choicesFor(const Wish &wish) {
     arguments.chunks = stages / asked->ranks;
   }
 
+  if (!place.empty() && !placementNamed(place))
+    return refuse(
+        {Code::Usage, "unknown placement " + quote(place) + suggestion(place, placementNames)});
   Choices choices;
-  for (const llvm::StringRef name : {"linear", "v", "loop"}) {
+  for (const llvm::StringRef name : placementNames) {
     const bool suits = name != "linear" || arguments.chunks.value_or(1) == 1;
     if (place.empty() ? !suits : name != place)
       continue;

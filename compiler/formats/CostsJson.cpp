@@ -3,6 +3,7 @@
 #include "compiler/Limits.h"
 #include "compiler/formats/Files.h"
 #include "compiler/formats/JsonReader.h"
+#include "compiler/formats/Version.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -14,6 +15,8 @@ namespace schedc {
 namespace {
 
 using llvm::StringRef;
+
+constexpr FormatVersion formatVersion = {"costs file", 1};
 
 template <typename Owner> struct Key {
   llvm::StringLiteral name;
@@ -59,8 +62,8 @@ double readCost(JsonReader &json, StringRef key) {
 }
 
 GivenKeys readKeys(const SourcePtr &file) {
-  std::vector<StringRef> known;
-  known.reserve(stageKeys.size() + globalKeys.size());
+  formatVersion.checkMemberOf(file);
+  std::vector<StringRef> known = {"version"};
   for (const auto &key : stageKeys)
     known.push_back(key.name);
   for (const auto &key : globalKeys)
@@ -69,6 +72,8 @@ GivenKeys readKeys(const SourcePtr &file) {
   GivenKeys keys;
   JsonReader json(file);
   json.readObject(known, [&](StringRef key) {
+    if (key == "version")
+      return static_cast<void>(json.readNumber());
     if (key == "bandwidth" && json.skipNull())
       return;
     Given &given = keys[key] = {json.here(), json.isAtArray(), {}};

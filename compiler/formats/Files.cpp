@@ -115,8 +115,11 @@ llvm::Error replace(llvm::StringRef target, llvm::StringRef path, Writer write) 
 llvm::Expected<SourcePtr> decodeText(std::string name, std::string bytes) {
   if (!convertToUtf8(bytes) || bytes.find('\0') != std::string::npos)
     return refuse({Code::Syntax, quote(name) + " is not text in UTF-8 or UTF-16"});
-  while (bytes.starts_with("\xEF\xBB\xBF"))
-    bytes.erase(0, 3);
+  constexpr std::string_view mark = "\xEF\xBB\xBF";
+  size_t marked = 0;
+  while (std::string_view(bytes).substr(marked).starts_with(mark))
+    marked += mark.size();
+  bytes.erase(0, marked);
   normalizeLineEnds(bytes);
   return std::make_shared<const SourceFile>(SourceFile{std::move(name), std::move(bytes)});
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/Limits.h"
 #include "compiler/formats/JsonReader.h"
+#include "compiler/formats/Version.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -15,6 +16,7 @@ namespace {
 using llvm::StringRef;
 
 constexpr llvm::StringLiteral formatName = "schedc-program";
+constexpr FormatVersion formatVersion = {"program", 1};
 
 struct Operand {
   llvm::StringLiteral key;
@@ -29,8 +31,6 @@ constexpr std::array<Operand, 4> operands = {{
     {"writes", &Instruction::writes, &RankProgram::slots},
     {"records", &Instruction::records, &RankProgram::events},
 }};
-
-StringRef nameOf(Stream stream) { return stream == Stream::Compute ? "compute" : "communication"; }
 
 void writeInstruction(const Instruction &each, llvm::ArrayRef<std::string> quotedPhases,
                       llvm::raw_ostream &out) {
@@ -77,20 +77,11 @@ public:
   }
 
 private:
-  /// First, so that a later version is refused as such and not for some key that it added.
   void checkFormat() const {
     JsonReader format(file);
     if (!format.seekMember("format") || format.readString() != formatName)
       JsonReader::fail({file}, text(R"(this is no program: it lacks "format": "{0}")", formatName));
-    JsonReader version(file);
-    if (!version.seekMember("version"))
-      JsonReader::fail({file}, "this program has no \"version\"");
-    const Location where = version.here();
-    if (const int found = version.readInteger(1, INT32_MAX); found > programFormatVersion)
-      JsonReader::fail(where,
-                       text("this program is in format version {0}, and this schedc reads up to "
-                            "version {1}: use a newer schedc",
-                            found, programFormatVersion));
+    formatVersion.requireMemberOf(file);
   }
 
   void readStage() {
@@ -184,9 +175,8 @@ private:
         continue;
       const Instruction *next =
           at + 1 < rank.instructions.size() ? &rank.instructions[at + 1] : nullptr;
-      if (!next || next->step.joinsNext || each.op != Op::Compute || next->op != Op::Compute ||
-          !canOverlap(each.action().pass, next->action().pass))
-        fail("cannot overlap what follows: an overlapped cell is one forward and one backward");
+      if (!next || next->step.joinsNext || !each.canOverlapWith(*next))
+        fail(text("cannot overlap what follows: {0}", overlapRule));
     }
   }
 
@@ -203,7 +193,7 @@ void writeProgram(const Program &program, llvm::raw_ostream &out) {
   for (const std::string &phase : program.provenance.phases)
     quotedPhases.push_back(text("{0}", llvm::json::Value(phase)));
 
-  out << "{\n  \"format\": \"" << formatName << "\",\n  \"version\": " << programFormatVersion
+  out << "{\n  \"format\": \"" << formatName << "\",\n  \"version\": " << formatVersion.current
       << ",\n  \"microbatches\": " << program.shape.microbatches << ",\n  \"rank_of_stage\": [";
   llvm::interleaveComma(program.shape.rankOfStage, out);
   out << "],\n  \"ranks\": [";

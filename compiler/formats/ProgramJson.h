@@ -5,8 +5,6 @@
 
 namespace schedc {
 
-inline constexpr int programFormatVersion = 1;
-
 /// One instruction a line, so that errors can point at it and changes make small diffs.
 void writeProgram(const Program &program, llvm::raw_ostream &out);
 

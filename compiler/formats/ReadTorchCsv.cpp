@@ -82,8 +82,8 @@ public:
     const Census census = censusOf(file->text);
     if (census.actions > limits::actions)
       abandon(pastLimit(limits::actions, "actions", {file}));
-    if (census.others > 3 * limits::actions)
-      abandon(pastLimit(3 * limits::actions, "communication cells", {file}));
+    if (census.others > limits::communicationCells)
+      abandon(pastLimit(limits::communicationCells, "communication cells", {file}));
 
     for (StringRef rest = file->text; !rest.empty();) {
       StringRef line;
@@ -197,9 +197,8 @@ private:
            "2RECV_B5, 2UNSHARD, 2RESHARD or 2REDUCE_GRAD");
     const Instruction &first = cell.parts.front();
     const Instruction &last = cell.parts.back();
-    if (spelling.front() == '(' && (first.op != Op::Compute || last.op != Op::Compute ||
-                                    !canOverlap(first.action().pass, last.action().pass)))
-      fail("cannot overlap", "an overlapped cell is one forward and one backward");
+    if (spelling.front() == '(' && !first.canOverlapWith(last))
+      fail("cannot overlap", overlapRule);
     cell.parts.front().step.joinsNext = cell.parts.size() == 2;
 
     for (size_t at = 0; at < cell.parts.size(); ++at) {

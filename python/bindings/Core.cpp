@@ -1,19 +1,13 @@
 // schedc._core: the compiler, the simulator and the tuner. It needs no torch.
 
-#include "compiler/LocatedMessage.h"
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
-#include "compiler/formats/ProgramJson.h"
-#include "compiler/formats/WriteTorchCsv.h"
-#include "compiler/lowering/Lower.h"
+#include "compiler/formats/Targets.h"
 #include "dsl/Library.h"
 #include "dsl/Load.h"
 #include "python/bindings/Errors.h"
-#include "simulator/views/ChromeTrace.h"
-#include "simulator/views/DependencyGraph.h"
-#include "simulator/views/Html.h"
 #include "simulator/views/Terminal.h"
-#include "simulator/views/TimelinePicture.h"
+#include "simulator/views/Views.h"
 #include "tuner/Choices.h"
 #include "tuner/Tune.h"
 
@@ -24,11 +18,13 @@ namespace py = pybind11;
 namespace schedc {
 namespace {
 
+using py::literals::operator""_a;
+
 void orRaise(llvm::Error error) {
   if (!error)
     return;
   const Diagnostic diagnostic = diagnosticOf(std::move(error));
-  raiseInPython(nameOf(diagnostic.code).str(), locatedMessageOf(diagnostic));
+  raiseInPython(nameOf(diagnostic.code).str(), diagnostic.locatedMessage());
 }
 
 template <typename T> T orRaise(llvm::Expected<T> value) {
@@ -58,12 +54,11 @@ Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
   if (memoryLimit != Costs::unlimited)
     orRaise(orRaise(memoryModelOf(job.source, job.costs)).checkWithin(memoryLimit));
   for (const Diagnostic &warning : warnings)
-    job.warnings.emplace_back(nameOf(warning.code), locatedMessageOf(warning));
+    job.warnings.emplace_back(nameOf(warning.code), warning.locatedMessage());
   return job;
 }
 
 py::dict simulateJob(const Job &job) {
-  using py::literals::operator""_a;
   const Figures figures = orRaise(simulate(job.source, job.costs));
   std::vector<double> busy;
   std::vector<double> peaks;
@@ -76,46 +71,29 @@ py::dict simulateJob(const Job &job) {
                   "peak_memory"_a = peaks);
 }
 
-llvm::Error write(const Job &job, const std::string &format, bool asGraph, llvm::raw_ostream &out) {
-  if (const std::optional<PictureFormat> picture = pictureFormatOf("picture." + format)) {
-    const Timeline timeline = orRaise(timelineOf(job.source, job.costs));
-    return asGraph
-               ? drawDependencies(job.source.schedule(), timeline, *picture, out)
-               : drawTimeline(timeline, orRaise(simulate(job.source, job.costs)), *picture, out);
-  }
-  if (asGraph)
-    return refuse({Code::Usage, "a graph is drawn as dot, svg or png, not as " + quote(format)});
-  if (format == "torch-csv")
-    return writeTorchCsv(job.source.schedule(), out);
-  if (format == "torch-comms-csv")
-    return writeTorchCommsCsv(job.source, job.costs, out);
-
-  if (format == "program")
-    writeProgram(*orRaise(lower(job.source, job.costs)), out);
-  else if (format == "text")
-    drawInTerminal(orRaise(timelineOf(job.source, job.costs)), {}, out);
-  else if (format == "json")
-    writeChromeTrace(orRaise(timelineOf(job.source, job.costs)), out);
-  else if (format == "html")
-    writeHtml({orRaise(simulatedTrack(job.source, job.costs))}, out);
-  else
-    return refuse({Code::Usage, "unknown format " + quote(format)});
-  return llvm::Error::success();
-}
-
-py::bytes render(const Job &job, const std::string &format, bool asGraph) {
+/// Writes the file at `path` if `saves`, and else returns what would be in it.
+py::bytes deliver(const Job &job, View write, const std::string &path, bool saves) {
+  const auto writeJob = [&](llvm::raw_ostream &out) { return write(job.source, job.costs, out); };
   std::string bytes;
   llvm::raw_string_ostream out(bytes);
-  orRaise(write(job, format, asGraph, out));
+  orRaise(saves ? writeFile(path, writeJob) : writeJob(out));
   return bytes;
 }
 
-void save(const Job &job, const std::string &path, const std::string &format, bool asGraph) {
-  const std::string bytes = render(job, format, asGraph);
-  orRaise(writeFile(path, [&](llvm::raw_ostream &out) {
-    out << bytes;
-    return llvm::Error::success();
-  }));
+py::bytes draw(const Job &job, bool asGraph, const std::string &path, bool saves) {
+  const Subject subject = asGraph ? Subject::Dependencies : Subject::Timeline;
+  return deliver(job, orRaise(viewFor(path, subject)), path, saves);
+}
+
+py::bytes compile(const Job &job, const std::string &target, const std::string &path, bool saves) {
+  return deliver(job, orRaise(targetFor(target, path)).write, path, saves);
+}
+
+std::string drawAsText(const Job &job) {
+  std::string lines;
+  llvm::raw_string_ostream out(lines);
+  drawInTerminal(orRaise(timelineOf(job.source, job.costs)), {}, out);
+  return lines;
 }
 
 std::tuple<Job, double, bool> tuneJob(const dsl::Arguments &shape, const std::string &place,
@@ -160,8 +138,9 @@ void define(py::module_ &module) {
                              [](const Job &job) { return job.source.shape().rankOfStage; })
       .def_readonly("warnings", &Job::warnings)
       .def("simulate", simulateJob)
-      .def("render", render)
-      .def("save", save);
+      .def("draw", draw, "as_graph"_a, "path"_a, "saves"_a)
+      .def("draw_as_text", drawAsText)
+      .def("compile", compile, "target"_a, "path"_a, "saves"_a);
   module.def("tune", tuneJob);
   module.def("library", [] {
     std::map<std::string, std::string> summaries;

@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from schedc import _core
@@ -37,13 +36,15 @@ class Timeline:
 
     def save(self, path: StrPath) -> None:
         """Writes a .svg, .png, .dot, .html or .json (Chrome trace) file."""
-        self._job.save(os.fspath(path), Path(path).suffix[1:].lower(), self._as_graph)
+        self._job.draw(self._as_graph, os.fspath(path), saves=True)
 
     def _repr_svg_(self) -> str:
-        return self._job.render("svg", self._as_graph).decode()
+        return self._job.draw(self._as_graph, "picture.svg", saves=False).decode()
 
     def __repr__(self) -> str:
-        return self._job.render("dot" if self._as_graph else "text", self._as_graph).decode()
+        if self._as_graph:
+            return self._job.draw(self._as_graph, "graph.dot", saves=False).decode()
+        return self._job.draw_as_text()
 
 
 class CheckedSchedule:
@@ -69,12 +70,11 @@ class CheckedSchedule:
         return Timeline(self._job, graph)
 
     def compile(self, to: Target = "program") -> str:
-        return self._job.render(to, False).decode()
+        return self._job.compile(to, "", saves=False).decode()
 
     def save(self, path: StrPath, to: Target | None = None) -> None:
         """Writes what `compile` gives: by default PyTorch's CSV into a .csv, else a program."""
-        default = "torch-csv" if Path(path).suffix.lower() == ".csv" else "program"
-        self._job.save(os.fspath(path), to or default, False)
+        self._job.compile(to or "", os.fspath(path), saves=True)
 
     def _repr_svg_(self) -> str:
         return self.draw()._repr_svg_()

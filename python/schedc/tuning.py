@@ -34,8 +34,6 @@ def tune(
     """Searches as `schedc tune` does: for one second, unless `seconds` or `iterations` is given."""
     if objective not in ("makespan", "span"):
         raise ValueError(f"the objective is 'makespan' or 'span', not {objective!r}")
-    if place not in (None, "linear", "loop", "v"):
-        raise ValueError(f"the placement is 'linear', 'loop' or 'v', not {place!r}")
     if seconds is None:
         seconds = 1.0 if iterations is None else math.inf
     job, lower_bound, is_optimal = _core.tune(

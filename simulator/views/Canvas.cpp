@@ -3,8 +3,6 @@
 #include "compiler/Limits.h"
 
 #include "llvm/ADT/ScopeExit.h"
-#include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/Path.h"
 
 #include <cstdio>
 #include <graphviz/gvc.h>
@@ -33,14 +31,6 @@ void setDefaults(Agraph_t *graph, int kind, const Canvas::Attributes &attributes
 std::string positionOf(Point point) { return text("{0:F3},{1:F3}", point.x, -point.y); }
 
 } // namespace
-
-std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path) {
-  return llvm::StringSwitch<std::optional<PictureFormat>>(llvm::sys::path::extension(path).lower())
-      .Cases(".dot", ".gv", PictureFormat::Dot)
-      .Case(".svg", PictureFormat::Svg)
-      .Case(".png", PictureFormat::Png)
-      .Default(std::nullopt);
-}
 
 llvm::Error checkDrawable(const Schedule &schedule) {
   if (std::ssize(schedule.steps) <= limits::actionsInPicture)

@@ -13,9 +13,6 @@ namespace schedc {
 
 enum class PictureFormat : uint8_t { Dot, Svg, Png };
 
-/// By the extension of `path`.
-std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path);
-
 /// Refuses a schedule with more actions than Graphviz can draw in seconds.
 llvm::Error checkDrawable(const Schedule &schedule);
 

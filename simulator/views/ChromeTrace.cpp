@@ -19,8 +19,8 @@ void writeRank(const Timeline &timeline, int rank, llvm::json::OStream &json) {
                       {"args", Object{{"name", words}}}});
   };
   name("process_name", Stream::Compute, text("rank {0}", rank));
-  name("thread_name", Stream::Compute, "compute");
-  name("thread_name", Stream::Communication, "communication");
+  for (const Stream stream : {Stream::Compute, Stream::Communication})
+    name("thread_name", stream, nameOf(stream).str());
 
   constexpr double microseconds = 1e6;
   for (const auto &[each, time] :

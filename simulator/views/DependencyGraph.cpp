@@ -160,8 +160,6 @@ Program listingOf(const Schedule &schedule) {
 
 llvm::Error drawDependencies(const SoundSchedule &schedule, const Timeline &timeline,
                              PictureFormat format, llvm::raw_ostream &out) {
-  if (llvm::Error error = checkDrawable(*schedule))
-    return error;
   // With one unit of time for each action, start times are columns in which all arrows point right.
   Costs unit(schedule->shape.stages());
   for (StageCosts &stage : unit.stages)

@@ -7,7 +7,7 @@
 
 namespace schedc {
 
-/// Marks the critical path of `timeline`.
+/// Marks the critical path of `timeline`. Requires `checkDrawable`.
 llvm::Error drawDependencies(const SoundSchedule &schedule, const Timeline &timeline,
                              PictureFormat format, llvm::raw_ostream &out);
 

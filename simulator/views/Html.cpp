@@ -1,5 +1,6 @@
 #include "simulator/views/Html.h"
 
+#include "compiler/Limits.h"
 #include "simulator/CriticalPath.h"
 #include "simulator/views/Style.h"
 
@@ -12,8 +13,6 @@ namespace schedc {
 namespace {
 
 using llvm::json::OStream;
-
-constexpr int64_t mostActions = 1'000'000;
 
 constexpr llvm::StringLiteral page =
 #include "simulator/Page.inc"
@@ -156,9 +155,9 @@ private:
 
 llvm::Expected<Track> simulatedTrack(const Source &source, const Costs &costs) {
   const Schedule &schedule = *source.schedule();
-  if (std::ssize(schedule.steps) > mostActions)
-    return refuse(
-        pastLimit(mostActions, "actions in a page").note("a .json trace has no such limit"));
+  if (std::ssize(schedule.steps) > limits::actionsInPage)
+    return refuse(pastLimit(limits::actionsInPage, "actions in a page")
+                      .note("a .json trace has no such limit"));
   llvm::Expected<Timeline> timeline = timelineOf(source, costs);
   if (!timeline)
     return timeline.takeError();

@@ -9,7 +9,4 @@ namespace schedc {
 /// Time is counted from the start of the first action.
 llvm::Expected<Timeline> readChromeTrace(const SourcePtr &file, const SoundSchedule &schedule);
 
-/// Costs with each action's mean time in `timeline`, and the defaults for all else.
-Costs meanCostsOf(const Timeline &timeline);
-
 } // namespace schedc

@@ -23,8 +23,7 @@ Palette::Palette(const Shape &shape) {
 }
 
 Colour Palette::of(Pass pass, int chunk) const {
-  // Light and dark ends, in the order of `Pass`, around Okabe and Ito's blue, green, orange,
-  // purple.
+  // Light and dark ends for each Pass, around Okabe and Ito's blue, green, orange and purple.
   static constexpr std::array<std::array<Colour, 2>, 4> ends = {{
       {{{143, 202, 240}, {0, 100, 165}}},
       {{{140, 215, 185}, {0, 120, 88}}},

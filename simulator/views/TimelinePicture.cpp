@@ -151,8 +151,6 @@ private:
 
 llvm::Error drawTimeline(const Timeline &timeline, const Figures &figures, PictureFormat format,
                          llvm::raw_ostream &out) {
-  if (llvm::Error error = checkDrawable(timeline.program.schedule()))
-    return error;
   Canvas canvas("timeline");
   Painter(timeline, figures, canvas).paint();
   return canvas.write(format, out);

@@ -6,7 +6,7 @@
 
 namespace schedc {
 
-/// Each action is a node that bears its name, such as "2I5".
+/// Each action is a node that bears its name, such as "2I5". Requires `checkDrawable`.
 llvm::Error drawTimeline(const Timeline &timeline, const Figures &figures, PictureFormat format,
                          llvm::raw_ostream &out);
 

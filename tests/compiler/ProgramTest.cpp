@@ -179,7 +179,7 @@ TEST(ProgramFile, WhatIsWrongIsRefusedWithItsPlace) {
       {"schedc-program", "other", R"(syntax 1:1: this is no program: it lacks "format")"},
       {R"("version": 1)", R"("new_key": [], "version": 2)",
        "syntax 3:29: this program is in format version 2, and this schedc reads up to version 1"},
-      {R"("version": 1,)", "", R"(syntax 1:1: this program has no "version")"},
+      {R"("version": 1,)", "", R"(syntax 1:1: a program needs "version": 1)"},
       {"[0, 1]", "[0, 2]", R"(syntax 1:1: "rank_of_stage" names rank 2, but "ranks" lists 2)"},
       {"[0, 1]", "[0, 0]", "malformed 1:1: rank 1 has no stage"},
       {R"("microbatches": 1)", R"("microbatches": 25000000)", "limit 1:1: more than the limit"},

@@ -51,6 +51,21 @@ TEST(StoredSamples, KeepTheirMeaning) {
   EXPECT_EQ(std::tuple(costs.overlap, costs.latency, costs.bandwidth), std::tuple(0.75, 0.5, 0.5));
 }
 
+TEST(StoredSamples, MayStateTheirVersionButNoLaterOne) {
+  EXPECT_EQ(valueOf(readCosts(fileOf("c.json", R"({"version": 1, "latency": 3})"), 1)).latency, 3);
+  EXPECT_THAT(verdictOf(readCosts(fileOf("c.json", R"({"hops": 1, "version": 2})"), 1)),
+              HasSubstr("1:24: this costs file is in format version 2"));
+
+  const auto verdictOn = [](const std::string &script) {
+    Warnings warnings;
+    return verdictOf(readSource(fileOf("s.sched", script), {1, 1}, warnings));
+  };
+  EXPECT_EQ(verdictOn("# Mine.\nversion 1 let version = 1 rank r { repeat version { F B } }"),
+            "ok");
+  EXPECT_THAT(verdictOn("version 2\n@new"), HasSubstr("1:9: this schedule is in format version 2"));
+  EXPECT_THAT(verdictOn("version rank"), HasSubstr("expected the number of a version"));
+}
+
 TEST(StoredSamples, TablesStillOpen) {
   const std::string rows =
       rowsOf(*sourceNamed(projectPath("tests/samples/compute.csv")).schedule());

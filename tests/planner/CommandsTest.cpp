@@ -39,6 +39,11 @@ TEST(EstimateCommand, EmitsCostsThatSimAgreesWith) {
   EXPECT_EQ(estimate.json().getArray("peak_memory_gib")->size(), 4U);
 }
 
+TEST(EstimateCommand, PrintsCostsAloneWhenTheyGoToStandardOutput) {
+  EXPECT_THAT(runOn8B("estimate", "--tp 2 --pp 4 --micro-batch 1 --emit-costs -").out,
+              testing::StartsWith("{\n  \"forward\""));
+}
+
 TEST(EstimateCommand, WarnsOfALayoutThatDoesNotFit) {
   const Outcome outcome = runOn8B("estimate", "--tp 1 --pp 1 --micro-batch 1");
   EXPECT_EQ(outcome.status, 0);
@@ -79,6 +84,11 @@ TEST(PlanCommand, WritesFilesThatReproduceItsWinner) {
 TEST(PlanCommand, RefusesMistakes) {
   const test::ScratchFolder folder;
   EXPECT_THAT(runOn8B("plan", "--profile p.json").err, HasSubstr("give --tp, --cp"));
+  EXPECT_THAT(test::runSchedc({"plan", "--model", modelPath("mixtral-8x7b"), "--gpu", "h100-80gb",
+                               "--gpus=64", "--global-batch=64", "--seq-len=4096", "--tp=1",
+                               "--cp=1", "--micro-batch=1", "--recompute=none", "--profile=p.json"})
+                  .err,
+              HasSubstr("give --ep"));
   EXPECT_THAT(runOn8B("plan", "--pp 1 -o", {folder.write("file", "")}).err,
               HasSubstr("cannot write"));
 }

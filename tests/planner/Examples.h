@@ -2,7 +2,6 @@
 #pragma once
 
 #include "dsl/Load.h"
-#include "planner/OrAbandon.h"
 #include "planner/Plan.h"
 #include "tests/support/Files.h"
 

@@ -84,9 +84,23 @@ TEST(Gpu, TakesWhatItLeavesOutFromAnother) {
   EXPECT_EQ(gpu.flops, 312e12);
 }
 
+// Every later release must open this file as it is.
+TEST(Gpu, TheStoredSampleKeepsItsMeaning) {
+  const Gpu gpu = orAbandon(loadGpu(test::projectPath("tests/samples/gpu-v1.json")));
+  EXPECT_EQ(std::tuple(gpu.perNode, gpu.memory, gpu.reserved),
+            std::tuple(4, 48 * gibibyte, 2 * gibibyte));
+  EXPECT_EQ(std::tuple(gpu.flops, gpu.fp8Flops), std::tuple(300e12, 600e12));
+  EXPECT_EQ(std::tuple(gpu.memoryBandwidth, gpu.nodeBandwidth, gpu.networkBandwidth),
+            std::tuple(900e9, 32e9, 12.5e9));
+  EXPECT_EQ(std::tuple(gpu.matmulEfficiency, gpu.fp8Efficiency, gpu.attentionEfficiency,
+                       gpu.memoryEfficiency, gpu.linkEfficiency, gpu.overlap),
+            std::tuple(0.7, 0.6, 0.5, 0.8, 0.9, 0.25));
+  EXPECT_EQ(std::tuple(gpu.kernelLatency, gpu.hopLatency), std::tuple(4e-6, 8e-6));
+}
+
 TEST(Gpu, ALaterVersionIsRefusedBeforeItsNewKeys) {
   EXPECT_THAT(verdictOnGpu("{\"racks\": 2,\n\"version\": 2}"),
-              HasSubstr("2: unsupported: this GPU description is of version 2"));
+              HasSubstr("2: syntax: this GPU description is in format version 2"));
 }
 
 TEST(Gpu, MistakesAreNamed) {

@@ -44,6 +44,16 @@ TEST(Plan, RanksWhatFitsAndExplainsWhatDoesNot) {
   EXPECT_GE(planning.forMegatron.value().seconds(), planning.winner().seconds());
 }
 
+TEST(Plan, MegatronsBestIncludesWhatOnlyItsOwnSplitMakesFit) {
+  const Planning planning =
+      orAbandon(plan(trainingOf("llama-3-70b", 64, 512),
+                     {.fixed = {.tensor = 4, .context = 2, .pipeline = 4, .microBatch = 2},
+                      .rows = 1,
+                      .tunes = false}));
+  ASSERT_TRUE(planning.balancedBaseline.fits && !planning.evenBaseline.fits);
+  EXPECT_LE(planning.forMegatron.value().seconds(), planning.balancedBaseline.seconds());
+}
+
 TEST(Plan, TuningGainsAndRepeatsExactly) {
   const Training training = trainingOf("llama-3-8b", 4, 8);
   PlanOptions options{.fixed = {.tensor = 1, .context = 1, .pipeline = 4}, .chunks = 1, .rows = 1};

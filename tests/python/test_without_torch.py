@@ -74,7 +74,7 @@ def test_a_timeline_shows_itself_and_saves_in_every_format(tmp_path):
     for name, start in starts.items():
         timeline.save(tmp_path / name)
         assert (tmp_path / name).read_bytes().startswith(start)
-    with pytest.raises(schedc.Error, match="unknown format 'gif'"):
+    with pytest.raises(schedc.Error, match="its name must end in"):
         timeline.save(tmp_path / "a.gif")
     assert not (tmp_path / "a.gif").exists()
 

@@ -76,6 +76,7 @@ TEST_F(Command, EveryFailureHasItsStatusAndItsCodeInBothStyles) {
       {"check", 2, "usage"},
       {"check 1f1b", 2, "usage"},
       {"compare -p 2", 2, "usage"},
+      {"compare -p 4 -m 8 -v 2000000", 1, "limit"},
       {"check absent.sched", 2, "usage"},
       {"check \"$(printf '\\377.csv')\"", 2, "usage"},
       {"check 1f1b -p 2 -m 2 --costs absent.json", 2, "usage"},

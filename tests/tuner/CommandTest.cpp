@@ -112,6 +112,7 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
       {{"--costs", three}, "3 stages, which 2 ranks cannot share evenly"},
       {{"-o", folder.path("tuned.svg")}, "tune writes a CSV"},
       {{"-o", folder.path("absent/tuned.csv")}, "cannot write"},
+      {{"--recut", "-"}, "need a file each"},
       {{"--frontier", "-o", csv}, "must end in .dot, .svg or .png"},
       {{"--recut", csv, "-o", csv}, "a file each"},
   };

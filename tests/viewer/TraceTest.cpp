@@ -1,4 +1,5 @@
 #include "dsl/Load.h"
+#include "simulator/MeanCosts.h"
 #include "simulator/views/ChromeTrace.h"
 #include "simulator/views/ReadChromeTrace.h"
 #include "tests/support/Process.h"

@@ -96,4 +96,15 @@ llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *
   }
 }
 
+int runProgram(int argc, const char **argv,
+               llvm::function_ref<llvm::Error(llvm::ArrayRef<const char *>, Report &)> run) {
+  try {
+    Report report;
+    return report.finish(run({argv, static_cast<size_t>(argc)}, report));
+  } catch (const std::exception &failure) {
+    llvm::errs() << "error: " << failure.what() << '\n';
+    return 1;
+  }
+}
+
 } // namespace schedc

@@ -24,4 +24,8 @@ CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &
 llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *> words,
                                       Report &report);
 
+/// The whole of a `main`: reports what `run` returns or throws, and gives the exit status.
+int runProgram(int argc, const char **argv,
+               llvm::function_ref<llvm::Error(llvm::ArrayRef<const char *>, Report &)> run);
+
 } // namespace schedc

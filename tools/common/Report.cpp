@@ -34,7 +34,7 @@ Report::Report() { llvm::WithColor::setAutoDetectFunction(wantsColour); }
 bool Report::hasColour() const { return !isJson && wantsColour(llvm::outs()); }
 
 llvm::Error Report::deliver(llvm::StringRef path, Writer write) {
-  if (!path.empty() && path != "-" && path != "/dev/stdout")
+  if (!isStandardOutput(path))
     return writeFile(path, write);
   if (!isJson)
     return write(llvm::outs());

@@ -22,6 +22,9 @@ public:
   /// Whether `words` goes to a terminal that wants colour.
   bool hasColour() const;
 
+  static bool isStandardOutput(llvm::StringRef path) {
+    return path.empty() || path == "-" || path == "/dev/stdout";
+  }
   /// Sends a command's product to `path`. With no path it goes to standard output, or with
   /// `--json` into the field `output`.
   llvm::Error deliver(llvm::StringRef path, Writer write);

@@ -34,6 +34,7 @@ private:
   Command chosen;
 };
 
+void addCompileCommand(Cli &cli);
 void addDrawCommand(Cli &cli);
 void addTuneCommand(Cli &cli);
 void addEstimateCommand(Cli &cli);

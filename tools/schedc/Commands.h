@@ -32,7 +32,6 @@ void reportFigures(const Figures &figures, Report &report);
 llvm::Error runList(Report &report);
 llvm::Error runCheck(const Request &request, Report &report);
 llvm::Error runSim(const Request &request, Report &report);
-llvm::Error runCompile(const Request &request, llvm::StringRef target, Report &report);
 llvm::Error runCompare(const Request &request, Report &report);
 
 } // namespace schedc

@@ -70,7 +70,8 @@ private:
     llvm::Expected<Source> source = readSource(file, *arguments, report.warnings);
     if (!source && ofLibrary && arguments->chunks > 0) {
       // A schedule that insists on its own number of chunks takes part with that number.
-      llvm::consumeError(source.takeError());
+      if (Diagnostic why = diagnosticOf(source.takeError()); why.code != Code::Usage)
+        return refuse(std::move(why));
       arguments->chunks.reset();
       source = readSource(file, *arguments, report.warnings);
     }

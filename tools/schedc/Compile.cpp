@@ -1,32 +1,36 @@
-#include "compiler/formats/ProgramJson.h"
-#include "compiler/formats/WriteTorchCsv.h"
-#include "compiler/lowering/Lower.h"
-#include "tools/schedc/Commands.h"
+#include "compiler/formats/Targets.h"
+#include "tools/schedc/Cli.h"
 
-#include "llvm/Support/Path.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace schedc {
+namespace {
 
-llvm::Error runCompile(const Request &request, llvm::StringRef target, Report &report) {
-  if (target.empty())
-    target = llvm::sys::path::extension(request.outputPath).equals_insensitive(".csv") ? "torch-csv"
-                                                                                       : "program";
-  const bool toProgram = target == "program";
-  llvm::Expected<Job> job =
-      loadJob(request, report, toProgram ? BadTransfers::Refuse : BadTransfers::Discard);
+llvm::Error runCompile(const Request &request, llvm::StringRef targetName, Report &report) {
+  llvm::Expected<Target> target = targetFor(targetName, request.outputPath);
+  if (!target)
+    return target.takeError();
+  llvm::Expected<Job> job = loadJob(request, report, target->badTransfers);
   if (!job)
     return job.takeError();
-
-  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) -> llvm::Error {
-    if (target == "torch-csv")
-      return writeTorchCsv(job->source.schedule(), out);
-    if (target == "torch-comms-csv")
-      return writeTorchCommsCsv(job->source, job->costs, out);
-    llvm::Expected<ProvedProgram> program = lower(job->source, job->costs);
-    if (program)
-      writeProgram(**program, out);
-    return program.takeError();
+  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
+    return target->write(job->source, job->costs, out);
   });
+}
+
+} // namespace
+
+void addCompileCommand(Cli &cli) {
+  const auto target = std::make_shared<std::string>();
+  CLI::App &compile =
+      cli.addWithSource("compile", "Lower a schedule to a proved program, or export it to PyTorch",
+                        "zbv -p 4 -m 8 --to torch-csv -o zbv.csv",
+                        [&cli, target] { return runCompile(cli.request, *target, cli.report); });
+  cli.addOutput(compile, "The file to write (default: standard output)");
+  compile
+      .add_option("--to", *target,
+                  "What to write (default: program, or torch-csv into a .csv file)")
+      ->type_name(llvm::join(targetNames(), "|"));
 }
 
 } // namespace schedc

@@ -1,12 +1,10 @@
-#include "simulator/views/ChromeTrace.h"
+#include "simulator/MeanCosts.h"
 #include "simulator/views/DependencyGraph.h"
 #include "simulator/views/Html.h"
 #include "simulator/views/ReadChromeTrace.h"
 #include "simulator/views/Terminal.h"
-#include "simulator/views/TimelinePicture.h"
+#include "simulator/views/Views.h"
 #include "tools/schedc/Cli.h"
-
-#include "llvm/Support/Path.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -43,7 +41,7 @@ llvm::Error drawFailure(llvm::Error error, const Request &request, PictureFormat
     };
     if (llvm::Error undrawn = report.deliver(request.outputPath, draw))
       failure.notes.push_back("it was not drawn: " + diagnosticOf(std::move(undrawn)).message);
-    else if (!request.outputPath.empty())
+    else if (!Report::isStandardOutput(request.outputPath))
       failure.notes.push_back("the cycle is marked in " + quote(request.outputPath));
   }
   return refuse(std::move(failure));
@@ -75,69 +73,56 @@ llvm::Expected<Track> measuredTrack(const Job &job, llvm::StringRef path) {
   return Track{std::move(*timeline), /*isMeasured=*/true};
 }
 
-llvm::Error drawPage(Job job, const Request &request, const DrawFlags &flags, Report &report) {
-  std::vector<Track> tracks;
-  if (!flags.rival.empty() || !flags.tracePath.empty()) {
-    llvm::Expected<Track> other =
-        flags.rival.empty() ? measuredTrack(job, flags.tracePath) : rivalTrack(job, flags, report);
-    if (!other)
-      return other.takeError();
-    // The default costs are not in seconds, so they would predict nothing.
-    if (other->isMeasured && request.costsPath.empty())
-      job.costs = meanCostsOf(other->timeline);
-    tracks.push_back(std::move(*other));
-  }
+llvm::Error drawTwoTracks(Job job, const Request &request, const DrawFlags &flags, Report &report) {
+  llvm::Expected<Track> other =
+      flags.rival.empty() ? measuredTrack(job, flags.tracePath) : rivalTrack(job, flags, report);
+  if (!other)
+    return other.takeError();
+  // The default costs are not in seconds, so they would predict nothing.
+  if (other->isMeasured && request.costsPath.empty())
+    job.costs = meanCostsOf(other->timeline);
   llvm::Expected<Track> own = simulatedTrack(job.source, job.costs);
   if (!own)
     return own.takeError();
-  tracks.insert(tracks.begin(), std::move(*own));
+  const std::array tracks = {std::move(*own), std::move(*other)};
   return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
     writeHtml(tracks, out);
     return llvm::Error::success();
   });
 }
 
+llvm::Error inTerminal(const Job &job, const Request &request, Report &report) {
+  llvm::Expected<Timeline> timeline = timelineOf(job.source, job.costs);
+  if (!timeline)
+    return timeline.takeError();
+  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
+    drawInTerminal(*timeline, terminalStyle(report), out);
+    return llvm::Error::success();
+  });
+}
+
 llvm::Error runDraw(const Request &request, const DrawFlags &flags, Report &report) {
-  const bool asGraph = flags.asGraph;
-  const bool hasFile = !request.outputPath.empty() && request.outputPath != "-";
-  const llvm::StringRef path = hasFile   ? llvm::StringRef(request.outputPath)
-                               : asGraph ? "graph.dot"
-                                         : "";
-  const std::string extension = llvm::sys::path::extension(path).lower();
-  const std::optional<PictureFormat> format = pictureFormatOf(path);
-  const bool asPage = extension == ".html" || extension == ".htm";
-  if (hasFile && !format && (asGraph || (!asPage && extension != ".json")))
-    return refuse({Code::Usage,
-                   text("cannot draw into {0}: its name must end in {1}", quote(request.outputPath),
-                        asGraph ? ".dot, .svg or .png" : ".dot, .svg, .png, .html or .json")});
-  if (!asPage && !(flags.rival.empty() && flags.tracePath.empty()))
+  const bool hasFile = !Report::isStandardOutput(request.outputPath);
+  const llvm::StringRef path = hasFile ? llvm::StringRef(request.outputPath) : "output.dot";
+  llvm::Expected<View> view =
+      viewFor(path, flags.asGraph ? Subject::Dependencies : Subject::Timeline);
+  if (!view)
+    return view.takeError();
+  const bool hasSecondTrack = !flags.rival.empty() || !flags.tracePath.empty();
+  if (hasSecondTrack && !isPage(path))
     return refuse({Code::Usage, "--against and --measured need a page: give -o FILE.html"});
 
   llvm::Expected<Job> job = loadJob(request, report);
+  const std::optional<PictureFormat> format = pictureFormatOf(path);
   if (!job)
-    return asGraph && format ? drawFailure(job.takeError(), request, *format, report)
-                             : job.takeError();
-  if (asPage)
-    return drawPage(std::move(*job), request, flags, report);
-  if (format)
-    if (llvm::Error error = checkDrawable(*job->source.schedule()))
-      return error;
-  llvm::Expected<Timeline> timeline = timelineOf(job->source, job->costs);
-  if (!timeline)
-    return timeline.takeError();
-
-  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) -> llvm::Error {
-    if (format && asGraph)
-      return drawDependencies(job->source.schedule(), *timeline, *format, out);
-    if (format) {
-      llvm::Expected<Figures> figures = simulate(job->source, job->costs);
-      return figures ? drawTimeline(*timeline, *figures, *format, out) : figures.takeError();
-    }
-    if (hasFile)
-      writeChromeTrace(*timeline, out);
-    else
-      drawInTerminal(*timeline, terminalStyle(report), out);
-    return llvm::Error::success();
+    return flags.asGraph && format ? drawFailure(job.takeError(), request, *format, report)
+                                   : job.takeError();
+  if (hasSecondTrack)
+    return drawTwoTracks(std::move(*job), request, flags, report);
+  if (!hasFile && !flags.asGraph)
+    return inTerminal(*job, request, report);
+  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
+    return (*view)(job->source, job->costs, out);
   });
 }
 

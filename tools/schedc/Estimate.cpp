@@ -1,6 +1,7 @@
 #include "compiler/formats/CostsJson.h"
 #include "tools/common/TextTable.h"
 #include "tools/schedc/TrainingFlags.h"
+#include "tools/schedc/TrainingReport.h"
 
 namespace schedc {
 namespace {
@@ -161,7 +162,8 @@ llvm::Error runEstimate(const EstimateFlags &flags, Report &report) {
       planOf(*training, {layout, workload}, printable(name), source, *split);
   if (!plan)
     return plan.takeError();
-  print(*training, *plan, report);
+  if (flags.costsPath.empty() || !Report::isStandardOutput(flags.costsPath) || report.isJson)
+    print(*training, *plan, report);
   if (flags.costsPath.empty())
     return llvm::Error::success();
   return report.deliver(flags.costsPath, [&](llvm::raw_ostream &out) {

@@ -24,19 +24,6 @@ void addInspectingCommands(Cli &cli) {
   cli.addMemoryLimit(compare);
 }
 
-void addCompileCommand(Cli &cli) {
-  const auto target = std::make_shared<std::string>();
-  CLI::App &compile =
-      cli.addWithSource("compile", "Lower a schedule to a proved program, or export it to PyTorch",
-                        "zbv -p 4 -m 8 --to torch-csv -o zbv.csv",
-                        [&cli, target] { return runCompile(cli.request, *target, cli.report); });
-  cli.addOutput(compile, "The file to write (default: standard output)");
-  compile
-      .add_option("--to", *target,
-                  "What to write (default: program, or torch-csv into a .csv file)")
-      ->check(CLI::IsMember({"program", "torch-csv", "torch-comms-csv"}));
-}
-
 } // namespace
 } // namespace schedc
 

@@ -1,6 +1,7 @@
 #include "planner/Export.h"
 #include "tools/common/TextTable.h"
 #include "tools/schedc/TrainingFlags.h"
+#include "tools/schedc/TrainingReport.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -93,7 +94,7 @@ void print(const Training &training, const Planning &planning, Report &report) {
   report.fields["torchtitan"] = fieldsOf(training, planning.forTorchtitan);
 
   if (!planning.forMegatron) {
-    out << "In Megatron-LM: no plan under its own schedules fits\n";
+    out << "In Megatron-LM: no plan fits under its own schedules, without FSDP\n";
     return;
   }
   const Plan &megatron = *planning.forMegatron;
@@ -115,6 +116,9 @@ llvm::Error runPlan(const PlanFlags &flags, Report &report) {
   llvm::Expected<Training> training = flags.load();
   if (!training)
     return training.takeError();
+  if (!flags.profilePath.empty() && training->model.experts > 0 && !fixed.expert)
+    return refuse({Code::Usage, "a profile holds only for the expert parallelism that it was "
+                                "measured with: give --ep"});
   auto profile = flags.loadProfile(training->model.layers, std::nullopt);
   if (!profile)
     return profile.takeError();

@@ -1,4 +1,4 @@
-// The flags and the results that `estimate` and `plan` have in common.
+// The flags that `estimate` and `plan` have in common.
 #pragma once
 
 #include "planner/Plan.h"
@@ -34,11 +34,5 @@ private:
 
 /// "layers" or "half-layers".
 std::optional<planner::Grain> grainNamed(llvm::StringRef word);
-
-/// "70.6B parameters on 64 x h100-80gb, 128 sequences of 8192 tokens a step, bf16".
-std::string headlineOf(const planner::Training &training);
-
-/// A plan's choices and totals, for `--json`.
-llvm::json::Object fieldsOf(const planner::Training &training, const planner::Plan &plan);
 
 } // namespace schedc

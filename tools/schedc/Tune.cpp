@@ -1,5 +1,6 @@
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/WriteTorchCsv.h"
+#include "simulator/views/Views.h"
 #include "tools/schedc/Cli.h"
 #include "tools/schedc/TuneFrontier.h"
 #include "tuner/Frontier.h"
@@ -79,7 +80,8 @@ llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
     return refuse(
         Diagnostic{Code::Usage, text("tune writes a CSV, which {0} is no name for", quote(path))}
             .note("`schedc draw` and `schedc compile` make pictures and programs of that CSV"));
-  if (!path.empty() && path == flags.recutPath)
+  if (!flags.recutPath.empty() &&
+      (flags.recutPath == path || Report::isStandardOutput(flags.recutPath)))
     return refuse({Code::Usage, "-o and --recut need a file each"});
   if (llvm::Error error = checkWritable(path))
     return error;
@@ -204,7 +206,8 @@ void addTuneCommand(Cli &cli) {
   cli.addShapeAndCosts(tune);
   cli.addMemoryLimit(tune);
   tune.add_option("--place", flags->place, "Where the stages live (default: the best)")
-      ->check(CLI::IsMember({"linear", "loop", "v"}));
+      ->check(
+          CLI::IsMember(std::vector<std::string>(placementNames.begin(), placementNames.end())));
   tune.add_option("--recut", flags->recutPath,
                   "Choose the number of chunks too, and write the chosen stages' costs to FILE")
       ->type_name("FILE");

@@ -14,12 +14,6 @@ constexpr size_t eliteCount = 4;
 constexpr int64_t shortestRound = 16;
 constexpr int64_t longestRound = 4096;
 
-template <typename T> T orAbandon(llvm::Expected<T> result) {
-  if (!result)
-    abandon(diagnosticOf(result.takeError()));
-  return std::move(*result);
-}
-
 /// What each rank's peak has beyond its static memory and its activations.
 std::vector<double> buffersOf(const Solution &solution, const Costs &costs) {
   std::vector<double> buffers = MemoryModel(solution.source.schedule(), costs).peaks();
@@ -38,8 +32,6 @@ Searcher::Searcher(const TuningProblem &problem, llvm::ArrayRef<Solution> known,
                    uint64_t seed)
     : model(problem), lowerBound(lowerBound), random(seed) {
   for (const Solution &solution : known) {
-    if (!solution.fits)
-      continue;
     best = std::min(best, solution.value);
     admit({{draftOf(*solution.source.schedule()), solution.value},
            buffersOf(solution, problem.costs)});

@@ -14,7 +14,7 @@ using MayContinue = llvm::function_ref<bool(double best)>;
 
 class Searcher {
 public:
-  /// At least one of `known` fits.
+  /// `known` is not empty, and all of it fits.
   Searcher(const TuningProblem &problem, llvm::ArrayRef<Solution> known, double lowerBound,
            uint64_t seed);
 
@@ -33,7 +33,7 @@ private:
   };
   /// A draft that fits, with its true objective.
   struct Elite : Scored {
-    /// For each rank. Empty if messages have no size.
+    /// For each rank. Zero if messages have no size.
     std::vector<double> buffers = {};
   };
 

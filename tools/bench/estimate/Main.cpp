@@ -1,12 +1,12 @@
 // bench-estimate DATA: the error of `estimate` on published runs, and the time that `plan` takes.
 
-#include "planner/OrAbandon.h"
 #include "tools/bench/estimate/PublishedRuns.h"
+#include "tools/common/CommandLine.h"
 #include "tools/common/TextTable.h"
+#include "tuner/Stopwatch.h"
 
 #include "llvm/Support/FileSystem.h"
 
-#include <chrono>
 #include <ctime>
 
 namespace schedc::bench {
@@ -69,36 +69,33 @@ void printAccuracy(const std::string &path) {
 void timePlan(const std::string &model, int gpus, int globalBatch) {
   const Training training{orAbandon(loadModel(SCHEDC_MODELS + model + ".json")),
                           orAbandon(loadGpu("h100-80gb")), gpus, globalBatch, 8192};
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   const std::clock_t ticks = std::clock();
   const Planning planning = orAbandon(plan(training, {}));
-  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   llvm::outs() << text("plan {0} on {1}: {2:F1} s ({3:F1} s of CPU) for {4}\n", model,
-                       counted(gpus, "GPU"), took.count(),
+                       counted(gpus, "GPU"), stopwatch.seconds(),
                        static_cast<double>(std::clock() - ticks) / CLOCKS_PER_SEC,
                        counted(planning.layouts, "layout"));
+}
+
+llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
+  std::string data;
+  CLI::App app("Holds `estimate` against published runs, and times `plan`", "bench-estimate");
+  app.add_option("DATA", data, "The folder that holds estimates/runs.json")->required();
+  llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
+  if (!hasWork || !*hasWork)
+    return hasWork.takeError();
+  return attempt([&] {
+    if (const std::string runs = data + "/estimates/runs.json"; llvm::sys::fs::exists(runs))
+      printAccuracy(runs);
+    else
+      llvm::outs() << "skipping the accuracy of estimate: " << quote(runs) << " is absent\n";
+    timePlan("llama-3-70b", 64, 512);
+    timePlan("llama-3-405b", 16'384, 2'048);
+  });
 }
 
 } // namespace
 } // namespace schedc::bench
 
-int main(int argc, const char **argv) {
-  if (argc != 2) {
-    llvm::errs() << "usage: bench-estimate DATA, the folder that holds estimates/runs.json\n";
-    return 2;
-  }
-  llvm::Error failure = schedc::attempt([&] {
-    const std::string runs = std::string(argv[1]) + "/estimates/runs.json";
-    if (llvm::sys::fs::exists(runs))
-      schedc::bench::printAccuracy(runs);
-    else
-      llvm::outs() << "skipping the accuracy of estimate: " << schedc::quote(runs)
-                   << " is absent\n";
-    schedc::bench::timePlan("llama-3-70b", 64, 512);
-    schedc::bench::timePlan("llama-3-405b", 16'384, 2'048);
-  });
-  if (!failure)
-    return 0;
-  schedc::diagnosticOf(std::move(failure)).print(llvm::errs());
-  return 1;
-}
+int main(int argc, const char **argv) { return schedc::runProgram(argc, argv, schedc::bench::run); }

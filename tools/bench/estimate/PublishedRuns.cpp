@@ -2,7 +2,6 @@
 
 #include "compiler/formats/Files.h"
 #include "dsl/Load.h"
-#include "planner/OrAbandon.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/JSON.h"

@@ -145,12 +145,4 @@ llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
 } // namespace
 } // namespace schedc::bench
 
-int main(int argc, const char **argv) {
-  try {
-    schedc::Report report;
-    return report.finish(schedc::bench::run({argv, static_cast<size_t>(argc)}, report));
-  } catch (const std::exception &failure) {
-    llvm::errs() << "error: " << failure.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, const char **argv) { return schedc::runProgram(argc, argv, schedc::bench::run); }
