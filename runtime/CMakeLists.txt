@@ -16,6 +16,7 @@ add_library(schedc_runtime_core STATIC
   execute/Messenger.cpp
   execute/Tape.cpp
   mesh/Activity.cpp
+  mesh/Group.cpp
   mesh/HostStreams.cpp
   mesh/Mailbox.cpp
   mesh/MeshImpl.cpp

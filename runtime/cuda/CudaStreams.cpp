@@ -47,8 +47,10 @@ public:
   }
 
   void drain() override {
-    for (Backoff backoff; finished() < issued; backoff.pause())
-      alarm.checkWhileWaiting();
+    // This very thread must see the stream end, even if the watchdog has taken the last mark.
+    record(Stream::Communication, drainEvent);
+    await(drainEvent);
+    finished();    // Frees the marks for the next step.
     alarm.check(); // Aborted kernels end too, but leave nothing of use.
     if (!stamps.empty())
       resolveStamps();
@@ -121,12 +123,16 @@ private:
     return status == cudaSuccess;
   }
 
+  void await(const Event &event) {
+    for (Backoff backoff; !isReached(event); backoff.pause())
+      alarm.checkWhileWaiting();
+  }
+
   /// Events tell only the time between them, so they are measured back from one that ends now.
   void resolveStamps() {
     const Event last = makeEvent(cudaEventDefault);
     record(Stream::Compute, last);
-    for (Backoff backoff; !isReached(last); backoff.pause())
-      alarm.checkWhileWaiting();
+    await(last);
     const double now = secondsSinceEpoch();
     for (const auto &[event, seconds] : std::exchange(stamps, {})) {
       float milliseconds = 0;
@@ -141,6 +147,7 @@ private:
   Alarm &alarm;
   std::vector<Event> events;
   const Event fenceEvent = makeEvent();
+  const Event drainEvent = makeEvent();
   std::vector<std::pair<Event, double *>> stamps;
 
   std::mutex mutex;

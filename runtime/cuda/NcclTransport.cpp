@@ -164,7 +164,7 @@ private:
     for (Backoff backoff; locked(name, [&] { return state(); }) == ncclInProgress;) {
       alarm.check();
       if (backoff.waited() > alarm.timeout)
-        throwRuntime("{0} {1}", name, alarm.timeoutMessage());
+        throwRuntime("{0} {1}", name, timeoutMessage(alarm.timeout));
       if (backoff.waited() < glance)
         std::this_thread::yield();
       else

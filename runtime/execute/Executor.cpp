@@ -30,16 +30,10 @@ StepResult Executor::run(const StepPlan &stepPlan) {
     flights[number].resize(plan->program->shape.microbatches);
 
   const c10::AutoGradMode gradients(isTraining);
-  streams
-      .fence(); // Slots and shards were last used by the previous step's compute and the optimizer.
+  // Slots and shards were last used by the previous step's compute and the optimizer.
+  streams.fence();
   for (int index = 0; index < std::ssize(instructions); ++index)
     issue(index);
-  const auto sends = [](const Instruction &each) { return each.op == Op::Send; };
-  if (const auto last = std::find_if(instructions.rbegin(), instructions.rend(), sends);
-      last != instructions.rend())
-    mesh.communicate(
-        {&*plan->program, mesh.pipeline.self, static_cast<int>(&*last - instructions.data())},
-        [this] { mesh.pipeline.transport->flush(); });
   streams.drain();
   messenger.dropOutgrown();
   return std::exchange(result, {});
@@ -73,20 +67,15 @@ void Executor::issue(int index) {
 
 void Executor::communicate(int index) {
   const Instruction &each = instructions[index];
-  const Action action = each.action();
-  std::function<void()> job;
-  if (each.op == Op::Gather)
-    job = replication.gather(action.stage);
-  else if (each.op == Op::Reduce)
-    job = replication.reduce(action.stage);
-  else if (each.op == Op::Receive && action.pass != Pass::Forward)
-    // The flight lives until the backward that waits for this receive.
-    job = [this, &each, layout = &flightOf(action).gradientLayout] {
-      messenger.receive(each.writes, plan->program->peerOf(each), *layout);
-    };
-  else
-    job = [this, &each] { transfer(each); };
+  // A measured transfer keeps to its place, so that its times are its own.
+  if (each.isTransfer() && !plan->measurements)
+    if (Transport::Ending ending = messenger.beginEarly(transferOf(each)))
+      return mesh.communicateLazily(mesh.activity, std::move(ending));
 
+  const int stage = each.action().stage;
+  std::function<void()> job = each.op == Op::Gather   ? replication.gather(stage)
+                              : each.op == Op::Reduce ? replication.reduce(stage)
+                                                      : messenger.jobFor(transferOf(each));
   if (plan->measurements)
     job = [this, job = std::move(job), measurement = &plan->measurements[index]] {
       streams.stamp(Stream::Communication, &measurement->start);
@@ -96,16 +85,19 @@ void Executor::communicate(int index) {
   mesh.communicate(mesh.activity, std::move(job));
 }
 
-void Executor::transfer(const Instruction &each) {
-  const int peer = plan->program->peerOf(each);
+Messenger::Transfer Executor::transferOf(const Instruction &each) {
   const Action producer = Program::producerFor(each);
-  const uint64_t signature = plan->facts[producer.microbatch].signature;
-  if (producer.pass != Pass::Forward)
-    messenger.send(each.reads, peer);
-  else if (each.op == Op::Send)
-    messenger.sendOutputs(each.reads, peer, producer.stage, signature);
-  else
-    messenger.receiveOutputs(each.writes, peer, producer.stage, signature);
+  const bool isSend = each.op == Op::Send;
+  Messenger::Transfer transfer{isSend, isSend ? each.reads : each.writes,
+                               plan->program->peerOf(each)};
+  if (producer.pass == Pass::Forward) {
+    transfer.boundary = producer.stage;
+    transfer.signature = plan->facts[producer.microbatch].signature;
+  } else if (!isSend) {
+    // The flight lives until the backward that waits for this receive.
+    transfer.gradients = &flightOf(each.action()).gradientLayout;
+  }
+  return transfer;
 }
 
 void Executor::compute(const Instruction &each) {
@@ -181,11 +173,10 @@ void Executor::backward(const Instruction &each) {
           ? flight.tape.backwardInput(arrived, stages.at(action.stage).splitsBackward)
           : flight.tape.backward(arrived);
   if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true)) {
-    TORCH_WARN(
-        text("stage {0} cannot split its backward, because of {1}: its I does the whole backward, "
-             "and its W "
-             "nothing. A schedule with whole backwards, such as interleaved-1f1b, may be faster.",
-             action.stage, flight.tape.unsplittable()));
+    TORCH_WARN(text("stage {0} cannot split its backward, because of {1}: its I does the whole "
+                    "backward, and its W nothing. A schedule with whole backwards, such as "
+                    "interleaved-1f1b, may be faster.",
+                    action.stage, flight.tape.unsplittable()));
   }
   if (action.stage > 0)
     give(each, gradients, Layout(gradients));

@@ -66,7 +66,7 @@ private:
 
   void issue(int index);
   void communicate(int index);
-  void transfer(const Instruction &each);
+  Messenger::Transfer transferOf(const Instruction &each);
   void compute(const Instruction &each);
   void forward(const Instruction &each);
   void finishLastStage(const Tensors &outputs, Flight &flight);

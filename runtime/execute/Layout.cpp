@@ -40,15 +40,17 @@ Layout::Layout(const Tensors &tensors, std::string note) : note(std::move(note))
 }
 
 std::string Layout::encode() const {
-  std::ostringstream out;
+  std::string encoded;
+  llvm::raw_string_ostream out(encoded);
   out << fields.size();
   for (const Field &field : fields) {
-    out << ' ' << static_cast<int>(field.type) << ' ' << field.needsGradient << ' '
+    out << ' ' << static_cast<int>(field.type) << ' ' << int{field.needsGradient} << ' '
         << field.sizes.size();
     for (const int64_t size : field.sizes)
       out << ' ' << size;
   }
-  return out.str() + ';' + note;
+  out << ';' << note;
+  return encoded;
 }
 
 Layout Layout::decode(const std::string &encoded) {

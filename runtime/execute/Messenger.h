@@ -21,18 +21,31 @@ public:
   /// Between steps.
   void reserve(int slotCount);
   void dropOutgrown();
-  void forgetLayouts() { known.clear(); }
+  void forgetLayouts() {
+    sent.clear();
+    received.clear();
+  }
 
   /// Returns the message's size.
   int64_t write(int slot, const Tensors &tensors, const Layout &layout);
   const Layout &layoutIn(int slot) const { return slots[slot].layout; }
   Tensors read(int slot) { return slots[slot].layout.unpack(slots[slot].memory, streams); }
 
-  /// `boundary` is the stage whose outputs travel.
-  void sendOutputs(int slot, int peer, int boundary, uint64_t signature);
-  void receiveOutputs(int slot, int peer, int boundary, uint64_t signature);
-  void send(int slot, int peer);
-  void receive(int slot, int peer, const Layout &layout);
+  struct Transfer {
+    bool isSend;
+    int slot;
+    int peer;
+    /// For outputs: the stage that gave them.
+    int boundary = none;
+    uint64_t signature = 0;
+    /// For a receive of gradients.
+    const Layout *gradients = nullptr;
+  };
+
+  /// Each transfer becomes a job through one of these two, which the host calls in the program's
+  /// order. The first is empty if the transfer has to wait for its place in the stream.
+  Transport::Ending beginEarly(const Transfer &transfer);
+  std::function<void()> jobFor(const Transfer &transfer);
 
 private:
   struct Slot {
@@ -46,13 +59,22 @@ private:
   using Known = std::unordered_map<uint64_t, Layout>;
 
   void shape(Slot &slot, const Layout &layout);
-  Known &knownAt(int boundary);
+  bool isDueToForget(const Known &layouts) const;
+  std::pair<Known::iterator, bool> lookUp(Known &layouts, uint64_t signature) const;
+  void announce(const Transfer &send);
+  const Layout &awaitLayout(const Transfer &receive);
+  const Layout *foreseeLayout(const Transfer &receive);
 
   Group &pipeline;
   Streams &streams;
   const bool announcesAll;
   std::vector<Slot> slots;
-  std::unordered_map<int, Known> known;
+  /// By boundary.
+  std::unordered_map<int, Known> sent;
+  std::unordered_map<int, Known> received;
+  /// Receives that wait for their place. Until they have ended, `received` is their jobs', and no
+  /// later receive may overtake them.
+  std::atomic<int> receivesInLine = 0;
 };
 
 } // namespace schedc

@@ -16,6 +16,10 @@ using Instant = std::chrono::steady_clock::time_point;
 
 inline Seconds since(Instant start) { return std::chrono::steady_clock::now() - start; }
 
+inline std::string timeoutMessage(Seconds timeout) {
+  return text("timed out after {0} s", number(timeout.count()));
+}
+
 /// The longest that a wait goes without looking at the alarm.
 inline constexpr std::chrono::milliseconds glance{20};
 
@@ -66,10 +70,6 @@ public:
     check();
     if (whileWaiting && std::this_thread::get_id() == host)
       whileWaiting();
-  }
-
-  std::string timeoutMessage() const {
-    return text("timed out after {0} s", number(timeout.count()));
   }
 
   const Seconds timeout;

@@ -1,7 +1,6 @@
-// Joins the processes that torchrun, or the user, started.
+// Joins the processes that torchrun, or the user, started: by their variables, or by their groups.
 
 #include "runtime/mesh/MeshImpl.h"
-#include "runtime/mesh/Threads.h"
 #include "runtime/transport/ProcessGroupTransport.h"
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -88,7 +87,7 @@ Mesh Mesh::fromEnvironment(const MeshOptions &options) {
   std::array<Membership, 2> in;
   try {
     if (meeting.wait_for(options.timeout) != std::future_status::ready)
-      throwRuntime("timed out after {0} s", number(options.timeout.count()));
+      throwRuntime("{0}", timeoutMessage(options.timeout));
     in = meeting.get();
   } catch (const std::exception &) {
     throwRuntime("process {0} of {1} could not meet the others at {2}:{3}: {4}", launch.place,
@@ -100,6 +99,17 @@ Mesh Mesh::fromEnvironment(const MeshOptions &options) {
   const auto impl = std::make_shared<Impl>(backend, in[0], in[1], options);
   impl->saysFarewell = !launch.hasLauncherStore;
   return Mesh(impl);
+}
+
+Mesh Mesh::fromProcessGroups(const c10::intrusive_ptr<c10d::ProcessGroup> &pipeline,
+                             const c10::intrusive_ptr<c10d::ProcessGroup> &replicas,
+                             const MeshOptions &options) {
+  if (const int size = replicas ? replicas->getSize() : 1;
+      options.replicas != 1 && options.replicas != size)
+    throwUsage("the options ask for {0} replicas, but their group has {1}", options.replicas, size);
+  const Backend backend = backendFor(options.device);
+  return Mesh(std::make_shared<Mesh::Impl>(backend, membershipOf(pipeline, backend.device),
+                                           membershipOf(replicas, backend.device), options));
 }
 
 } // namespace schedc

@@ -18,6 +18,11 @@ struct Membership {
   TransportMaker makeTransport = {};
 };
 
+/// A place's membership of its pipeline and of its replicas, with no transports yet. Each group has
+/// keys of its own in `store`. Places count through the replicas first.
+std::array<Membership, 2> membershipsOf(int place, int ranks, int replicas,
+                                        const c10::intrusive_ptr<c10d::Store> &store);
+
 struct Group {
   /// "rank" or "replica": what its members are called.
   const char *noun;

@@ -1,6 +1,8 @@
 #include "runtime/mesh/Streams.h"
 
-#include <ATen/ops/empty.h>
+#include "llvm/ADT/ScopeExit.h"
+
+#include <ATen/EmptyTensor.h>
 
 #include <cstring>
 
@@ -20,7 +22,11 @@ public:
   explicit HostStreams(Alarm &alarm) : alarm(alarm), thread([this] { serve(); }) {}
 
   ~HostStreams() override {
-    communicate(nullptr);
+    {
+      const std::lock_guard lock(mutex);
+      isStopping = true;
+    }
+    hasJobs.notify_one();
     thread.join();
   }
 
@@ -40,72 +46,108 @@ public:
   void fence() override {}
 
   void communicate(std::function<void()> job) override {
-    {
-      const std::lock_guard lock(mutex);
-      jobs.push_back(std::move(job));
-    }
+    communicateLazily([job = std::move(job)] {
+      job();
+      return true;
+    });
+    hurry();
+  }
+
+  void communicateLazily(std::function<bool()> hasEnded) override {
+    const std::lock_guard lock(mutex);
+    jobs.push_back(std::move(hasEnded));
     ++issued;
-    hasJobs.notify_one();
   }
 
   uint64_t finished() override { return succeeded; }
   void drain() override { awaitJobs(issued); }
 
   void quiesce() override {
+    hurry();
     std::unique_lock lock(mutex);
     awaited = issued;
     progressed.wait(lock, [&] { return handled == issued; });
   }
 
-  at::Tensor allocate(int64_t bytes) override { return at::empty({bytes}, at::kByte); }
+  at::Tensor allocate(int64_t bytes) override { return at::detail::empty_cpu({bytes}, at::kByte); }
   void copy(void *to, const void *from, size_t bytes) override { std::memcpy(to, from, bytes); }
   void stamp(Stream, double *seconds) override { *seconds = secondsSinceEpoch(); }
 
 private:
+  /// Has the thread run all jobs so far.
+  void hurry() {
+    {
+      const std::lock_guard lock(mutex);
+      due = issued.load();
+    }
+    hasJobs.notify_one();
+  }
+
+  /// The host runs the jobs that are not the thread's, which spares two changes of thread.
   void awaitJobs(uint64_t count) {
-    if (succeeded < count)
-      lingerUntil([&] { return succeeded >= count; });
     while (succeeded < count) {
+      alarm.check();
+      const uint64_t onThread = std::min<uint64_t>(count, due);
+      lingerUntil([&] { return handled >= onThread; });
       std::unique_lock lock(mutex);
-      awaited = count;
-      if (progressed.wait_for(lock, glance, [&] { return handled >= count; }) && succeeded >= count)
-        return;
-      lock.unlock();
-      alarm.checkWhileWaiting();
-    }
-  }
-
-  /// An empty job ends the thread.
-  void serve() {
-    while (const std::function<void()> job = nextJob()) {
-      run(job);
-      std::unique_lock lock(mutex);
-      if (++handled == awaited) {
-        lock.unlock();
-        progressed.notify_one();
+      if (handled >= due && handled < count) {
+        runNext(lock, [&] { alarm.checkWhileWaiting(); });
+        continue;
       }
+      awaited = std::min<uint64_t>(count, due);
+      const bool isReached = progressed.wait_for(lock, glance, [&] { return handled >= awaited; });
+      lock.unlock();
+      if (!isReached)
+        alarm.checkWhileWaiting();
     }
   }
 
-  std::function<void()> nextJob() {
-    if (handled == issued)
-      lingerUntil([&] { return handled != issued; });
+  void serve() {
     std::unique_lock lock(mutex);
-    hasJobs.wait(lock, [&] { return !jobs.empty(); });
-    std::function<void()> job = std::move(jobs.front());
-    jobs.pop_front();
-    return job;
+    while (!isStopping) {
+      if (handled < due) {
+        runNext(lock, [] {});
+        const bool isAwaited = handled == awaited;
+        lock.unlock();
+        if (isAwaited)
+          progressed.notify_one();
+        lingerUntil([&] { return handled < due; });
+        lock.lock();
+        continue;
+      }
+      // A job must not lie so long that the watchdog takes it for stuck.
+      const uint64_t lying = issued;
+      if (hasJobs.wait_for(lock, glance) == std::cv_status::timeout && !isRunning)
+        due = std::max<uint64_t>(due, lying);
+    }
   }
 
-  void run(const std::function<void()> &job) {
-    if (alarm.isRaised())
-      return;
+  /// Lets go of `lock` meanwhile. What `betweenWaits` throws comes out here.
+  void runNext(std::unique_lock<std::mutex> &lock, llvm::function_ref<void()> betweenWaits) {
+    std::function<bool()> job = std::move(jobs.front());
+    jobs.pop_front();
+    isRunning = true;
+    lock.unlock();
+    const auto relock = llvm::make_scope_exit([&] {
+      job = nullptr;
+      lock.lock();
+      isRunning = false;
+      ++handled;
+    });
+    while (!alarm.isRaised() && !attempt(job))
+      betweenWaits();
+  }
+
+  /// Returns whether the job is over, for better or worse.
+  bool attempt(const std::function<bool()> &job) {
     try {
-      job();
+      if (!job())
+        return false;
       ++succeeded;
     } catch (...) {
       alarm.raise({describeCurrentException()});
     }
+    return true;
   }
 
   Alarm &alarm;
@@ -116,10 +158,14 @@ private:
   std::mutex mutex;
   std::condition_variable hasJobs;
   std::condition_variable progressed;
-  std::deque<std::function<void()>> jobs;
+  std::deque<std::function<bool()>> jobs;
   /// Counts the jobs that failed or were skipped, too.
-  uint64_t handled = 0;
+  std::atomic<uint64_t> handled = 0;
+  /// The jobs before this one are the thread's.
+  std::atomic<uint64_t> due = 0;
   uint64_t awaited = 0;
+  bool isRunning = false;
+  bool isStopping = false;
   std::thread thread;
 };
 

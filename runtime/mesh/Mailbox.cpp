@@ -34,16 +34,13 @@ std::string Mailbox::nextKey(int from, int to, Topic topic) {
   return text("{0}>{1}/{2}/{3}", from, to, static_cast<int>(topic), counts[{from, to, topic}]++);
 }
 
-std::future<std::optional<std::string>> Mailbox::fetch(std::string key, bool thenDelete) {
-  return worker.post(
-      [remote = remote, key = std::move(key), thenDelete]() -> std::optional<std::string> {
-        if (!remote->store->check({remote->prefix + key}))
-          return std::nullopt;
-        const std::vector<uint8_t> bytes = remote->store->get(remote->prefix + key);
-        if (thenDelete)
-          remote->store->deleteKey(remote->prefix + key);
-        return std::string(bytes.begin(), bytes.end());
-      });
+std::future<std::optional<std::string>> Mailbox::fetch(std::string key) {
+  return worker.post([remote = remote, key = std::move(key)]() -> std::optional<std::string> {
+    if (!remote->store->check({remote->prefix + key}))
+      return std::nullopt;
+    const std::vector<uint8_t> bytes = remote->store->get(remote->prefix + key);
+    return std::string(bytes.begin(), bytes.end());
+  });
 }
 
 void Mailbox::send(int peer, Topic topic, std::string message) {
@@ -55,20 +52,23 @@ void Mailbox::send(int peer, Topic topic, std::string message) {
 std::string Mailbox::receive(int peer, Topic topic) {
   const std::string key = nextKey(peer, self, topic);
   Seconds nextGlance = glance;
+  std::future<std::optional<std::string>> answer;
   for (Backoff backoff;; backoff.pause()) {
-    std::future<std::optional<std::string>> answer = fetch(key, /*thenDelete=*/true);
-    for (bool isAnswered = false; !isAnswered;) {
-      isAnswered = answer.wait_for(glance) == std::future_status::ready;
-      if (backoff.waited() < nextGlance)
-        continue;
-      nextGlance = backoff.waited() + glance;
-      listenForFailure();
-      alarm.checkWhileWaiting();
-      if (backoff.waited() > alarm.timeout)
-        throwRuntime("{0}", alarm.timeoutMessage());
+    if (!answer.valid())
+      answer = fetch(key);
+    if (answer.wait_for(glance) == std::future_status::ready) {
+      if (std::optional<std::string> message = answer.get()) {
+        worker.post([remote = remote, key] { remote->store->deleteKey(remote->prefix + key); });
+        return std::move(*message);
+      }
     }
-    if (std::optional<std::string> message = answer.get())
-      return std::move(*message);
+    if (backoff.waited() < nextGlance)
+      continue;
+    nextGlance = backoff.waited() + glance;
+    listenForFailure();
+    alarm.checkWhileWaiting();
+    if (backoff.waited() > alarm.timeout)
+      throwRuntime("{0}", timeoutMessage(alarm.timeout));
   }
 }
 
@@ -85,13 +85,18 @@ void Mailbox::listenForFailure() {
   if (news.valid())
     if (std::optional<std::string> message = newsFrom(news))
       alarm.raise({std::move(*message), /*isHearsay=*/true});
-  news = fetch(failureKey, /*thenDelete=*/false);
+  news = fetch(failureKey);
 }
 
 std::optional<std::string> Mailbox::awaitFailure() {
-  std::future<std::optional<std::string>> answer = fetch(failureKey, /*thenDelete=*/false);
-  return answer.wait_for(10 * glance) == std::future_status::ready ? newsFrom(answer)
-                                                                   : std::nullopt;
+  constexpr Seconds moment = 10 * glance;
+  for (Backoff backoff; backoff.waited() < moment; backoff.pause()) {
+    std::future<std::optional<std::string>> answer = fetch(failureKey);
+    if (answer.wait_for(moment) == std::future_status::ready)
+      if (std::optional<std::string> account = newsFrom(answer))
+        return account;
+  }
+  return std::nullopt;
 }
 
 } // namespace schedc

@@ -25,8 +25,7 @@ public:
   void announceFailure(const std::string &message);
   /// Raises the alarm if an earlier call's look at the store found a failure. Never blocks.
   void listenForFailure();
-  /// Waits a moment for a peer's account of a failure, which explains more than a broken
-  /// connection.
+  /// Waits a moment for a peer's account of a failure, which says more than a broken connection.
   std::optional<std::string> awaitFailure();
 
   const int self;
@@ -41,7 +40,7 @@ private:
   };
 
   std::string nextKey(int from, int to, Topic topic);
-  std::future<std::optional<std::string>> fetch(std::string key, bool thenDelete);
+  std::future<std::optional<std::string>> fetch(std::string key);
 
   const std::shared_ptr<Remote> remote;
   std::mutex mutex;

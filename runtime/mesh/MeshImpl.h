@@ -25,6 +25,10 @@ public:
     watchdog->expect(what);
     streams->communicate(std::move(job));
   }
+  void communicateLazily(const Activity &what, std::function<bool()> hasEnded) {
+    watchdog->expect(what);
+    streams->communicateLazily(std::move(hasEnded));
+  }
   /// The same for one job outside a program: after all compute so far, and waiting for its end.
   void communicateNow(const Activity &what, std::function<void()> job);
 

@@ -22,6 +22,14 @@ public:
   /// Appends `job`, which makes transport calls, to the communication stream. It may run at once or
   /// later on another thread; if it throws, the alarm is raised or the exception comes out here.
   virtual void communicate(std::function<void()> job) = 0;
+  /// Appends a job that only waits for something under way, by calling `hasEnded` until it says
+  /// yes. No other rank needs it to run, so it may lie until this one does, and run on the host.
+  virtual void communicateLazily(std::function<bool()> hasEnded) {
+    communicate([hasEnded = std::move(hasEnded)] {
+      while (!hasEnded()) {
+      }
+    });
+  }
   /// How many jobs have ended on the communication stream. Safe from any thread.
   virtual uint64_t finished() = 0;
   /// Blocks until all jobs have ended, and throws if the alarm is raised first.
@@ -35,8 +43,7 @@ public:
   virtual void copy(void *to, const void *from, size_t bytes) = 0;
 
   /// Notes when `stream` gets here, in `*seconds` since the system clock's epoch. The value is
-  /// there once `drain` has returned. A job stamps the communication stream, and the host the
-  /// other.
+  /// there after `drain`. A job stamps the communication stream, and the host the other.
   virtual void stamp(Stream stream, double *seconds) = 0;
 };
 

@@ -55,7 +55,7 @@ void Watchdog::inspect() {
     }
   }
   if (still > alarm.timeout)
-    alarm.raise({alarm.timeoutMessage()});
+    alarm.raise({timeoutMessage(alarm.timeout)});
 }
 
 std::optional<Activity> Watchdog::abort() {

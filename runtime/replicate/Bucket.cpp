@@ -78,8 +78,8 @@ void Bucket::beginStep() {
       view.zero_();
     else if (!member.grad().is_alias_of(view))
       view.copy_(member.grad());
-    member.mutable_grad() =
-        view.variable_data(); // Optimizers refuse what autograd knows as a view.
+    // Optimizers refuse what autograd knows as a view.
+    member.mutable_grad() = view.variable_data();
   }
 }
 

@@ -1,7 +1,6 @@
 #include "runtime/transport/ProcessGroupTransport.h"
 
 #include "runtime/Errors.h"
-#include "runtime/mesh/MeshImpl.h"
 
 #include <ATen/ops/empty.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -49,11 +48,19 @@ void stopGlooPreempting() {
   }
 }
 
+/// Null if something else carries the group's tensors on the CPU.
+c10::intrusive_ptr<c10d::Backend> glooIn(c10d::ProcessGroup &group) {
+  if (std::ranges::count(group.getDeviceTypes(), c10::kCPU, &c10::Device::type) == 0)
+    return nullptr;
+  c10::intrusive_ptr<c10d::Backend> backend = group.getBackend(c10::kCPU);
+  return backend->getBackendName() == "gloo" ? backend : nullptr;
+}
+
 class ProcessGroupTransport final : public Transport {
 public:
   ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group, c10::Device device)
-      : group(std::move(group)), greeting(device.is_cpu() ? at::Tensor() : at::empty({1}, device)) {
-  }
+      : group(std::move(group)), gloo(device.is_cpu() ? glooIn(*this->group) : nullptr),
+        greeting(device.is_cpu() ? at::Tensor() : at::empty({1}, device)) {}
 
   /// NCCL's group makes a pair's communicator at its first use, and blocks the host to do so.
   void connect(int peer) override {
@@ -66,27 +73,23 @@ public:
       send(greeting, peer);
   }
 
-  void send(const at::Tensor &bytes, int peer) override {
-    std::vector tensors = {bytes};
-    finishTransfer(group->send(tensors, peer, tag));
+  void send(const at::Tensor &bytes, int peer) override { finish(beginSend(bytes, peer)); }
+  void receive(const at::Tensor &bytes, int peer) override { finish(beginReceive(bytes, peer)); }
+
+  bool runsUnattended() const override { return gloo != nullptr; }
+
+  Ending beginSend(const at::Tensor &bytes, int peer) override {
+    // If the socket thread is waiting for this core, let it go first: once we hold the connection's
+    // lock, it would spin through the whole of any time slice that it got.
+    if (gloo)
+      sched_yield();
+    return begin(bytes,
+                 [&](auto &carrier, auto &tensors) { return carrier.send(tensors, peer, tag); });
   }
 
-  /// For a small message, waiting for the peer's answer takes far longer than a copy.
-  void sendAhead(const at::Tensor &bytes, int peer) override {
-    constexpr size_t small = size_t{64} << 10;
-    constexpr size_t mostUnderWay = 4;
-    if (isOnDevice() || bytes.nbytes() > small)
-      return send(bytes, peer);
-    finishSendsBeyond(mostUnderWay - 1);
-    std::vector tensors = {bytes.clone()};
-    underWay.emplace_back(group->send(tensors, peer, tag), tensors.front());
-  }
-
-  void flush() override { finishSendsBeyond(0); }
-
-  void receive(const at::Tensor &bytes, int peer) override {
-    std::vector tensors = {bytes};
-    finishTransfer(group->recv(tensors, peer, tag));
+  Ending beginReceive(const at::Tensor &bytes, int peer) override {
+    return begin(bytes,
+                 [&](auto &carrier, auto &tensors) { return carrier.recv(tensors, peer, tag); });
   }
 
   void allReduce(const at::Tensor &values) override {
@@ -109,6 +112,13 @@ public:
     finishCollective(startReduceScatter(*group, tensors[0], tensors[1]));
   }
 
+  /// To Gloo, aborting a transfer means ending one wait for it. The transfer itself goes on.
+  void poll() override {
+    const std::lock_guard lock(mutex);
+    if (pending)
+      pending->abort();
+  }
+
   void abort() override {
     const std::lock_guard lock(mutex);
     isAborted = true;
@@ -124,11 +134,6 @@ private:
 
   bool isOnDevice() const { return greeting.defined(); }
 
-  void finishSendsBeyond(size_t count) {
-    for (; underWay.size() > count; underWay.pop_front())
-      finishTransfer(underWay.front().first);
-  }
-
   void setPending(c10::intrusive_ptr<c10d::Work> work) {
     const std::lock_guard lock(mutex);
     pending = std::move(work);
@@ -136,12 +141,29 @@ private:
       throwRuntime("the transfer was aborted");
   }
 
-  /// Gloo's transfers cannot be polled, but can be aborted. On a device, waiting only makes the
-  /// current stream wait.
-  void finishTransfer(const c10::intrusive_ptr<c10d::Work> &work) {
-    setPending(isOnDevice() ? nullptr : work);
-    work->wait();
-    setPending({});
+  /// Goes straight to Gloo, since the dispatcher costs a fifth of a small transfer.
+  template <typename Start> Ending begin(const at::Tensor &bytes, Start start) {
+    try {
+      std::vector tensors = {bytes};
+      return endingOf(gloo ? start(*gloo, tensors) : start(*group, tensors));
+    } catch (...) {
+      return [failure = std::current_exception()]() -> bool { std::rethrow_exception(failure); };
+    }
+  }
+
+  /// On a device, waiting only makes the current stream wait.
+  Ending endingOf(c10::intrusive_ptr<c10d::Work> work) {
+    return [this, work = std::move(work)] {
+      setPending(gloo ? work : nullptr);
+      const bool hasEnded = work->wait() || !gloo;
+      setPending({});
+      return hasEnded;
+    };
+  }
+
+  static void finish(const Ending &ending) {
+    while (!ending()) {
+    }
   }
 
   /// Gloo's collectives cannot be aborted, but can be polled.
@@ -153,8 +175,8 @@ private:
   }
 
   const c10::intrusive_ptr<c10d::ProcessGroup> group;
+  const c10::intrusive_ptr<c10d::Backend> gloo;
   const at::Tensor greeting;
-  std::deque<std::pair<c10::intrusive_ptr<c10d::Work>, at::Tensor>> underWay;
   std::mutex mutex;
   c10::intrusive_ptr<c10d::Work> pending;
   std::atomic<bool> isAborted = false;
@@ -191,17 +213,6 @@ c10::intrusive_ptr<c10d::ProcessGroup> makeGlooGroup(const c10::intrusive_ptr<c1
                     c10::make_intrusive<Gloo>(store, member, size, options));
   group->setDefaultBackend(c10d::ProcessGroup::GLOO);
   return group;
-}
-
-Mesh Mesh::fromProcessGroups(const c10::intrusive_ptr<c10d::ProcessGroup> &pipeline,
-                             const c10::intrusive_ptr<c10d::ProcessGroup> &replicas,
-                             const MeshOptions &options) {
-  if (const int size = replicas ? replicas->getSize() : 1;
-      options.replicas != 1 && options.replicas != size)
-    throwUsage("the options ask for {0} replicas, but their group has {1}", options.replicas, size);
-  const Backend backend = backendFor(options.device);
-  return Mesh(std::make_shared<Mesh::Impl>(backend, membershipOf(pipeline, backend.device),
-                                           membershipOf(replicas, backend.device), options));
 }
 
 } // namespace schedc

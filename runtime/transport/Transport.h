@@ -5,9 +5,9 @@
 
 namespace schedc {
 
-/// All but `poll` and `abort` are called from jobs of the communication stream, one at a time, and
-/// are complete in that stream's order. Tensors are contiguous, and both ends agree on their size.
-/// Messages carry no tags, and nothing may rely on buffering. Failures are exceptions.
+/// Unless it says otherwise, a function is called from jobs of the communication stream, one at a
+/// time, and is complete in that stream's order. Tensors are contiguous, and both ends agree on
+/// their size. Messages carry no tags, and nothing may rely on buffering. Failures are exceptions.
 class Transport {
 public:
   virtual ~Transport() = default;
@@ -17,10 +17,16 @@ public:
   virtual void send(const at::Tensor &bytes, int peer) = 0;
   virtual void receive(const at::Tensor &bytes, int peer) = 0;
 
-  /// A send that is done with `bytes` when it ends, but may be under way until `flush`. That only
-  /// ever lets a rank get further, so what is proved for `send` holds for it.
-  virtual void sendAhead(const at::Tensor &bytes, int peer) { send(bytes, peer); }
-  virtual void flush() {}
+  /// Whether a transfer, once begun, goes on with no thread of ours. The host may then begin it
+  /// ahead of its place in the stream, and leave only the wait for its end to a job. That only ever
+  /// lets a rank get further, so what is proved for `send` and `receive` holds for it.
+  virtual bool runsUnattended() const { return false; }
+  /// Waits for a transfer's end, and returns whether it came. `poll` cuts the wait short.
+  using Ending = std::function<bool()>;
+  /// These require `runsUnattended`, never block, and leave failures to the Ending. Transfers to a
+  /// peer, and those from it, meet in the order of their beginning.
+  virtual Ending beginSend(const at::Tensor & /*bytes*/, int /*peer*/) { return {}; }
+  virtual Ending beginReceive(const at::Tensor & /*bytes*/, int /*peer*/) { return {}; }
 
   /// Sums in place.
   virtual void allReduce(const at::Tensor &values) = 0;

@@ -20,6 +20,9 @@ at::Tensor stepUnsplit(const Model &model, const Batch &batch, double scale = 1)
 /// zeros, and anything not finite as an infinite error.
 double relativeError(const at::Tensor &actual, const at::Tensor &expected);
 
+/// In float64, a larger error is a wrong gradient and not rounding.
+inline constexpr double tolerance = 1e-10;
+
 /// The worst `relativeError` between two lists of parameters' gradients.
 double gradientError(const Tensors &actual, const Tensors &expected);
 

@@ -42,7 +42,9 @@ public:
     c10::DataPtr memory = c10::GetDefaultCPUAllocator()->allocate(bytes);
     if (!tally)
       return memory;
-    tally->most = std::max(tally->most.load(), ++tally->live);
+    const int now = ++tally->live;
+    for (int most = tally->most; most < now;)
+      tally->most.compare_exchange_weak(most, now);
     auto *block = new Block{std::move(memory), tally};
     return {block->memory.get(), block, release, c10::kCPU};
   }

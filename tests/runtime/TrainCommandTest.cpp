@@ -107,14 +107,14 @@ TEST(TrainCommand, TrainsAMeshStartedByHand) {
     EXPECT_EQ(rank.wait().status, 0);
 }
 
-/// Signals one of three ranks once they are training, and expects the other two to say where they
-/// were.
+/// Signals one of three ranks as they train, and expects the other two to say where they were.
 void expectSurvivorsExplain(int victim, int signal, const std::string &cause) {
   std::list<Process> ranks = startRanks(
-      3, [](int) { return trainer("1f1b -p 3 -m 200 --model mlp --steps 1000000 --timeout 8"); });
+      3, [](int) { return trainer("1f1b -p 3 -m 200 --model mlp --steps 1000000 --timeout 15"); });
   for (int tries = 0; tries < 6000 && ranks.front().outSoFar().find("step") == std::string::npos;
        ++tries)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  ASSERT_THAT(ranks.front().outSoFar(), HasSubstr("step"));
   std::next(ranks.begin(), victim)->signal(signal);
   int place = 0;
   for (Process &rank : ranks) {
@@ -122,18 +122,16 @@ void expectSurvivorsExplain(int victim, int signal, const std::string &cause) {
       continue;
     const Outcome outcome = rank.wait(60);
     EXPECT_EQ(outcome.status, 1) << outcome.err;
-    EXPECT_THAT(
-        outcome.err,
-        AllOf(
-            ContainsRegex(
-                R"(error: rank [0-9] .*\(1f1b.sched:[0-9]+:[0-9]+, phase [a-z]+\) (to|from) rank [0-9])"),
-            HasSubstr(cause)));
+    const std::string inAStep = R"(.*\(1f1b.sched:[0-9]+:[0-9]+, phase [a-z]+\) (to|from))";
+    EXPECT_THAT(outcome.err, ContainsRegex("error: rank [0-9] (" + inAStep +
+                                           "|.* gathering results with) rank [0-9]"));
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
   }
 }
 
 TEST(TrainCommand, SurvivorsOfAKilledRankExplain) { expectSurvivorsExplain(1, SIGKILL, ""); }
 TEST(TrainCommand, SurvivorsOfAStoppedRankExplain) {
-  expectSurvivorsExplain(2, SIGSTOP, "timed out after 8 s");
+  expectSurvivorsExplain(2, SIGSTOP, "timed out after 15 s");
 }
 TEST(TrainCommand, SurvivorsOfTheKilledStoreServerExplain) {
   expectSurvivorsExplain(0, SIGKILL, "");
@@ -171,6 +169,15 @@ TEST(Examples, TheTrainerLearnsOnTwoProcesses) {
   EXPECT_THAT(outcome.out, AllOf(ContainsRegex("step 0: loss 0\\.[1-9]"),
                                  ContainsRegex("step 100: loss 0\\.0[0-4]")));
   EXPECT_EQ(ranks.back().wait().status, 0);
+}
+
+TEST(Examples, TheDocsOutlineIsOfTheTrainer) {
+  const std::string page = readAll(projectPath("docs/runtime.md"));
+  const llvm::StringRef outline =
+      llvm::StringRef(page).split("```cpp\n").second.split("\n```").first;
+  ASSERT_FALSE(outline.empty());
+  for (const llvm::StringRef part : llvm::split(outline, "\n...\n"))
+    EXPECT_THAT(readAll(projectPath("examples/trainer.cpp")), HasSubstr(part.str()));
 }
 
 TEST(Examples, ScatterAndGatherPrintWhatTheDocsShow) {

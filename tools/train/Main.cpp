@@ -4,15 +4,17 @@
 #include "dsl/Load.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
+#include "tests/models/Reference.h"
 #include "tools/common/CommandLine.h"
 #include "tools/train/MemoryProbe.h"
 #include "tools/train/Train.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 namespace schedc {
 namespace {
 
-/// In float64, anything worse is a wrong gradient and not rounding.
-constexpr double tolerance = 1e-10;
+using models::tolerance;
 
 struct Flags {
   std::string source;
@@ -47,8 +49,10 @@ void addFlags(CLI::App &app, Flags &flags, Report &report) {
   addShapeFlags(app, flags.shape);
   app.add_option("--costs", flags.costsPath, "Costs that guide the order of the transfers")
       ->type_name("FILE");
+  const auto names =
+      llvm::map_range(models::registry(), [](const models::Kind &kind) { return kind.name; });
   app.add_option("--model", job.model,
-                 "transformer (default), tied, mlp, masked, skip, reused, frozen or unequal")
+                 text("One of {0} (default: {1})", llvm::join(names, ", "), job.model))
       ->type_name("NAME");
   app.add_option("--text", flags.textPath,
                  "What the transformer learns (default: the library's schedules)")

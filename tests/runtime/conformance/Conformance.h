@@ -38,8 +38,7 @@ protected:
   }
 };
 
-/// In float64, a pipeline differs from the unsplit model by rounding alone.
-inline constexpr double tolerance = 1e-10;
+using models::tolerance;
 
 /// A pipeline, beside an unsplit twin of its model.
 struct Twins {

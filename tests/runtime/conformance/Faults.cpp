@@ -116,7 +116,7 @@ TEST_P(Conformance, ASilentRankTimesTheOthersOut) {
     Twins twins(mesh, compile("1f1b", 2, 4), "mlp", {}, fromCall(mesh, 2, [=](Tensors &) {
                   static thread_local bool hasSlept = false;
                   if (!std::exchange(hasSlept, true))
-                    std::this_thread::sleep_for(timeout + std::chrono::seconds(1));
+                    std::this_thread::sleep_for(2 * timeout);
                 }));
     const std::string failure =
         failureOf([&] { twins.pipeline.step(twins.model.batch({.rows = 4})); });

@@ -93,9 +93,8 @@ TEST_P(Conformance, MicrobatchesMayBeUnevenAndLengthsMayChangeWhileAccumulating)
   onRanks(3, [](const Mesh &mesh) {
     Twins twins(mesh, compile("zb-h1", 3, 3), "transformer");
     int seed = 0;
-    for (const int length : {4, 9, 4, 2, 9})
-      twins.step(
-          twins.model.batch({.rows = 8, .seed = ++seed, .length = length})); // Cut 3, 3 and 2.
+    for (const int length : {4, 9, 4, 2, 9}) // The rows are cut into 3, 3 and 2.
+      twins.step(twins.model.batch({.rows = 8, .seed = ++seed, .length = length}));
     twins.expectEqualGradients();
   });
 }

@@ -53,8 +53,8 @@ void expectLearnsLikeUnsplit(const Mesh &mesh, const CompiledSchedule &schedule,
 void expectMeshLearns(const Mesh &mesh) {
   for (const bool shards : {false, true}) {
     expectLearnsLikeUnsplit(mesh, compile("zb-h1", mesh.ranks(), 3), "tied", shards);
-    expectLearnsLikeUnsplit(mesh, compile("zbv", mesh.ranks(), 2), "tied",
-                            shards); // Tied within a rank.
+    // Tied within a rank.
+    expectLearnsLikeUnsplit(mesh, compile("zbv", mesh.ranks(), 2), "tied", shards);
     // With four chunks, stages are released and gathered again within a step.
     expectLearnsLikeUnsplit(mesh, CompiledSchedule("interleaved-zb", {mesh.ranks(), 4, 4}),
                             "frozen", shards);

@@ -124,6 +124,21 @@ TEST(NcclBackend, AnAsynchronousErrorEndsEveryRank) {
   fake::takeViolations();
 }
 
+TEST(NcclBackend, TheHostSeesTheStreamEndEvenIfTheWatchdogSawItFirst) {
+  launchDoubles<false>(1, {}, [](const Mesh &mesh) {
+    Streams &streams = *mesh.impl().streams;
+    cudaStream_t communication = fake::newestStream();
+    const at::Tensor slot = streams.allocate(1);
+    mesh.impl().communicate({}, [&] { fake::launch(communication, slot.data_ptr(), [] {}); });
+    std::thread([&] {
+      while (streams.finished() == 0)
+        std::this_thread::yield();
+    }).join();
+    streams.drain();
+    streams.copy(slot.data_ptr(), "", 1);
+  });
+}
+
 TEST(NcclBackend, MeasuresWithEvents) {
   const ScratchFolder folder;
   launchDoubles<false>(2, {}, [&](const Mesh &mesh) {

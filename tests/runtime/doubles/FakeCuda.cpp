@@ -32,6 +32,7 @@ std::atomic<int> streamsMade = 0;
 
 thread_local std::mt19937 dice;
 thread_local std::shared_ptr<schedc::Worker> onlyQueue;
+thread_local cudaStream_t newest = nullptr;
 /// What this host thread has seen to have ended.
 thread_local VectorClock seenByHost;
 
@@ -95,7 +96,7 @@ const char *cudaGetErrorString(cudaError_t) { return "an error of the double"; }
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, int) {
   if (flags != cudaStreamNonBlocking)
     schedc::fake::reportViolation("a stream would synchronise with the default stream");
-  *pStream = new CUstream_st;
+  *pStream = newest = new CUstream_st;
   return cudaSuccess;
 }
 
@@ -192,6 +193,8 @@ at::Tensor allocate(int64_t bytes) {
 }
 
 bool isDeviceMemory(const void *address) { return blockAt(address) != nullptr; }
+
+cudaStream_t newestStream() { return newest; }
 
 void launch(cudaStream_t stream, const void *address, std::function<void()> kernel) {
   stream->pushUsing(address, std::move(kernel));

@@ -32,6 +32,9 @@ private:
 at::Tensor allocate(int64_t bytes);
 bool isDeviceMemory(const void *address);
 
+/// The last that the calling thread made.
+cudaStream_t newestStream();
+
 /// Queues `kernel`, which uses the memory at `address`, on `stream`.
 void launch(cudaStream_t stream, const void *address, std::function<void()> kernel);
 
