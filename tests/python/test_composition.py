@@ -47,6 +47,25 @@ def test_ddp(source):
     )
 
 
+@on_ranks(4)
+def test_ddp_accumulates_under_no_sync_and_refuses_a_static_graph():
+    mesh = mesh_2x2("dp")
+    wrap = functools.partial(DistributedDataParallel, process_group=mesh.get_group("dp"))
+    twins = Twins("1f1b", 4, wrap=wrap, group=mesh.get_group("pp"))
+    schedule = twins.schedule()
+    share = slice(mesh.get_local_rank("dp"), None, 2)
+    with twins.stages[0].submod.no_sync(), torch.profiler.profile() as profile:
+        twins.step(schedule, *data(8, 0), share=share)
+    assert not any("allreduce" in event.name for event in profile.events())
+    twins.step(schedule, *data(8, 1), share=share)
+    twins.assert_equal_gradients()
+
+    wrap = functools.partial(wrap, static_graph=True)
+    twins = Twins("1f1b", 4, wrap=wrap, group=mesh.get_group("pp"))
+    with pytest.raises(NotImplementedError, match="static_graph"):
+        twins.call(twins.schedule().step, *data(4))
+
+
 def shard(module):
     fully_shard(module.up, mesh=mesh_2x2("dp")["dp"])
     return fully_shard(module, mesh=mesh_2x2("dp")["dp"])
@@ -102,6 +121,16 @@ def test_tensor_parallelism(source, placement):
         }
         parallelize_module(stage.submod, mesh["tp"], plan)
     twins.step(twins.schedule(), *data(4, 0, 6))
+    twins.assert_equal_gradients()
+
+
+@on_ranks(4)
+def test_tensor_parallelism_beside_plain_parameters():
+    mesh = mesh_2x2("tp")
+    twins = Twins("1f1b", 2, group=mesh.get_group("pp"))
+    plan = {"up": ColwiseParallel(), "down": RowwiseParallel()}
+    parallelize_module(twins.stages[0].submod, mesh["tp"], plan)
+    twins.step(twins.schedule(), *data(4))
     twins.assert_equal_gradients()
 
 
@@ -170,6 +199,7 @@ def test_autocast(source):
     x, y = data(4, dtype=torch.float)
     twins.call(schedule.eval, x, y)  # In float32 first: the types that travel then change.
     with torch.autocast("cpu", torch.bfloat16):
+        twins.call(schedule.eval, x, y)  # Its casts of the weights, with no gradients, are cached.
         output = twins.call(schedule.step, x, y)
     for part, target in zip(x.chunk(2), y.chunk(2), strict=True):
         with torch.autocast("cpu", torch.bfloat16):
@@ -191,6 +221,11 @@ def test_selective_checkpointing():
         return checkpoint_wrapper(module, context_fn=contexts)
 
     assert count_warnings_of_whole_backward(Twins("zbv", 4, wrap=wrap)) == 1
+
+
+@on_ranks(2)
+def test_a_stage_may_decline_to_split():
+    assert count_warnings_of_whole_backward(Twins("zbv", 4, split_backward=False)) == 1
 
 
 @on_ranks(2)

@@ -24,8 +24,12 @@ def run(*command):
     return subprocess.run(command, capture_output=True, text=True, env=CLEAN)
 
 
-@pytest.mark.parametrize("has_torch", [False, True])
-def test_pip_installs_the_command_and_the_package(tmp_path, has_torch):
+@pytest.mark.parametrize(
+    ("route", "has_torch"), [("folder", False), ("git", True), ("wheel", True)]
+)
+def test_pip_installs_the_command_and_the_package(tmp_path, route, has_torch):
+    if route == "git" and not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
     subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
     python = tmp_path / "bin" / "python"
 
@@ -35,7 +39,12 @@ def test_pip_installs_the_command_and_the_package(tmp_path, has_torch):
 
     if has_torch:
         add_torch()
-    installed = run(python, "-m", "pip", "install", ROOT)
+    source = f"git+{ROOT.as_uri()}" if route == "git" else ROOT
+    if route == "wheel":
+        built = run(python, "-m", "pip", "wheel", "--wheel-dir", tmp_path, ROOT)
+        assert built.returncode == 0, built.stdout + built.stderr
+        (source,) = tmp_path.glob("schedc-*.whl")
+    installed = run(python, "-m", "pip", "install", source)
     assert installed.returncode == 0, installed.stdout + installed.stderr
     assert "makespan 33" in run(tmp_path / "bin" / "schedc", "sim", "1f1b", "-p4", "-m8").stdout
     assert "33" in run(python, "-c", "import schedc; print(schedc.simulate('1f1b', 4, 8))").stdout

@@ -4,6 +4,7 @@ import os
 import signal
 import tempfile
 import threading
+import time
 import traceback
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rank_pool import on_ranks
 from schedc import pipelining
 from schedc.pipelining import PipelineStage, Schedule, Schedule1F1B, ScheduleZBVZeroBubble
 from torch import nn
+from torch.distributed.pipelining.microbatch import TensorChunkSpec
 from twins import WIDTH, Block, Twins, assert_close, data, mse
 
 NAMES = [
@@ -121,6 +123,65 @@ def test_eval_train_eval_train_accumulates_with_scale_grads(source):
 def test_a_frozen_first_stage_with_a_split_backward():
     twins = Twins("zbv", 4, make=lambda stage: Block().requires_grad_(stage > 0))
     twins.step(twins.schedule(), *data(4))
+    twins.assert_equal_gradients()
+
+
+@on_ranks(2)
+def test_freezing_a_later_stage_after_forgetting_shapes():
+    twins = Twins("interleaved-1f1b", 2, make=lambda stage: Block().requires_grad_(stage > 0))
+    schedule = twins.schedule()
+    twins.step(schedule, *data(4))
+    for module in [
+        twins.unsplit[1],
+        *(each.submod for each in twins.stages if each.stage_index == 1),
+    ]:
+        module.requires_grad_(False)
+    schedule.forget_shapes()
+    twins.step(schedule, *data(4, 1))
+    twins.assert_equal_gradients()
+
+
+@on_ranks(2)
+def test_dynamic_shapes_may_depend_on_the_data():
+    class Picky(Block):
+        def forward(self, x):
+            return super().forward(x[: 1 + int((x[:, 0] > 0).sum())])
+
+    twins = Twins("1f1b", 4, make=lambda stage: Picky())
+    schedule = twins.schedule(lambda output, _: output.sum(), dynamic_shapes=True)
+    for seed in range(2):
+        x, y = data(32, seed)
+        twins.call(schedule.step, x, y, return_outputs=False)
+        (sum(twins.forward_unsplit(part).sum() for part in x.chunk(4)) / 4).backward()
+    twins.assert_equal_gradients()
+
+
+@on_ranks(2)
+def test_chunk_and_merge_specs_choose_the_dimension():
+    twins = Twins("1f1b", 2)
+    along = TensorChunkSpec(1)
+    schedule = twins.schedule(None, args_chunk_spec=(along,), output_merge_spec=along)
+    x, _ = data(1, 0, 4)
+    output = schedule.eval(x) if twins.is_first else schedule.eval()
+    if twins.is_last:
+        assert_close(output, twins.forward_unsplit(x))
+
+
+@on_ranks(2)
+def test_the_docs_examples_train():
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    changed = page.split("```diff\n")[1].split("```")[0].splitlines()
+    twins = Twins("1f1b", 8)
+    x, y = data(8)
+    names = {"module": twins.stages[0].submod, "rank": dist.get_rank(), "world_size": 2}
+    names |= {"device": "cpu", "loss_fn": mse, "x": x, "y": y, "losses": []}
+    exec("\n".join(line[1:] for line in changed if not line.startswith("-")), names)
+
+    path = csv_file(schedc.tune(2, 8, iterations=10).schedule.compile("torch-csv"))
+    names["stages"] = twins.stages
+    exec(page.split("```python\n")[1].split("```")[0].replace("tuned.csv", str(path)), names)
+    twins.call(names["schedule"].step, x, y)
+    (2 * mse(twins.forward_unsplit(x), y)).backward()
     twins.assert_equal_gradients()
 
 
@@ -275,6 +336,31 @@ def test_ctrl_c_ends_a_rank_that_is_waiting():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
+            twins.call(schedule.step, *data(2))
+    dist.barrier()
+
+
+@on_ranks(2)
+def test_waits_that_outlast_many_looks_for_ctrl_c_lose_nothing():
+    class Slow(Block):
+        def forward(self, x):
+            time.sleep(0.2)
+            return super().forward(x)
+
+    twins = Twins("1f1b", 2, make=lambda stage: Slow())
+    schedule = twins.schedule()
+    for seed in range(2):
+        twins.step(schedule, *data(2, seed))
+    twins.assert_equal_gradients()
+
+
+@on_ranks(2)
+def test_a_rank_whose_peer_never_comes_times_out():
+    twins = Twins("1f1b", 2, group=dist.new_group())
+    schedule = twins.schedule(timeout=3)
+    twins.call(schedule.step, *data(2))
+    if twins.is_first:
+        with pytest.raises(schedc.Error, match=r"rank 1.*timed out after 3 s"):
             twins.call(schedule.step, *data(2))
     dist.barrier()
 

@@ -15,6 +15,8 @@ _PLACEMENTS = {kind.__name__: kind for kind in (Partial, Replicate, Shard)}
 
 def pack(stage: PipelineStage, output: object) -> tuple[Tensors, str]:
     """The tensors to send, and a note on how the DTensors among them are distributed."""
+    if type(output) is torch.Tensor:
+        return [output], ""
     tensors = list(as_tuple(output))
     layouts = {}
     for index, each in enumerate(tensors):

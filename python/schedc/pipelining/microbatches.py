@@ -59,6 +59,8 @@ class Microbatches:
 
     def input_tensors(self) -> list[list[torch.Tensor]]:
         """Their shapes decide the shapes between the stages."""
+        if not any(self.args) and not any(self.kwargs):
+            return []
         return [
             _tensors_in([*args, *kwargs.values()])
             for args, kwargs in zip(self.args, self.kwargs, strict=True)
@@ -93,6 +95,8 @@ def _split(
     ):
         # The usual case, for which PyTorch's general function takes longer than a small step.
         rows = list(zip(*(each.tensor_split(count) for each in values), strict=True))
+        if not kwargs:
+            return rows, None
         return [row[: len(args)] for row in rows], [
             dict(zip(kwargs, row[len(args) :], strict=True)) for row in rows
         ]

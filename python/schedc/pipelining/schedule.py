@@ -1,19 +1,18 @@
 """Runs any schedule on a rank's stages."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
-from torch.utils._pytree import tree_map_only
 
-from schedc.pipelining import boundary
 from schedc.pipelining.microbatches import Microbatches, merge
 from schedc.pipelining.native import CompiledSchedule, Runner
 from schedc.pipelining.replicas import Replicas
+from schedc.pipelining.scaling import dividing_gradients
 from schedc.pipelining.stage import PipelineStage
+from schedc.pipelining.step import Step
 from schedc.schedule import StrPath
 
 
@@ -82,7 +81,7 @@ class Schedule:
                 "step() needs gradients, which are disabled here: call eval() instead"
             )
         batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
-        return self._run(_Step(self, trains, batch, loss_kwargs or {}, return_outputs), losses)
+        return self._run(trains, batch, loss_kwargs, losses, return_outputs)
 
     def eval(
         self,
@@ -98,7 +97,7 @@ class Schedule:
     ) -> Any:
         """Runs the forwards alone, with no gradients. Without a target there is no loss."""
         batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
-        return self._run(_Step(self, False, batch, loss_kwargs or {}, return_outputs), losses)
+        return self._run(False, batch, loss_kwargs, losses, return_outputs)
 
     def forget_shapes(self) -> None:
         """Call this on all ranks after freezing or unfreezing a stage other than the first."""
@@ -167,36 +166,30 @@ class Schedule:
         found = {id(each): each for stage in self._stages.values() for each in stage.parameters()}
         return list(found.values())
 
-    @contextmanager
-    def _scaling(self) -> Iterator[None]:
-        """Divides what a step adds to the gradients, and only that, by the number of microbatches.
-
-        Scaling the loss would miss the gradients that auxiliary losses inject in the backward.
-        """
-
-        def multiply(operation: Callable[[list[torch.Tensor], int], None]) -> None:
-            if gradients := [each.grad for each in self._parameters() if each.grad is not None]:
-                operation(gradients, self._n_microbatches)
-
-        multiply(torch._foreach_mul_)
-        try:
-            yield
-        finally:
-            multiply(torch._foreach_div_)
-
-    def _run(self, step: "_Step", losses: list[torch.Tensor] | None) -> Any:
+    def _run(
+        self,
+        trains: bool,
+        batch: Microbatches,
+        loss_kwargs: Mapping[str, Any] | None,
+        losses: list[torch.Tensor] | None,
+        keeps_outputs: bool,
+    ) -> Any:
         if losses is not None and not isinstance(losses, list):
             raise TypeError(f"losses must be a list, not a {type(losses).__name__}")
         self._runner = self._runner or self._connect()
+        loss_fn = self._loss_fn if trains or batch.targets is not None else None
+        step = Step(
+            self._stages, batch, loss_fn, loss_kwargs or {}, losses is not None, keeps_outputs
+        )
+        modules = {index: stage.modules() for index, stage in self._stages.items()}
         with ExitStack() as stack:
-            if step.trains and self.scale_grads:
-                stack.enter_context(self._scaling())
-            replicas = {
-                index: Replicas(stage.modules(), stack) for index, stage in self._stages.items()
-            }
+            if trains and self.scale_grads:
+                everything = [each for own in modules.values() for each in own]
+                stack.enter_context(dividing_gradients(everything, self._n_microbatches))
+            replicas = {index: Replicas(own, stack) for index, own in modules.items()}
             self._runner.run(
-                step.trains,
-                step.batch.input_tensors(),
+                trains,
+                batch.input_tensors(),
                 step.forward,
                 lambda stage: replicas[stage].gather(),
                 lambda stage: replicas[stage].release(),
@@ -209,45 +202,3 @@ class Schedule:
         return merge(
             [step.outputs[index] for index in range(self._n_microbatches)], self._output_merge_spec
         )
-
-
-class _Step:
-    """One step's forwards, which the runtime calls in its own order, and what they leave behind."""
-
-    def __init__(
-        self,
-        schedule: Schedule,
-        trains: bool,
-        batch: Microbatches,
-        loss_kwargs: Mapping[str, Any],
-        keeps_outputs: bool,
-    ) -> None:
-        self.trains = trains
-        self.batch = batch
-        self.losses: dict[int, torch.Tensor] = {}
-        self.outputs: dict[int, Any] = {}
-        self._stages = schedule._stages
-        self._loss_fn = schedule._loss_fn
-        self._loss_kwargs = loss_kwargs
-        self._keeps_outputs = keeps_outputs
-
-    def forward(
-        self, index: int, microbatch: int, received: boundary.Tensors, note: str
-    ) -> tuple[boundary.Tensors, str]:
-        stage = self._stages[index]
-        args = self.batch.args[microbatch] if index == 0 else boundary.unpack(stage, received, note)
-        output = stage.submod(*args, **self.batch.kwargs[microbatch])
-        stage.compare_with_examples(args, output)
-        if not stage.is_last:
-            return boundary.pack(stage, output)
-
-        if self._keeps_outputs:
-            self.outputs[microbatch] = tree_map_only(torch.Tensor, torch.Tensor.detach, output)
-        if self._loss_fn is None or (self.batch.targets is None and not self.trains):
-            return [], ""
-        target = None if self.batch.targets is None else self.batch.targets[microbatch]
-        loss = self._loss_fn(output, target, **self._loss_kwargs)
-        if not isinstance(loss, torch.Tensor):
-            raise TypeError(f"loss_fn must return a tensor, not a {type(loss).__name__}")
-        self.losses[microbatch] = loss.detach()
-        return [loss.full_tensor() if isinstance(loss, DTensor) else loss], ""
