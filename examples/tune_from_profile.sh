@@ -40,7 +40,9 @@ for source in 1f1b zbv "$folder/tuned.csv"; do
   # Unlike sim, compare cuts the four stages' costs anew for the two of 1F1B.
   predicted=$("$bin/schedc" compare "$source" "${shape[@]}" --costs "$costs" --json |
     pick '"%13.1f" % (1000 * schedules[0]["makespan"])')
-  measured=$("$bin/schedc-train" "$source" "${shape[@]}" "${training[@]}" |
+  guide=(--costs "$costs") # They order the transfers, but are not for the stages of 1F1B.
+  [[ $source != 1f1b ]] || guide=()
+  measured=$("$bin/schedc-train" "$source" "${shape[@]}" "${guide[@]}" "${training[@]}" |
     pick '"%12.1f %10.4f" % (1000 * step_seconds, losses[-1])')
   printf '%-8s %s %s\n' "$(basename "$source" .csv)" "$predicted" "$measured"
 done

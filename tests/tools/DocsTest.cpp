@@ -1,50 +1,86 @@
-// Replays the `console` blocks of the docs, each page in a folder of its own.
-// `$ cat NAME` makes the file that it shows. Any other command must print the lines that follow it.
+// Replays the docs' examples, each page in a folder of its own.
+//
+// - In a `console` block, `$ cat NAME` makes the file that it shows. Any other command must print
+//   the lines that follow it, where a line of `...` stands for any number of lines.
+// - Each command of an `sh` block must succeed.
+// - A `sched` block must be a sound schedule.
 
 #include "tests/tools/Shell.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
+
+#include <filesystem>
 
 namespace schedc::test {
 namespace {
 
 struct Example {
   std::string command;
-  std::string output;
+  std::optional<std::string> output = {};
 };
 
 std::vector<Example> examplesIn(llvm::StringRef page) {
   std::vector<Example> examples;
-  bool inConsole = false;
+  llvm::StringRef block;
   for (llvm::StringRef line : llvm::split(page, '\n')) {
-    if (line.starts_with("```"))
-      inConsole = line == "```console";
-    else if (inConsole && line.consume_front("$ "))
+    if (line.consume_front("```")) {
+      if (block == "sched")
+        examples.push_back({"schedc check shown.sched -p 4 -m 8"});
+      if ((block = line) == "sched")
+        examples.push_back({"cat shown.sched", ""});
+    } else if (block == "sh") {
+      examples.push_back({line.str()});
+    } else if (block == "console" && line.consume_front("$ ")) {
       examples.push_back({line.str(), ""});
-    else if (inConsole)
-      examples.back().output += line.str() + "\n";
+    } else if (block == "console" || block == "sched") {
+      examples.back().output = examples.back().output.value_or("") + line.str() + "\n";
+    }
   }
   return examples;
 }
 
+bool isShownBy(llvm::StringRef printed, llvm::StringRef shown) {
+  std::string pattern;
+  for (const llvm::StringRef line : llvm::split(shown, '\n'))
+    pattern += line == "..." ? "(.*\n)?" : llvm::Regex::escape(line) + "\n";
+  return llvm::Regex("^" + pattern + "$").match(printed.str() + "\n");
+}
+
 class Docs : public testing::TestWithParam<std::string> {};
 
-TEST_P(Docs, ExamplesPrintWhatTheyShow) {
+TEST_P(Docs, ExamplesDoWhatTheyShow) {
   const ScratchFolder folder;
-  const std::vector<Example> examples =
-      examplesIn(readAll(projectPath("docs/" + GetParam() + ".md")));
+  std::filesystem::create_directory_symlink(projectPath("examples"), folder.path("examples"));
+  std::filesystem::create_directory_symlink(programPath(".."), folder.path("build"));
+  const std::vector<Example> examples = examplesIn(
+      readAll(projectPath((GetParam() == "README" ? "" : "docs/") + GetParam() + ".md")));
   ASSERT_FALSE(examples.empty());
+
+  std::string variables;
   for (const auto &[command, output] : examples) {
-    if (llvm::StringRef name = command; name.consume_front("cat ")) {
-      folder.write(name.str(), output);
-      continue;
+    llvm::StringRef words = command;
+    if (llvm::Regex("^[A-Z]+=").match(words)) {
+      variables += command + "\n";
+    } else if (output && words.consume_front("cat ")) {
+      folder.write(words.str(), *output);
+    } else if (output) {
+      const std::string printed =
+          runShell(folder, variables + "( " + command + "\n) 2>&1 | sed 's/ *$//'").out;
+      EXPECT_TRUE(isShownBy(printed, *output)) << command << " printed:\n" << printed;
+    } else if (words.contains("schedc-train") &&
+               !std::filesystem::exists(programPath("schedc-train"))) {
+      GTEST_SKIP() << "the rest needs schedc-train";
+    } else {
+      const Outcome outcome = runShell(folder, variables + command);
+      EXPECT_EQ(outcome.status, 0) << command << '\n' << outcome.err;
     }
-    EXPECT_EQ(runShell(folder, "( " + command + ") 2>&1 | sed 's/ *$//'").out, output) << command;
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(Pages, Docs,
-                         testing::Values("checking", "commands", "language", "library", "programs"),
+                         testing::Values("README", "checking", "commands", "language", "library",
+                                         "planning", "programs", "tuning", "tutorial", "viewer"),
                          [](const auto &page) { return page.param; });
 
 } // namespace
