@@ -71,6 +71,8 @@ void Mesh::Impl::guard(llvm::function_ref<void()> body) {
   try {
     body();
   } catch (...) {
+    if (failure)
+      throw;
     giveUp();
   }
 }
@@ -111,7 +113,11 @@ void Mesh::Impl::communicateNow(const Activity &what, std::function<void()> job)
   activity = what;
   streams->fence();
   communicate(what, std::move(job));
-  streams->drain();
+  try {
+    streams->drain();
+  } catch (...) {
+    giveUp(); // Here, before the stack unwinds: the job may refer to its caller's variables.
+  }
 }
 
 void Mesh::Impl::connect(Group &group, const std::set<int> &peers) {

@@ -145,6 +145,7 @@ private:
   template <typename Start> Ending begin(const at::Tensor &bytes, Start start) {
     try {
       std::vector tensors = {bytes};
+      const std::lock_guard lock(beginning);
       return endingOf(gloo ? start(*gloo, tensors) : start(*group, tensors));
     } catch (...) {
       return [failure = std::current_exception()]() -> bool { std::rethrow_exception(failure); };
@@ -177,6 +178,8 @@ private:
   const c10::intrusive_ptr<c10d::ProcessGroup> group;
   const c10::intrusive_ptr<c10d::Backend> gloo;
   const at::Tensor greeting;
+  /// The host may begin a send while a job begins a receive, and a group counts both with no lock.
+  std::mutex beginning;
   std::mutex mutex;
   c10::intrusive_ptr<c10d::Work> pending;
   std::atomic<bool> isAborted = false;

@@ -5,6 +5,7 @@
 // - Each command of an `sh` block must succeed.
 // - A `sched` block must be a sound schedule.
 
+#include "compiler/Text.h"
 #include "tests/tools/Shell.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -66,7 +67,7 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
       folder.write(words.str(), *output);
     } else if (output) {
       const std::string printed =
-          runShell(folder, variables + "( " + command + "\n) 2>&1 | sed 's/ *$//'").out;
+          runShell(folder, text("{0}( {1}\n) 2>&1 | sed 's/ *$//'", variables, command)).out;
       EXPECT_TRUE(isShownBy(printed, *output)) << command << " printed:\n" << printed;
     } else if (words.contains("schedc-train") &&
                !std::filesystem::exists(programPath("schedc-train"))) {
