@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # The versions and folders that the scripts and the Makefile share. Source it.
 llvm_version=19
+tidy_version=22 # Earlier versions search system headers too, which takes five times as long.
 torch_version=2.14.1
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/schedc
 torch_venv=$cache/torch-$torch_version

@@ -64,7 +64,7 @@ for part; do
         transformers==5.10.1 torchtitan==0.3.0
       ;;
     lint)
-      apt_install git "clang-format-$llvm_version" "clang-tidy-$llvm_version"
+      apt_install git "clang-format-$llvm_version" "clang-tidy-$tidy_version" "clang-tools-$tidy_version"
       venv_install "$lint_venv" ruff==0.14.0 mypy==1.18.2
       ;;
     *)

@@ -24,6 +24,12 @@ target_compile_definitions(test_support PRIVATE
   SCHEDC_BINARY_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
   SCHEDC_SHARED_DATA="${SCHEDC_SHARED_DATA}")
 
+# For programs that CTest runs a suite at a time: give it this status as SKIP_RETURN_CODE.
+set(skipped_status 77)
+add_library(suite_main OBJECT support/SuiteMain.cpp)
+target_link_libraries(suite_main PUBLIC GTest::gmock)
+target_compile_definitions(suite_main PRIVATE SCHEDC_SKIPPED=${skipped_status})
+
 # schedc_test(NAME SOURCES file... [LIBRARIES target...] [RUNS program...])
 function(schedc_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;RUNS")
