@@ -1,6 +1,7 @@
 add_library(schedc_compiler STATIC
   Costs.cpp
   Diagnostic.cpp
+  InParallel.cpp
   Program.cpp
   Schedule.cpp
   Shape.cpp
@@ -33,4 +34,5 @@ add_library(schedc_compiler STATIC
   timing/RunEagerly.cpp
 )
 target_include_directories(schedc_compiler PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(schedc_compiler PUBLIC llvm_support)
+find_package(Threads REQUIRED)
+target_link_libraries(schedc_compiler PUBLIC llvm_support PRIVATE Threads::Threads)

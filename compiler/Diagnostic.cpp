@@ -37,10 +37,10 @@ void printExcerpt(llvm::raw_ostream &out, const Location &where) {
 
 llvm::StringRef nameOf(Code code) {
   static constexpr std::array names = {
-      "syntax",      "malformed", "deadlock",       "mismatch", "memory",
-      "limit",       "usage",     "unsupported",    "runtime",  "forward-order",
-      "reduce-grad", "resharded", "local-transfer", "dialect",  "repaired"};
-  static_assert(names.size() == static_cast<size_t>(Code::Repaired) + 1);
+      "syntax",         "malformed",   "deadlock", "mismatch",      "memory",      "limit",
+      "usage",          "unsupported", "runtime",  "forward-order", "reduce-grad", "resharded",
+      "local-transfer", "dialect",     "repaired", "not-finite"};
+  static_assert(names.size() == static_cast<size_t>(Code::NotFinite) + 1);
   return names[static_cast<size_t>(code)];
 }
 

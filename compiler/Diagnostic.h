@@ -29,6 +29,7 @@ enum class Code : uint8_t {
   LocalTransfer,
   Dialect,
   Repaired,
+  NotFinite,
 };
 
 llvm::StringRef nameOf(Code code);

@@ -16,9 +16,12 @@ namespace {
 using llvm::StringRef;
 namespace fs = llvm::sys::fs;
 
-/// TOML's strings have JSON's escapes.
+/// TOML's strings have JSON's escapes, and need one for DEL too.
 std::string tomlString(StringRef value) {
-  return text("{0}", llvm::json::Value(llvm::json::fixUTF8(value)));
+  const std::string json = text("{0}", llvm::json::Value(llvm::json::fixUTF8(value)));
+  llvm::SmallVector<StringRef> pieces;
+  StringRef(json).split(pieces, '\x7F');
+  return llvm::join(pieces, "\\u007f");
 }
 
 std::string modulesByStage(const Split &split) {

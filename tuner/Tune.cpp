@@ -1,5 +1,6 @@
 #include "tuner/Tune.h"
 
+#include "compiler/InParallel.h"
 #include "tuner/Stopwatch.h"
 #include "tuner/bound/LowerBound.h"
 #include "tuner/search/Searcher.h"
@@ -8,7 +9,6 @@
 
 #include <cmath>
 #include <deque>
-#include <future>
 
 namespace schedc {
 namespace {
@@ -135,18 +135,13 @@ private:
     leading = byPromise().front()->best.value;
     if (meets(leading, contest.lowerBound))
       return llvm::Error::success();
-    std::vector<std::future<llvm::Error>> others;
-    for (int thread = 1; thread < options.threads; ++thread)
-      others.push_back(
-          std::async(std::launch::async, [&, thread] { return work(contest, thread, share); }));
-    llvm::Error failure = work(contest, 0, share);
-    for (std::future<llvm::Error> &other : others) {
-      llvm::Error error = other.get();
-      if (failure)
-        llvm::consumeError(std::move(error));
-      else
-        failure = std::move(error);
-    }
+    llvm::Error failure = attempt([&] {
+      const auto search = [&](int thread) { orAbandon(work(contest, thread, share)); };
+      // The first search reports the progress, so it stays on the caller's thread.
+      orAbandon(inParallel(
+          static_cast<int>(options.threads) - 1, [&](int other) { search(other + 1); },
+          [&] { search(0); }));
+    });
     for (Searcher &searcher : contest.searchers)
       if (searcher.found && !meets(contest.best.value, searcher.found->value))
         contest.best = *std::exchange(searcher.found, std::nullopt);

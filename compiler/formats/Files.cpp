@@ -15,48 +15,15 @@
 namespace schedc {
 namespace {
 
-using namespace std::string_view_literals;
 namespace fs = llvm::sys::fs;
 
-struct Encoding {
-  size_t width = 1;
-  bool isBigEndian = false;
-};
-
-/// Without a mark, the zero bytes of the first character tell: every format starts in ASCII.
-Encoding detectEncoding(std::string_view bytes) {
-  if (bytes.starts_with("\0\0"sv))
-    return {4, true};
-  if (bytes.size() >= 4 && bytes.substr(2, 2) == "\0\0"sv)
-    return {4, false};
-  if (bytes.starts_with("\xFE\xFF") || bytes.starts_with('\0'))
-    return {2, true};
-  if (bytes.starts_with("\xFF\xFE") || (bytes.size() >= 2 && bytes[1] == '\0'))
-    return {2, false};
-  return {};
-}
-
-template <typename Unit> std::vector<Unit> unitsOf(std::string_view bytes, bool isBigEndian) {
-  std::vector<Unit> units(bytes.size() / sizeof(Unit));
-  for (size_t at = 0; at < units.size() * sizeof(Unit); ++at) {
-    const size_t place = isBigEndian ? sizeof(Unit) - 1 - at % sizeof(Unit) : at % sizeof(Unit);
-    units[at / sizeof(Unit)] |= static_cast<Unit>(static_cast<unsigned char>(bytes[at]))
-                                << (8 * place);
-  }
-  return units;
-}
-
 bool convertToUtf8(std::string &bytes) {
-  const auto [width, isBigEndian] = detectEncoding(bytes);
-  if (width == 1)
+  const llvm::ArrayRef<char> given(bytes.data(), bytes.size());
+  if (!llvm::hasUTF16ByteOrderMark(given))
     return true;
-  std::string result;
-  const bool isValid =
-      bytes.size() % width == 0 &&
-      (width == 2
-           ? llvm::convertUTF16ToUTF8String(unitsOf<llvm::UTF16>(bytes, isBigEndian), result)
-           : llvm::convertUTF32ToUTF8String(unitsOf<llvm::UTF32>(bytes, isBigEndian), result));
-  bytes = std::move(result);
+  std::string converted;
+  const bool isValid = llvm::convertUTF16ToUTF8String(given, converted);
+  bytes = std::move(converted);
   return isValid;
 }
 
@@ -113,8 +80,12 @@ llvm::Error replace(llvm::StringRef target, llvm::StringRef path, Writer write) 
 } // namespace
 
 llvm::Expected<SourcePtr> decodeText(std::string name, std::string bytes) {
+  // UTF-32, and UTF-16 with no mark, are full of zero bytes.
   if (!convertToUtf8(bytes) || bytes.find('\0') != std::string::npos)
-    return refuse({Code::Syntax, quote(name) + " is not text in UTF-8 or UTF-16"});
+    return refuse(
+        {Code::Syntax,
+         quote(name) +
+             " is not text in UTF-8, or in UTF-16 with a byte-order mark: save it as UTF-8"});
   constexpr std::string_view mark = "\xEF\xBB\xBF";
   size_t marked = 0;
   while (std::string_view(bytes).substr(marked).starts_with(mark))
@@ -168,6 +139,19 @@ llvm::Error writeFile(llvm::StringRef path, Writer write) {
   std::error_code status;
   llvm::raw_fd_ostream out(path, status);
   return status ? cannot("write", path, status.message()) : writeThrough(out, path, write);
+}
+
+llvm::Error checkWritable(llvm::StringRef path) {
+  if (path.empty() || path == "-")
+    return llvm::Error::success();
+  llvm::SmallString<128> folder = llvm::sys::path::parent_path(path);
+  llvm::sys::path::append(folder,
+                          "."); // This fails for a plain file, and names the current folder.
+  const std::error_code status =
+      fs::is_directory(path)
+          ? std::make_error_code(std::errc::is_a_directory)
+          : fs::access(fs::exists(path) ? path : folder.str(), fs::AccessMode::Write);
+  return status ? cannot("write", path, status.message()) : llvm::Error::success();
 }
 
 } // namespace schedc

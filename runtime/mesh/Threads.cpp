@@ -1,5 +1,6 @@
 #include "runtime/mesh/Threads.h"
 
+#include "compiler/InParallel.h"
 #include "runtime/mesh/MeshImpl.h"
 #include "runtime/transport/ThreadTransport.h"
 
@@ -9,25 +10,10 @@
 namespace schedc {
 
 void forEachPlace(int places, const std::function<void(int)> &body) {
-  std::mutex mutex;
-  std::exception_ptr first;
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(places);
-    for (int place = 0; place < places; ++place) {
-      threads.emplace_back([&, place] {
-        try {
-          at::init_num_threads();
-          body(place);
-        } catch (...) {
-          const std::lock_guard lock(mutex);
-          first = first ? first : std::current_exception();
-        }
-      });
-    }
-  }
-  if (first)
-    std::rethrow_exception(first);
+  orThrow(inParallel(places, [&](int place) {
+    at::init_num_threads();
+    body(place);
+  }));
 }
 
 void runOnThreads(int ranks, const MeshOptions &options, const std::function<void(Mesh)> &body) {

@@ -19,8 +19,7 @@ llvm::Error writeText(const std::string &path, llvm::StringRef words) {
 
 TEST(Decoding, EveryEncodingGivesTheSameText) {
   for (const std::string &bytes :
-       {"aé"s, "\xEF\xBB\xBF"s + "aé", "\xFF\xFE"s + "a\0\xE9\0"s, "\xFE\xFF\0a\0\xE9"s,
-        "a\0\xE9\0"s, "\0a\0\xE9"s, "\xFF\xFE\0\0a\0\0\0\xE9\0\0\0"s, "\0\0\0a\0\0\0\xE9"s})
+       {"aé"s, "\xEF\xBB\xBF"s + "aé", "\xFF\xFE"s + "a\0\xE9\0"s, "\xFE\xFF\0a\0\xE9"s})
     EXPECT_EQ(fileOf("a", bytes)->text, "aé") << testing::PrintToString(bytes);
 }
 
@@ -28,9 +27,13 @@ TEST(Decoding, EveryLineEndIsANewline) {
   EXPECT_EQ(fileOf("a", "1\r\n2\r3\n4\r")->text, "1\n2\n3\n4\n");
 }
 
-TEST(Decoding, BinaryFilesAreRefused) {
-  for (const std::string &bytes : {"PK\x03\x04\0\0"s, "\xFF\xFE"s + "a\0b"s, "\xFF\xFE\x01\xD8"s})
-    EXPECT_EQ(verdictOf(decodeText("a", bytes)), "syntax: 'a' is not text in UTF-8 or UTF-16");
+TEST(Decoding, OtherEncodingsAndBinaryFilesAreRefused) {
+  for (const std::string &bytes :
+       {"a\0\xE9\0"s, "\0a\0\xE9"s, "\xFF\xFE\0\0a\0\0\0"s, "\0\0\xFE\xFF\0\0\0a"s, "\0\0\0a"s,
+        "PK\x03\x04\0\0"s, "\xFF\xFE"s + "a\0b"s, "\xFF\xFE\x01\xD8"s})
+    EXPECT_EQ(verdictOf(decodeText("a", bytes)),
+              "syntax: 'a' is not text in UTF-8, or in UTF-16 with a byte-order mark: save it as "
+              "UTF-8");
 }
 
 TEST(Reading, AFilePastTheLimitIsRefusedUnread) {
@@ -79,6 +82,17 @@ TEST(Writing, SaysWhyItCannot) {
               testing::EndsWith("absent/file': No such file or directory"));
   EXPECT_EQ(verdictOf(writeText("/dev/full", "text")),
             "usage: cannot write '/dev/full': No space left on device");
+}
+
+TEST(Writing, ABadPathIsKnownBeforehand) {
+  const ScratchFolder folder;
+  for (const std::string &path :
+       {folder.path("absent/file"), folder.write("file", "") + "/below", folder.path()}) {
+    EXPECT_THAT(verdictOf(checkWritable(path)), StartsWith("usage: cannot write"));
+    EXPECT_EQ(verdictOf(checkWritable(path)), verdictOf(writeText(path, "")));
+  }
+  EXPECT_EQ(verdictOf(checkWritable(folder.path("new"))), "ok");
+  EXPECT_EQ(verdictOf(checkWritable(folder.path("file"))), "ok");
 }
 
 TEST(Quoting, UsersTextCannotDriveATerminal) {

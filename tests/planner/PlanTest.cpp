@@ -88,7 +88,7 @@ TEST(Export, TorchtitanGetsEachModuleOnceAndThePlacement) {
     return torchtitanOptions(training,
                              orAbandon(planOf(training, {layout, workloadOf(training, layout)}, "",
                                               scheduleOf(name, 2, 4), {{0, 4, 2, 0}})),
-                             "a \"b\"\\c.csv");
+                             "a \"b\"\\c\x7F.csv");
   };
   const std::string options = optionsFor("v-half");
   EXPECT_THAT(options, HasSubstr(R"([
@@ -98,7 +98,7 @@ TEST(Export, TorchtitanGetsEachModuleOnceAndThePlacement) {
   ["norm", "output"],
 ])"));
   EXPECT_THAT(options, HasSubstr("local_batch_size = 4\n"));
-  EXPECT_THAT(options, HasSubstr(R"(csv = "a \"b\"\\c.csv")"));
+  EXPECT_THAT(options, HasSubstr(R"(csv = "a \"b\"\\c\u007f.csv")"));
   EXPECT_THAT(options, HasSubstr("ZBVZeroBubble"));
   EXPECT_THAT(optionsFor("looped-bfs"), HasSubstr("Interleaved1F1B"));
 }

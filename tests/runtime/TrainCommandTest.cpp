@@ -91,6 +91,22 @@ TEST(TrainCommand, RefusesBadInputInOneMessage) {
   expectRefusal("1f1b -p 2 -m 2 --text /dev/null", 2, "is empty");
 }
 
+TEST(TrainCommand, RefusesABadOutputPathBeforeItTrains) {
+  const ScratchFolder folder;
+  for (const char *flag : {"--trace", "--profile"}) {
+    const Outcome outcome = run(trainer("1f1b -p 2 -m 2") + Words{flag, folder.path("no/t.json")});
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr("no/t.json': No such file or directory"));
+    EXPECT_EQ(outcome.out, "");
+  }
+}
+
+TEST(TrainCommand, WarnsOfALossThatIsNotFinite) {
+  const Outcome outcome = run(trainer("1f1b -p 2 -m 2 --steps 3 --learning-rate 1e30"));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("warning: the loss is not finite at step 2"));
+}
+
 TEST(TrainCommand, TrainsUnderTorchrun) {
   expectExactGradients(
       run(Words{SCHEDC_PYTHON, "-m", "torch.distributed.run", "--no-python", "--nproc-per-node",

@@ -124,6 +124,15 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
   EXPECT_THAT(runTune("-p 2").err, HasSubstr("tune needs a shape"));
 }
 
+TEST_F(TuneCommand, ThreadsThatCannotStartAreRefused) {
+  Words command = {"sh", "-c", R"(ulimit -s 8192; ulimit -v 1000000; exec "$@")", "sh"};
+  llvm::append_range(command, tuneCommand("-p 4 -m 8 --memory-limit 3 --threads 256 --json"));
+  const Outcome outcome = run(command);
+  EXPECT_EQ(outcome.status, 1);
+  const llvm::json::Object json = outcome.json();
+  EXPECT_EQ(json.getArray("errors")->front().getAsObject()->getString("code"), "limit");
+}
+
 TEST_F(TuneCommand, TheExampleGoesFromAProfileBackToTraining) {
   if (!std::filesystem::exists(programPath("schedc-train")))
     GTEST_SKIP() << "the runtime is not built";

@@ -83,6 +83,7 @@ llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *
     return true;
   } catch (const CLI::Success &request) {
     app.exit(request);
+    report.isSilent = true;
     return false;
   } catch (const CLI::ParseError &mistake) {
     const CLI::App &command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
@@ -98,12 +99,15 @@ llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *
 
 int runProgram(int argc, const char **argv,
                llvm::function_ref<llvm::Error(llvm::ArrayRef<const char *>, Report &)> run) {
+  // LLVM's containers would abort instead.
+  llvm::install_bad_alloc_error_handler([](void *, const char *, bool) { throw std::bad_alloc(); });
+  Report report;
   try {
-    Report report;
     return report.finish(run({argv, static_cast<size_t>(argc)}, report));
+  } catch (const std::bad_alloc &) {
+    return report.finish(refuse({Code::Limit, "out of memory"}));
   } catch (const std::exception &failure) {
-    llvm::errs() << "error: " << failure.what() << '\n';
-    return 1;
+    return report.finish(refuse({Code::Runtime, printable(failure.what())}));
   }
 }
 

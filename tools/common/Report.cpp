@@ -51,6 +51,9 @@ int Report::finish(llvm::Error outcome) {
   if (outcome)
     failure = diagnosticOf(std::move(outcome));
 
+  if (isSilent && !failure)
+    return 0;
+
   if (isJson) {
     llvm::json::Array doubts;
     for (const Diagnostic &warning : warnings)

@@ -13,6 +13,8 @@ public:
   Report();
 
   bool isJson = false;
+  /// There is no result to print: `--help` has been answered, or another process prints it.
+  bool isSilent = false;
   Warnings warnings;
   /// What `--json` prints beside `ok`, `errors` and `warnings`.
   llvm::json::Object fields;

@@ -2,7 +2,9 @@
 
 namespace schedc {
 
-Cli::Cli() : app("schedc proves, simulates, draws and compiles pipeline schedules.", "schedc") {
+Cli::Cli(Report &report)
+    : report(report),
+      app("schedc proves, simulates, draws and compiles pipeline schedules.", "schedc") {
   app.require_subcommand(1);
   app.footer("SOURCE is a library name, a .sched file, a PyTorch schedule CSV or a program.\n\n"
              "Example:\n  schedc draw 1f1b -p 4 -m 8");
@@ -43,15 +45,11 @@ void Cli::addOutput(CLI::App &command, const char *help) {
   command.add_option("-o,--output", request.outputPath, help)->type_name("FILE");
 }
 
-int Cli::run(llvm::ArrayRef<const char *> words) {
+llvm::Error Cli::run(llvm::ArrayRef<const char *> words) {
   llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
   if (!hasWork)
-    return report.finish(hasWork.takeError());
-  try {
-    return *hasWork ? report.finish(chosen()) : 0;
-  } catch (const std::bad_alloc &) {
-    return report.finish(refuse({Code::Limit, "out of memory"}));
-  }
+    return hasWork.takeError();
+  return *hasWork ? chosen() : llvm::Error::success();
 }
 
 } // namespace schedc

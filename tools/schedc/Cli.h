@@ -10,7 +10,7 @@ class Cli {
 public:
   using Command = std::function<llvm::Error()>;
 
-  Cli();
+  explicit Cli(Report &report);
 
   /// Adds a command with `--json`. `example` is its arguments in the example of its `--help`.
   CLI::App &add(const char *name, const char *purpose, const char *example, Command command);
@@ -23,10 +23,10 @@ public:
   void addMemoryLimit(CLI::App &command);
   void addOutput(CLI::App &command, const char *help);
 
-  /// Runs the command that `words` choose, and returns the exit status.
-  int run(llvm::ArrayRef<const char *> words);
+  /// Runs the command that `words` choose.
+  llvm::Error run(llvm::ArrayRef<const char *> words);
 
-  Report report;
+  Report &report;
   Request request;
 
 private:

@@ -24,21 +24,18 @@ void addInspectingCommands(Cli &cli) {
   cli.addMemoryLimit(compare);
 }
 
+llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
+  Cli cli(report);
+  addInspectingCommands(cli);
+  addDrawCommand(cli);
+  addCompileCommand(cli);
+  addTuneCommand(cli);
+  addEstimateCommand(cli);
+  addPlanCommand(cli);
+  return cli.run(words);
+}
+
 } // namespace
 } // namespace schedc
 
-int main(int argc, const char **argv) {
-  try {
-    schedc::Cli cli;
-    schedc::addInspectingCommands(cli);
-    schedc::addDrawCommand(cli);
-    schedc::addCompileCommand(cli);
-    schedc::addTuneCommand(cli);
-    schedc::addEstimateCommand(cli);
-    schedc::addPlanCommand(cli);
-    return cli.run({argv, static_cast<size_t>(argc)});
-  } catch (const std::exception &failure) {
-    llvm::errs() << "error: " << failure.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, const char **argv) { return schedc::runProgram(argc, argv, schedc::run); }

@@ -5,9 +5,6 @@
 #include "tools/schedc/TuneFrontier.h"
 #include "tuner/Frontier.h"
 
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
-
 #include <csignal>
 
 namespace schedc {
@@ -54,21 +51,6 @@ public:
 private:
   void (*formerHandler)(int);
 };
-
-/// A mistyped path should not come to light only after a long search.
-llvm::Error checkWritable(llvm::StringRef path) {
-  namespace fs = llvm::sys::fs;
-  if (path.empty() || path == "-")
-    return llvm::Error::success();
-  std::error_code status;
-  if (fs::is_directory(path))
-    status = std::make_error_code(std::errc::is_a_directory);
-  else if (!fs::exists(path) && llvm::sys::path::has_parent_path(path))
-    status = fs::access(llvm::sys::path::parent_path(path), fs::AccessMode::Write);
-  if (!status)
-    return llvm::Error::success();
-  return refuse({Code::Usage, text("cannot write {0}: {1}", quote(path), status.message())});
-}
 
 llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
   if (flags.wantsFrontier && !path.empty() && !pictureFormatOf(path))

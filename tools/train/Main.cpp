@@ -80,6 +80,11 @@ void addFlags(CLI::App &app, Flags &flags, Report &report) {
   app.add_flag("--json", report.isJson, "Print one JSON object, on failure too");
 }
 
+void checkOutputs(const TrainingJob &job) {
+  orThrow(checkWritable(job.profilePath));
+  orThrow(checkWritable(job.tracePath));
+}
+
 /// Returns nothing in a process that is not the root.
 std::optional<TrainingOutcome> launch(Flags &flags, const CompiledSchedule &schedule,
                                       llvm::raw_ostream &progress) {
@@ -100,9 +105,14 @@ std::optional<TrainingOutcome> launch(Flags &flags, const CompiledSchedule &sche
   const MeshOptions options{.replicas = static_cast<int>(flags.replicas),
                             .device = c10::Device(flags.device),
                             .timeout = std::chrono::duration<double>(flags.timeout)};
-  if (flags.transport != "threads")
-    return train(flags.job, schedule, Mesh::fromEnvironment(options), progress);
+  if (flags.transport != "threads") {
+    const Mesh mesh = Mesh::fromEnvironment(options);
+    if (mesh.rank() == 0 && mesh.replica() == 0) // The others' machines may lack the folder.
+      checkOutputs(flags.job);
+    return train(flags.job, schedule, mesh, progress);
+  }
 
+  checkOutputs(flags.job);
   shareCores(static_cast<int>(std::min<int64_t>(schedule.ranks() * flags.replicas, INT32_MAX)));
   std::optional<TrainingOutcome> outcome;
   runOnThreads(schedule.ranks(), options, [&](const Mesh &mesh) {
@@ -125,6 +135,11 @@ llvm::Error reportOutcome(const TrainingOutcome &outcome, Report &report) {
   report.fields["step_seconds"] = median;
   report.words() << text("loss {0:F4} -> {1:F4}; median step {2:F1} ms\n", outcome.losses.front(),
                          outcome.losses.back(), 1e3 * median);
+  const auto lost = llvm::find_if(outcome.losses, [](double loss) { return !std::isfinite(loss); });
+  if (lost != outcome.losses.end())
+    report.warnings.push_back(
+        {Code::NotFinite, text("the loss is not finite at step {0}: try a lower --learning-rate",
+                               lost - outcome.losses.begin() + 1)});
   if (!outcome.maxRelativeError)
     return llvm::Error::success();
 
@@ -140,13 +155,19 @@ llvm::Error reportOutcome(const TrainingOutcome &outcome, Report &report) {
   return llvm::Error::success();
 }
 
-int run(Flags &flags, Report &report) {
+llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
+  CLI::App app("Trains a small model with a proved schedule.", "schedc-train");
+  Flags flags;
+  addFlags(app, flags, report);
+  llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
+  if (!hasWork || !*hasWork)
+    return hasWork.takeError();
   llvm::Expected<Source> source = loadSource(flags.source, flags.shape, report.warnings);
   if (!source)
-    return report.finish(source.takeError());
+    return source.takeError();
   llvm::Expected<Costs> costs = loadCosts(flags.costsPath, source->shape().stages());
   if (!costs)
-    return report.finish(costs.takeError());
+    return costs.takeError();
   const CompiledSchedule schedule(std::make_shared<CompiledSchedule::Impl>(
       CompiledSchedule::Impl{std::move(*source), std::move(*costs)}));
 
@@ -155,33 +176,19 @@ int run(Flags &flags, Report &report) {
         (flags.job.corpus = orThrow(readTextFile(flags.textPath))->text).empty())
       throwUsage("{0} is empty", quote(flags.textPath));
     const std::optional<TrainingOutcome> outcome = launch(flags, schedule, report.words());
-    return outcome ? report.finish(reportOutcome(*outcome, report)) : 0;
+    report.isSilent = !outcome;
+    return outcome ? reportOutcome(*outcome, report) : llvm::Error::success();
   } catch (const Error &error) {
     const auto codes = {Code::Usage, Code::Mismatch, Code::Syntax, Code::Limit};
     const Code *code = std::ranges::find(codes, llvm::StringRef(error.code()),
                                          [](Code each) { return nameOf(each); });
-    return report.finish(refuse({code == codes.end() ? Code::Runtime : *code, error.what()}));
+    return refuse({code == codes.end() ? Code::Runtime : *code, error.what()});
   } catch (const std::exception &) {
-    return report.finish(refuse({Code::Runtime, describeCurrentException()}));
+    return refuse({Code::Runtime, describeCurrentException()});
   }
 }
 
 } // namespace
 } // namespace schedc
 
-int main(int argc, const char **argv) {
-  try {
-    CLI::App app("Trains a small model with a proved schedule.", "schedc-train");
-    schedc::Flags flags;
-    schedc::Report report;
-    schedc::addFlags(app, flags, report);
-    llvm::Expected<bool> hasWork =
-        schedc::parseCommandLine(app, {argv, static_cast<size_t>(argc)}, report);
-    if (!hasWork)
-      return report.finish(hasWork.takeError());
-    return *hasWork ? schedc::run(flags, report) : 0;
-  } catch (const std::exception &failure) {
-    llvm::errs() << "error: " << failure.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, const char **argv) { return schedc::runProgram(argc, argv, schedc::run); }
