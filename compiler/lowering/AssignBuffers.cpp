@@ -19,7 +19,7 @@ public:
   RankAssigner(const Shape &shape, RankProgram &rank, llvm::ArrayRef<Interval> times,
                ActionTable<int> &lastTouch, std::vector<int> &gatherOf)
       : shape(shape), rank(rank), list(rank.instructions), times(times), lastTouch(lastTouch),
-        gatherOf(gatherOf), awaits(list.size(), none) {}
+        gatherOf(gatherOf), awaits(list.size(), none), lastReadOf(rank.slots, none) {}
 
   void run() {
     for (int first = 0; first < std::ssize(list);) {
@@ -29,7 +29,7 @@ public:
       // Only now, or a cell could write the slot that its other half reads.
       for (int at = first; at <= last; ++at)
         if (list[at].reads != none)
-          freeSlots.push({times[at].end, at, list[at].reads});
+          releaseSlot(at);
       first = last + 1;
     }
     assignEvents();
@@ -46,7 +46,10 @@ private:
       order(lastTouch[action], first);
     }
     if (each.op == Op::Receive || (computes && shape.destinationOf(action) != none)) {
-      each.writes = takeSlot(first);
+      if (hasOwnSlots())
+        order(lastReadOf[each.writes], first);
+      else
+        each.writes = takeSlot(first);
       lastTouch[action] = at;
     }
 
@@ -58,6 +61,15 @@ private:
       if (each.op == Op::Gather)
         gatherOf[action.stage] = at;
     }
+  }
+
+  bool hasOwnSlots() const { return !lastReadOf.empty(); }
+
+  void releaseSlot(int reader) {
+    if (hasOwnSlots())
+      lastReadOf[list[reader].reads] = reader;
+    else
+      freeSlots.push({times[reader].end, reader, list[reader].reads});
   }
 
   int takeSlot(int user) {
@@ -116,6 +128,8 @@ private:
   std::vector<int> &gatherOf;
   /// For each instruction, the one on the other stream that it waits for.
   std::vector<int> awaits;
+  /// For each slot that the rank came with.
+  std::vector<int> lastReadOf;
   std::priority_queue<FreeSlot, std::vector<FreeSlot>, std::greater<>> freeSlots;
   PerStream<int> waitedFor = {none, none};
   int lastCompute = none;

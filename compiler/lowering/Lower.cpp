@@ -10,10 +10,10 @@ namespace {
 TimedProgram keepTransfers(const Program &written, const Costs &costs) {
   Program bare{written.shape, {}, written.provenance};
   for (const RankProgram &rank : written.ranks) {
-    std::vector<Instruction> &list = bare.ranks.emplace_back().instructions;
+    RankProgram &kept = bare.ranks.emplace_back(RankProgram{{}, rank.slots});
     for (const Instruction &each : rank.instructions)
       if (each.op == Op::Compute || each.isTransfer())
-        list.emplace_back(each.op, each.step);
+        kept.instructions.emplace_back(each.op, each.step).writes = each.writes;
   }
   ProgramTimes times = replay(bare, costs);
   return {std::move(bare), std::move(times)};
@@ -29,14 +29,15 @@ TimedProgram orderInstructions(const Source &source, const Costs &costs, Collect
 }
 
 llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
-                                    std::optional<Collectives> collectives) {
+                                    std::optional<Collectives> collectives, double memoryLimit) {
+  const MemoryLimit limit{costs, memoryLimit};
   if (source.isProgramFile() && (!collectives || *collectives == collectivesOf(*source.written())))
-    return proveProgram(*source.written());
+    return proveProgram(*source.written(), limit);
 
   TimedProgram timed = orderInstructions(source, costs, collectives.value_or(Collectives{}));
   assignBuffers(timed); // Before the proof: reusing a slot adds a wait.
   timed.times.clear();  // The proof has no use for them, and needs the room.
-  return proveProgram(std::move(timed.program));
+  return proveProgram(std::move(timed.program), limit);
 }
 
 } // namespace schedc

@@ -8,13 +8,15 @@
 
 namespace schedc {
 
-/// Every instruction in its place, with no slots or events yet. Transfers that the source writes
-/// out keep their order; else `costs` decide it.
+/// Every instruction in its place, with no events yet, and no slots but a program file's.
+/// Transfers that the source writes out keep their order; else `costs` decide it.
 TimedProgram orderInstructions(const Source &source, const Costs &costs, Collectives collectives);
 
-/// The program is safe under any costs. Under `costs` it is as fast as the source.
-/// A program file stays as it is, unless other `collectives` are asked for than it has.
+/// The program is safe under any costs. Under `costs` it is as fast as the source, and within
+/// `memoryLimit`. A program file stays as it is. If other `collectives` are asked for than it has,
+/// it still keeps its transfers and its slots, and so its memory.
 llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
-                                    std::optional<Collectives> collectives = {});
+                                    std::optional<Collectives> collectives = {},
+                                    double memoryLimit = Costs::unlimited);
 
 } // namespace schedc

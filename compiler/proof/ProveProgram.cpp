@@ -27,13 +27,17 @@ llvm::Expected<SoundSchedule> proveOrder(const Program &program) {
   return cells;
 }
 
-llvm::Expected<ProvedProgram> proveProgram(Program program) {
+llvm::Expected<ProvedProgram> proveProgram(Program program, std::optional<MemoryLimit> limit) {
   llvm::Expected<SoundSchedule> cells = proveOrder(program);
   if (!cells)
     return cells.takeError();
   if (llvm::Error error = proveBuffers(program))
     return error;
-  return ProvedProgram(std::move(program), std::move(*cells));
+  ProvedProgram proved(std::move(program), std::move(*cells));
+  if (limit && limit->most != Costs::unlimited)
+    if (llvm::Error error = proved.memoryUnder(limit->costs).checkWithin(limit->most))
+      return error;
+  return proved;
 }
 
 } // namespace schedc

@@ -1,12 +1,18 @@
 // The proof of a lowered program. It trusts nothing that the lowering did.
 #pragma once
 
-#include "compiler/Program.h"
-#include "compiler/proof/VerifySchedule.h"
+#include "compiler/proof/Memory.h"
 
 namespace schedc {
 
-/// A program that `proveProgram` accepted. There is no other way to make one, and the runtime
+/// The most that a rank may hold, and the costs that say what it holds.
+struct MemoryLimit {
+  const Costs &costs;
+  double most;
+};
+
+/// A program that `proveProgram` accepted: it cannot deadlock or race, and it keeps within the
+/// memory limit that it was proved against. There is no other way to make one, and the runtime
 /// takes nothing else.
 class ProvedProgram {
 public:
@@ -15,9 +21,14 @@ public:
 
   /// Its compute instructions.
   const SoundSchedule &schedule() const { return cells; }
+  /// What it holds, its own slots included. The model refers to this program and to `costs`.
+  MemoryModel memoryUnder(const Costs &costs) const {
+    return {cells, costs, bufferMemory(program, costs)};
+  }
 
 private:
-  friend llvm::Expected<ProvedProgram> proveProgram(Program program);
+  friend llvm::Expected<ProvedProgram> proveProgram(Program program,
+                                                    std::optional<MemoryLimit> limit);
 
   ProvedProgram(Program program, SoundSchedule cells)
       : program(std::move(program)), cells(std::move(cells)) {}
@@ -30,7 +41,7 @@ private:
 /// collectives. That is the whole proof of a program for PyTorch, which has its own buffers.
 llvm::Expected<SoundSchedule> proveOrder(const Program &program);
 
-/// `proveOrder`, then `proveBuffers`.
-llvm::Expected<ProvedProgram> proveProgram(Program program);
+/// `proveOrder`, then `proveBuffers`, then the memory.
+llvm::Expected<ProvedProgram> proveProgram(Program program, std::optional<MemoryLimit> limit = {});
 
 } // namespace schedc

@@ -173,6 +173,20 @@ TEST(ProgramFile, ReadsBackAndIsWrittenTheSame) {
   }
 }
 
+TEST(ProgramFile, KeepsItsMemoryWhenItsCollectivesChange) {
+  for (const dsl::LibraryEntry &entry : dsl::library()) {
+    SCOPED_TRACE(entry.name.str());
+    const Source file = valueOf(Source::readProgramFile(
+        fileOf("program.json", jsonOf(programOf(sourceNamed(entry.name, {3, 7}))))));
+    // With slots chosen afresh for so slow a link, it would take more of them.
+    const Costs costs = costsFor(file, R"({"message": 5, "bandwidth": 0.1})");
+    const std::vector<double> peaks = valueOf(memoryModelOf(file, costs)).peaks();
+    const double peak = std::ranges::max(peaks);
+    EXPECT_EQ(valueOf(lower(file, costs, allCollectives, peak)).memoryUnder(costs).peaks(), peaks);
+    EXPECT_THAT(verdictOf(lower(file, costs, allCollectives, peak - 1)), StartsWith("memory"));
+  }
+}
+
 TEST(ProgramFile, WhatIsWrongIsRefusedWithItsPlace) {
   const std::string sound = jsonOf(programOf(valueOf(readCsv("0F0\n1F0"))));
   const std::vector<std::array<std::string, 3>> edits = {
