@@ -6,8 +6,8 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 set(package ${PROJECT_BINARY_DIR}/python/schedc)
 
 add_custom_target(package_parts)
-function(add_extension name source)
-  Python_add_library(${name} MODULE WITH_SOABI ${source})
+function(add_extension name)
+  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} CXX_VISIBILITY_PRESET hidden)
   target_compile_options(${name} PRIVATE -O1)
   target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL) # Torch may bring an LLVM of its own.
@@ -26,7 +26,8 @@ target_link_libraries(_core PRIVATE schedc_pictures schedc_tuner)
 
 if(SCHEDC_RUNTIME)
   # It takes torch's process groups, so it must use torch's own copy of pybind11 where there is one.
-  add_extension(_runtime bindings/Runtime.cpp)
+  compile_in_batches()
+  add_extension(_runtime bindings/LeafWatch.cpp bindings/PythonFrontend.cpp bindings/Runtime.cpp)
   target_include_directories(_runtime SYSTEM PRIVATE ${TORCH_ROOT}/include ${pybind11_include})
   target_link_libraries(_runtime PRIVATE schedc::runtime ${TORCH_ROOT}/lib/libtorch_python.so)
   file(CONFIGURE OUTPUT ${package}/torch_version.txt CONTENT "${TORCH_VERSION}\n")

@@ -11,9 +11,15 @@ add_library(schedc_runtime_core STATIC
   Recorder.cpp
   Scatter.cpp
   Stage.cpp
+  execute/Aliasing.cpp
+  execute/Autograd.cpp
   execute/Executor.cpp
   execute/Layout.cpp
   execute/Messenger.cpp
+  execute/Ownership.cpp
+  execute/Products.cpp
+  execute/SplitBackward.cpp
+  execute/Survey.cpp
   execute/Tape.cpp
   mesh/Activity.cpp
   mesh/Group.cpp

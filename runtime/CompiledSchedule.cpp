@@ -1,8 +1,8 @@
 #include "compiler/formats/CostsJson.h"
+#include "compiler/lowering/Lower.h"
 #include "dsl/Load.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
-#include "simulator/Simulate.h"
 
 namespace schedc {
 
@@ -11,9 +11,10 @@ CompiledSchedule::CompiledSchedule(const std::string &source, const ScheduleOpti
   Source loaded = orThrow(loadSource(
       source, {options.ranks, options.microbatches, options.chunks, options.params}, aboutPyTorch));
   Costs costs = orThrow(loadCosts(options.costs, loaded.shape().stages()));
-  if (options.memoryLimit)
-    orThrow(orThrow(memoryModelOf(loaded, costs)).checkWithin(*options.memoryLimit));
-  state = std::make_shared<const Impl>(Impl{std::move(loaded), std::move(costs)});
+  const double memoryLimit = options.memoryLimit.value_or(Costs::unlimited);
+  if (options.memoryLimit) // To refuse before any rank has connected.
+    orThrow(lower(loaded, costs, std::nullopt, memoryLimit));
+  state = std::make_shared<const Impl>(Impl{std::move(loaded), std::move(costs), memoryLimit});
 }
 
 int CompiledSchedule::ranks() const { return state->source.shape().ranks; }

@@ -6,10 +6,11 @@
 
 namespace schedc {
 
-/// Lowering waits for the Pipeline, since the collectives depend on its mesh.
+/// The Pipeline lowers and proves the program that runs, since the collectives depend on its mesh.
 struct CompiledSchedule::Impl {
   Source source;
   Costs costs;
+  double memoryLimit = Costs::unlimited;
 };
 
 } // namespace schedc

@@ -38,7 +38,7 @@ public:
   StepResult run(bool trains, const std::vector<Batch> &given, const StepOptions &stepOptions) {
     if (trains && !training)
       throwUsage("this schedule has no backward, so it can only evaluate");
-    const ProvedProgram &program = trains ? *training : *inference;
+    const ProvedProgram &program = trains ? *training : inferenceProgram();
     const std::vector<Batch> nothing(given.empty() ? schedule.microbatches() : 0);
     const bool isMean = options.reduction == Reduction::Mean;
     // Outside the guard, which waits for the jobs that refer to it if the step fails.
@@ -56,6 +56,7 @@ public:
                    counted(schedule.microbatches(), "microbatch"), given.size());
       plan.facts = shareFacts(trains, plan);
       plan.weights = weightsOf(plan.facts);
+      rememberSignatures(plan.facts);
       if (trains)
         replication->beginStep();
       result = executor->run(plan);
@@ -63,7 +64,14 @@ public:
         replication->endStep();
       result.loss = totalOf(result.losses, plan.weights);
     });
+    warnOfUnsplitStages();
     return result;
+  }
+
+  void forgetShapes() {
+    executor->forgetShapes();
+    hasForgotten = hasForgotten || !signatures.empty();
+    signatures.clear();
   }
 
   const Mesh place;
@@ -79,6 +87,14 @@ public:
   Recorder recorder;
 
 private:
+  /// Those of the microbatches since the shapes were last forgotten.
+  std::set<uint64_t> signatures;
+  /// The trainer has called `forgetShapes` since the last step.
+  bool hasForgotten = false;
+  std::set<int> stagesWarnedOf;
+  /// Why there is no `inference`, although there is a `training`.
+  std::optional<Diagnostic> inferenceFault;
+
   void adopt(std::vector<Stage> own) {
     if (schedule.ranks() != mesh.pipeline.size)
       throwUsage("the schedule has {0}, but the mesh's pipeline has {1}",
@@ -96,16 +112,29 @@ private:
   }
 
   void lowerPrograms() {
-    const auto &[source, costs] = schedule.impl();
+    const auto &[source, costs, memoryLimit] = schedule.impl();
     const Collectives collectives = collectivesFor(mesh, options);
     const Collectives forInference = {.shard = collectives.shard};
     if (schedule.isInference()) {
-      inference = orThrow(lower(source, costs, forInference));
+      inference = orThrow(lower(source, costs, forInference, memoryLimit));
       return;
     }
-    training = orThrow(lower(source, costs, collectives));
-    inference = orThrow(lower(Source(orThrow(verifySchedule(forwardsOf(*source.schedule())))),
-                              costs, forInference));
+    training = orThrow(lower(source, costs, collectives, memoryLimit));
+    // With no backwards to hold them back, forwards may fill more slots. Only a trainer that
+    // evaluates needs to hear of it.
+    llvm::Expected<ProvedProgram> forwards =
+        lower(Source(orThrow(verifySchedule(forwardsOf(*source.schedule())))), costs, forInference,
+              memoryLimit);
+    if (forwards)
+      inference = std::move(*forwards);
+    else
+      inferenceFault = diagnosticOf(forwards.takeError());
+  }
+
+  const ProvedProgram &inferenceProgram() const {
+    if (!inference)
+      throwAsError(refuse(*inferenceFault));
+    return *inference;
   }
 
   const Program &mainProgram() const { return training ? **training : **inference; }
@@ -114,7 +143,8 @@ private:
   void agree() {
     const Program &program = mainProgram();
     const std::string terms =
-        text("{0:x-16}{1}{2}", fingerprintOf(program) ^ fingerprintOf(**inference),
+        text("{0:x-16}{1}{2}",
+             fingerprintOf(program) ^ (training && inference ? fingerprintOf(**inference) : 0),
              options.dynamicShapes ? " with dynamic shapes" : "",
              options.reduction == Reduction::Sum ? " summing losses" : "");
     const std::string name =
@@ -162,22 +192,27 @@ private:
   /// The first stage's rank tells the others, who need its outputs before they can start anyway.
   /// So this is no barrier: that rank may begin a step while the others finish the last.
   std::vector<MicrobatchFacts> shareFacts(bool trains, const StepPlan &plan) {
-    const std::string call = trains ? "step" : "evaluate";
+    const std::string kind = trains ? "step" : "evaluate";
+    // A rank that alone remembered a shape would decode messages by it.
+    const std::string call = (std::exchange(hasForgotten, false) ? "forgetShapes and " : "") + kind;
     const int first = schedule.rankOf(0);
     if (mesh.pipeline.self != first) {
       const std::string note = mesh.receiveNote(
           beforeFirstInstruction(*plan.program, mesh.pipeline, first, "starting a step"),
           Mailbox::Topic::Step);
-      const auto [theirCall, facts] = llvm::StringRef(note).split(' ');
+      const auto [theirCall, facts] = llvm::StringRef(note).split(':');
       if (theirCall != call)
-        throw Error("mismatch",
-                    text("this rank called {0}, but rank {1} called {2}", call, first, theirCall));
+        throw Error(
+            "mismatch",
+            text(
+                "this rank called {0}, but rank {1} called {2}: all ranks must make the same calls",
+                call, first, theirCall));
       return valuesIn<MicrobatchFacts>(facts.str());
     }
 
     // Autocast and frozen parameters change what travels, too.
     std::string circumstances =
-        text("{0} {1} ", call, c10::impl::tls_local_dispatch_key_set().excluded_.raw_repr());
+        text("{0} {1} ", kind, c10::impl::tls_local_dispatch_key_set().excluded_.raw_repr());
     for (const at::Tensor &parameter : replication->optimized())
       circumstances += parameter.requires_grad() ? '1' : '0';
     std::vector<MicrobatchFacts> facts;
@@ -186,8 +221,30 @@ private:
       facts.push_back(factsOf(batch, circumstances));
     for (int rank = 0; rank < mesh.pipeline.size; ++rank)
       if (rank != first)
-        mesh.pipeline.mailbox->send(rank, Mailbox::Topic::Step, call + " " + noteOf(facts));
+        mesh.pipeline.mailbox->send(rank, Mailbox::Topic::Step, call + ":" + noteOf(facts));
     return facts;
+  }
+
+  /// Every rank sees the same signatures, so all forget at the same step.
+  void rememberSignatures(const std::vector<MicrobatchFacts> &facts) {
+    constexpr size_t mostRemembered = 4096;
+    if (signatures.size() >= mostRemembered) {
+      executor->forgetShapes();
+      signatures.clear();
+    }
+    for (const MicrobatchFacts &each : facts)
+      signatures.insert(each.signature);
+  }
+
+  void warnOfUnsplitStages() {
+    std::string news;
+    for (const auto &[stage, cause] : executor->unsplitStages())
+      if (stagesWarnedOf.insert(stage).second)
+        news += text("stage {0} cannot split its backward, because of {1}: its I does the work of "
+                     "its W. ",
+                     stage, cause);
+    if (!news.empty())
+      TORCH_WARN(news, "A schedule with whole backwards, such as interleaved-1f1b, may be faster.");
   }
 
   std::vector<double> weightsOf(const std::vector<MicrobatchFacts> &facts) const {
@@ -242,7 +299,11 @@ int Pipeline::currentMicrobatch() const { return impl->executor->currentMicrobat
 void Pipeline::setOutputNote(std::string note) { impl->executor->outputNote = std::move(note); }
 const std::string &Pipeline::inputNote() const { return impl->executor->inputNote; }
 Tensors Pipeline::parameters() const { return impl->replication->optimized(); }
-void Pipeline::forgetShapes() { impl->executor->forgetShapes(); }
+void Pipeline::forgetShapes() { impl->forgetShapes(); }
+
+const std::map<int, std::string> &Pipeline::unsplitStages() const {
+  return impl->executor->unsplitStages();
+}
 
 Tensors Pipeline::wholeParameters() {
   Tensors result;

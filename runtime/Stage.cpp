@@ -32,10 +32,15 @@ std::vector<Stage> joinLayers(const std::vector<Stage> &layers, const std::vecto
       stage.splitsBackward &= layer.splitsBackward;
       stage.parameters.insert(stage.parameters.end(), layer.parameters.begin(),
                               layer.parameters.end());
-      for (const auto &[name, parameter] : layer.tied)
-        if (!stage.tied.emplace(name, parameter).first->second.is_same(parameter))
+      stage.tiedWithin.insert(layer.tiedWithin.begin(), layer.tiedWithin.end());
+      for (const auto &[name, parameter] : layer.tied) {
+        const auto [first, isNew] = stage.tied.emplace(name, parameter);
+        if (!first->second.is_same(parameter))
           throwUsage("two layers of one stage hold different tensors for the tied weight {0}",
                      quote(name));
+        if (!isNew)
+          stage.tiedWithin.insert(name);
+      }
     }
     stage.forward = [own = std::move(own)](Tensors tensors) {
       for (const Stage &layer : own)

@@ -1,6 +1,8 @@
 // schedc._runtime: a Pipeline whose stages are Python functions.
 
 #include "python/bindings/Errors.h"
+#include "python/bindings/LeafWatch.h"
+#include "python/bindings/PythonFrontend.h"
 #include "schedc/Pipeline.h"
 
 #include <pybind11/functional.h>
@@ -56,16 +58,23 @@ struct Callbacks {
   std::function<std::pair<MaybeTensors, std::string>(int, int, const Tensors &,
                                                      const std::string &)>
       forward;
+  /// From the microbatch to the loss of the last stage's outputs, which may be of any structure.
+  std::function<at::Tensor(int)> loss;
   ReplicaHooks hooks;
 };
+
+/// A stage's parameters, its tied weights, and whether it splits its backward.
+using StageFacts = std::tuple<Tensors, std::map<std::string, at::Tensor>, bool>;
+/// The leaves to pass over, and a LeafWatch's listener, which also gets the microbatch.
+using LeafRequest = std::pair<Tensors, std::function<bool(const at::Tensor &, int)>>;
 
 class Runner {
 public:
   Runner(const CompiledSchedule &schedule,
          const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &group, c10::Device device,
-         double timeout, bool dynamicShapes, const Tensors &parameters,
-         const std::map<std::string, at::Tensor> &tied, const std::set<int> &unsplit) {
-    PipelineOptions options{.reduction = Reduction::Sum, .dynamicShapes = dynamicShapes};
+         double timeout, bool dynamicShapes, const std::map<int, StageFacts> &own) {
+    PipelineOptions options{
+        .reduction = Reduction::Sum, .dynamicShapes = dynamicShapes, .frontend = frontend};
     options.hooks = {[this](int stage) { lent->hooks.gather(stage); },
                      [this](int stage) { lent->hooks.release(stage); },
                      [this](int stage) { lent->hooks.reduce(stage); }};
@@ -75,33 +84,42 @@ public:
     outsidePython([&] {
       const Mesh mesh = Mesh::fromProcessGroups(group.value_or(nullptr), nullptr, place);
       std::vector<Stage> stages;
-      for (const int number : schedule.stagesOf(mesh.rank()))
-        stages.push_back(
-            {.forward = [this, number](const Tensors &inputs) { return forward(number, inputs); },
-             .splitsBackward = !unsplit.contains(number)});
-      stages.front().parameters = parameters;
-      stages.front().tied = tied;
-      // In Python the last stage applies the loss itself, to outputs of any structure.
-      const Loss itsOutput = [](const Tensors &outputs, const Tensors &) { return outputs.at(0); };
-      pipeline.emplace(schedule, mesh, std::move(stages), itsOutput, options);
+      for (const auto &[number, facts] : own) {
+        Stage &stage = stages.emplace_back();
+        stage.forward = [this, number](const Tensors &inputs) { return forward(number, inputs); };
+        std::tie(stage.parameters, stage.tied, stage.splitsBackward) = facts;
+      }
+      const Loss loss = [this](const Tensors &, const Tensors &) {
+        return lent->loss(pipeline->currentMicrobatch());
+      };
+      pipeline.emplace(schedule, mesh, std::move(stages), loss, options);
     });
   }
 
   /// `inputs` are there only for their shapes.
-  void run(bool trains, const std::vector<Tensors> &inputs, const Callbacks &callbacks) {
+  void run(bool trains, const std::vector<Tensors> &inputs, const Callbacks &callbacks,
+           const std::optional<LeafRequest> &leaves) {
     std::vector<Batch> microbatches;
     microbatches.reserve(inputs.size());
     for (const Tensors &each : inputs)
       microbatches.push_back({each});
     lent = &callbacks;
+    std::optional<LeafWatch> watch;
+    if (leaves)
+      watch.emplace(leaves->first, [&](const at::Tensor &leaf) {
+        return leaves->second(leaf, pipeline->currentMicrobatch());
+      });
     outsidePython([&] {
       const StepOptions options{.keepOutputs = false};
       trains ? pipeline->stepMicrobatches(microbatches, options)
              : pipeline->evaluateMicrobatches(microbatches, options);
     });
+    if (watch)
+      watch->rethrow();
   }
 
   void forgetShapes() { pipeline->forgetShapes(); }
+  std::map<int, std::string> unsplitStages() const { return pipeline->unsplitStages(); }
 
 private:
   Tensors forward(int stage, const Tensors &inputs) {
@@ -114,6 +132,7 @@ private:
     return outputs;
   }
 
+  const std::shared_ptr<Frontend> frontend = makePythonFrontend();
   const Callbacks *lent = nullptr;
   std::optional<Pipeline> pipeline;
 };
@@ -132,15 +151,16 @@ void define(py::module_ &module) {
   py::class_<Runner>(module, "Runner")
       .def(py::init<const CompiledSchedule &,
                     const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &, c10::Device,
-                    double, bool, const Tensors &, const std::map<std::string, at::Tensor> &,
-                    const std::set<int> &>())
+                    double, bool, const std::map<int, StageFacts> &>())
       .def("run",
            [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
-              const decltype(Callbacks::forward) &forward, const Hook &gather, const Hook &release,
-              const Hook &reduce) {
-             runner.run(trains, inputs, {forward, {gather, release, reduce}});
+              const decltype(Callbacks::forward) &forward, const decltype(Callbacks::loss) &loss,
+              const Hook &gather, const Hook &release, const Hook &reduce,
+              const std::optional<LeafRequest> &leaves) {
+             runner.run(trains, inputs, {forward, loss, {gather, release, reduce}}, leaves);
            })
-      .def("forget_shapes", &Runner::forgetShapes);
+      .def("forget_shapes", &Runner::forgetShapes)
+      .def("unsplit_stages", &Runner::unsplitStages);
 }
 
 } // namespace

@@ -28,9 +28,7 @@ class Runner:
         device: torch.device,
         timeout: float,
         dynamic_shapes: bool,
-        parameters: _Tensors,
-        tied: dict[str, torch.Tensor],
-        unsplit: set[int],
+        stages: dict[int, tuple[_Tensors, dict[str, torch.Tensor], bool]],
         /,
     ) -> None: ...
     def run(
@@ -38,9 +36,12 @@ class Runner:
         trains: bool,
         inputs: Sequence[_Tensors],
         forward: Callable[[int, int, _Tensors, str], tuple[_Tensors, str]],
+        loss: Callable[[int], torch.Tensor],
         gather: _Hook,
         release: _Hook,
         reduce: _Hook,
+        leaves: tuple[_Tensors, Callable[[torch.Tensor, int], bool]] | None,
         /,
     ) -> None: ...
     def forget_shapes(self) -> None: ...
+    def unsplit_stages(self) -> dict[int, str]: ...

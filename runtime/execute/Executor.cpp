@@ -1,7 +1,13 @@
 #include "runtime/execute/Executor.h"
 
+#include "runtime/execute/Aliasing.h"
+#include "runtime/execute/Ownership.h"
+
+#include "llvm/ADT/STLExtras.h"
+
 #include <ATen/ops/full_like.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 namespace schedc {
 namespace {
@@ -13,12 +19,23 @@ Tensors detached(Tensors tensors) {
   return tensors;
 }
 
+/// A number that grows whenever one of the stage's parameters gets a gradient.
+int64_t gradientWritesOf(const Stage &stage) {
+  int64_t writes = 0;
+  for (const at::Tensor &parameter : stage.parameters)
+    writes +=
+        parameter.is_leaf() && parameter.grad().defined() ? 1 + parameter.grad()._version() : 0;
+  return writes;
+}
+
 } // namespace
 
 Executor::Executor(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const Loss &loss,
                    const PipelineOptions &options, Replication &replication)
     : mesh(mesh), streams(*mesh.streams), stages(stages), loss(loss), options(options),
-      replication(replication), messenger(mesh.pipeline, streams, options.dynamicShapes) {}
+      replication(replication),
+      frontend(options.frontend ? options.frontend : std::make_shared<Frontend>()),
+      messenger(mesh.pipeline, streams, options.dynamicShapes) {}
 
 StepResult Executor::run(const StepPlan &stepPlan) {
   plan = &stepPlan;
@@ -86,18 +103,18 @@ void Executor::communicate(int index) {
 }
 
 Messenger::Transfer Executor::transferOf(const Instruction &each) {
-  const Action producer = Program::producerFor(each);
   const bool isSend = each.op == Op::Send;
   Messenger::Transfer transfer{isSend, isSend ? each.reads : each.writes,
-                               plan->program->peerOf(each)};
-  if (producer.pass == Pass::Forward) {
-    transfer.boundary = producer.stage;
-    transfer.signature = plan->facts[producer.microbatch].signature;
-  } else if (!isSend) {
-    // The flight lives until the backward that waits for this receive.
-    transfer.gradients = &flightOf(each.action()).gradientLayout;
-  }
+                               plan->program->peerOf(each), kindOf(Program::producerFor(each))};
+  // The flight lives until the backward that waits for this receive.
+  if (transfer.kind.areGradients && !isSend)
+    transfer.gradients = &flightOf(each.action()).outputGradientLayout;
   return transfer;
+}
+
+Messenger::Kind Executor::kindOf(Action producer) const {
+  return {producer.stage, producer.pass != Pass::Forward,
+          plan->facts[producer.microbatch].signature};
 }
 
 void Executor::compute(const Instruction &each) {
@@ -108,7 +125,7 @@ void Executor::compute(const Instruction &each) {
   if (action.pass == Pass::Forward)
     forward(each);
   else if (action.pass == Pass::Weight)
-    flightOf(action).tape.backwardWeight();
+    runBackward(action, [&] { flightOf(action).tape.backwardWeight(); });
   else
     backward(each);
   if (!isTraining || givesWeightGradient(action.pass))
@@ -120,24 +137,32 @@ void Executor::forward(const Instruction &each) {
   const Batch &batch = plan->microbatches[microbatch];
   Flight &flight = flightOf(action);
 
-  Tensors inputs = action.stage == 0 ? batch.inputs : take(each, flight);
+  Message inputs = action.stage == 0 ? Message{batch.inputs, {}} : take(each, flight);
   const Layout &arrived = each.reads == none ? flight.handedLayout : messenger.layoutIn(each.reads);
   inputNote = arrived.note;
   outputNote.clear();
-  for (size_t index = 0; index < inputs.size() && action.stage > 0 && isTraining; ++index)
-    if (arrived.needsGradient(index))
-      flight.tape.addInput(inputs[index]);
-  inputs.insert(inputs.end(), batch.extras.begin(), batch.extras.end());
-
-  Tensors outputs = stages.at(action.stage).forward(inputs);
-  if (action.stage == plan->program->shape.stages() - 1)
-    return finishLastStage(outputs, flight);
-  const Layout layout(outputs, outputNote);
-  if (isTraining) {
-    flight.tape.setOutputs(outputs);
-    flight.gradientLayout = layout.gradients();
+  const AliasedInputs aliased(inputs);
+  if (action.stage > 0 && isTraining) {
+    flight.inputGradientLayout = arrived.gradients();
+    for (auto &&[index, input] : llvm::enumerate(inputs.tensors))
+      if (arrived.needsGradient(index))
+        flight.tape.addInput(input);
   }
-  give(each, std::move(outputs), layout);
+  llvm::append_range(inputs.tensors, batch.extras);
+
+  Tensors outputs = stages.at(action.stage).forward(std::exchange(inputs.tensors, {}));
+  const bool isLast = action.stage == plan->program->shape.stages() - 1;
+  if (isLast)
+    finishLastStage(outputs, flight);
+  aliased.checkUnchanged(action.stage);
+  if (isLast)
+    return;
+  if (isTraining)
+    flight.tape.setOutputs(outputs);
+  const Layout layout(outputs, outputNote);
+  Marks marks = aliased.marksFor(outputs);
+  flight.outputGradientLayout =
+      give(each, {std::move(outputs), std::move(marks)}, layout).gradients();
 }
 
 void Executor::finishLastStage(const Tensors &outputs, Flight &flight) {
@@ -152,48 +177,97 @@ void Executor::finishLastStage(const Tensors &outputs, Flight &flight) {
 
   if (!loss)
     throwUsage("the last stage needs a loss to train");
+  const int64_t progress = isTraining ? progressOfBackward(flight) : 0;
   const at::Tensor value = loss(outputs, targets);
   if (!value.defined() || value.numel() != 1)
     throwUsage("the loss must be one number, but it is {0}", Layout({value}).str());
   result.losses.resize(count);
   result.losses[microbatch] = value.detach();
-  if (!isTraining || !value.requires_grad())
+  if (!isTraining)
     return;
-  // Scaling the seed, and not the gradients afterwards, leaves what earlier steps added alone.
-  flight.tape.setOutputs({value});
-  flight.handed = {at::full_like(value, plan->weights[microbatch] * plan->gradientScale)};
+  if (value.requires_grad()) {
+    // Scaling the seed, and not the gradients afterwards, leaves what earlier steps added alone.
+    flight.tape.setOutputs({value});
+    flight.handed.tensors = {at::full_like(value, plan->weights[microbatch] * plan->gradientScale)};
+  } else if (progressOfBackward(flight) == progress) {
+    throwUsage("the loss of stage {0} has no gradient, so the step would train nothing. Compute it "
+               "from the outputs with no detach, item or no_grad on the way, and leave some "
+               "weight unfrozen; or evaluate instead",
+               plan->program->shape.stages() - 1);
+  } else if (plan->weights[microbatch] * plan->gradientScale != 1) {
+    throwUsage("the loss of stage {0} ran its own backward, which the step cannot scale. Return "
+               "the loss with its gradient; or scale it yourself, and step with Reduction::Sum",
+               plan->program->shape.stages() - 1);
+  }
+}
+
+/// A number that grows when a backward passes through the last stage, as a loss may run its own.
+int64_t Executor::progressOfBackward(const Flight &flight) const {
+  return flight.tape.hasInputs() ? flight.tape.arrivals()
+                                 : gradientWritesOf(stages.rbegin()->second);
 }
 
 void Executor::backward(const Instruction &each) {
   const Action action = each.action();
   Flight &flight = flightOf(action);
-  const Tensors arrived = take(each, flight);
-  const Tensors gradients =
-      action.pass == Pass::Input
-          ? flight.tape.backwardInput(arrived, stages.at(action.stage).splitsBackward)
-          : flight.tape.backward(arrived);
-  if (!flight.tape.unsplittable().empty() && !std::exchange(hasWarnedOfWholeBackward, true)) {
-    TORCH_WARN(text("stage {0} cannot split its backward, because of {1}: its I does the whole "
-                    "backward, and its W nothing. A schedule with whole backwards, such as "
-                    "interleaved-1f1b, may be faster.",
-                    action.stage, flight.tape.unsplittable()));
-  }
-  if (action.stage > 0)
-    give(each, gradients, Layout(gradients));
+  Message arrived = take(each, flight);
+  for (auto &&[gradient, isAbsent] : llvm::zip(arrived.tensors, arrived.marks))
+    if (isAbsent)
+      gradient.reset();
+
+  Message gradients;
+  runBackward(action, [&] {
+    gradients.tensors = action.pass == Pass::Input
+                            ? backwardInput(action.stage, flight.tape, std::move(arrived.tensors))
+                            : flight.tape.backward(std::move(arrived.tensors));
+  });
+  if (action.stage == 0)
+    return;
+  for (const at::Tensor &gradient : gradients.tensors)
+    gradients.marks.push_back(!gradient.defined());
+  give(each, std::move(gradients), flight.inputGradientLayout);
 }
 
-Tensors Executor::take(const Instruction &each, Flight &flight) {
+Tensors Executor::backwardInput(int number, Tape &tape, Tensors arrived) {
+  const Stage &stage = stages.at(number);
+  if (!stage.splitsBackward && tape.hasInputs()) {
+    unsplit.try_emplace(number, "how the stage was declared");
+    return tape.backward(std::move(arrived));
+  }
+  const int64_t writes = gradientWritesOf(stage);
+  Tensors gradients = tape.backwardInput(std::move(arrived), *frontend);
+  const Remainder &left = tape.remainder();
+  if (!left.obstacle.empty())
+    unsplit.try_emplace(number, left.obstacle);
+  else if (!left.suspect.empty() && gradientWritesOf(stage) != writes)
+    unsplit.try_emplace(number, left.suspect);
+  return gradients;
+}
+
+/// A step stands inside the trainer's autocast, but a backward must not: its formulas follow the
+/// types that the forward chose.
+void Executor::runBackward(Action action, llvm::function_ref<void()> body) {
+  const c10::impl::ExcludeDispatchKeyGuard noAutocast(c10::autocast_dispatch_keyset);
+  frontend->runBackward(action, body);
+}
+
+Message Executor::take(const Instruction &each, Flight &flight) {
   return each.reads == none ? std::exchange(flight.handed, {}) : messenger.read(each.reads);
 }
 
-void Executor::give(const Instruction &each, Tensors tensors, const Layout &layout) {
+/// Returns the layout in which the next stage gets the message.
+const Layout &Executor::give(const Instruction &each, Message message, const Layout &layout) {
+  const Action action = each.action();
   if (each.writes != none) {
-    writtenBytes = messenger.write(each.writes, tensors, layout);
-    return;
+    writtenBytes = layout.bytes();
+    return messenger.write(each.writes, kindOf(action), message, layout,
+                           plan->program->shape.destinationOf(action));
   }
-  Flight &next = flightOf(onward(each.action(), 1));
-  next.handedLayout = layout;
-  next.handed = detached(std::move(tensors));
+  for (at::Tensor &tensor : message.tensors)
+    tensor = owned(std::move(tensor));
+  Flight &next = flightOf(onward(action, 1));
+  next.handed = std::move(message);
+  return next.handedLayout = layout;
 }
 
 std::unique_ptr<Executor::Flight> &Executor::entryOf(Action action) {
@@ -203,7 +277,7 @@ std::unique_ptr<Executor::Flight> &Executor::entryOf(Action action) {
 Executor::Flight &Executor::flightOf(Action action) {
   std::unique_ptr<Flight> &entry = entryOf(action);
   if (!entry)
-    entry = std::make_unique<Flight>();
+    entry = std::make_unique<Flight>(int{action.stage});
   return *entry;
 }
 

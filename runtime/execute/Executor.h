@@ -49,6 +49,8 @@ public:
 
   int currentMicrobatch() const { return microbatch; }
   void forgetShapes() { messenger.forgetLayouts(); }
+  /// The stages whose I has had to do W's work, each with the cause.
+  const std::map<int, std::string> &unsplitStages() const { return unsplit; }
 
   /// Of the forward in progress.
   std::string inputNote;
@@ -57,11 +59,14 @@ public:
 private:
   /// A stage's part in a microbatch, from the first that is known of it to its B or W.
   struct Flight {
+    explicit Flight(int stage) : tape(stage) {}
+
     /// Outputs or gradients that a stage of this same rank has handed over, or the loss's gradient.
-    Tensors handed;
+    Message handed;
     Layout handedLayout;
     Tape tape;
-    Layout gradientLayout;
+    Layout inputGradientLayout;
+    Layout outputGradientLayout;
   };
 
   void issue(int index);
@@ -70,9 +75,13 @@ private:
   void compute(const Instruction &each);
   void forward(const Instruction &each);
   void finishLastStage(const Tensors &outputs, Flight &flight);
+  int64_t progressOfBackward(const Flight &flight) const;
   void backward(const Instruction &each);
-  Tensors take(const Instruction &each, Flight &flight);
-  void give(const Instruction &each, Tensors tensors, const Layout &layout);
+  Tensors backwardInput(int number, Tape &tape, Tensors arrived);
+  void runBackward(Action action, llvm::function_ref<void()> body);
+  Message take(const Instruction &each, Flight &flight);
+  const Layout &give(const Instruction &each, Message message, const Layout &layout);
+  Messenger::Kind kindOf(Action producer) const;
   std::unique_ptr<Flight> &entryOf(Action action);
   Flight &flightOf(Action action);
 
@@ -82,9 +91,10 @@ private:
   const Loss &loss;
   const PipelineOptions &options;
   Replication &replication;
+  const std::shared_ptr<Frontend> frontend;
   Messenger messenger;
   std::map<int, std::vector<std::unique_ptr<Flight>>> flights;
-  bool hasWarnedOfWholeBackward = false;
+  std::map<int, std::string> unsplit;
 
   // Of the step in progress.
   const StepPlan *plan = nullptr;

@@ -1,9 +1,12 @@
 #include "runtime/execute/Layout.h"
 
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
-#include <ATen/ops/empty.h>
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/util/accumulate.h>
+#include <c10/util/strides.h>
 
 #include <sstream>
 
@@ -12,14 +15,24 @@ namespace {
 
 constexpr int64_t alignment = 16;
 
-/// Whether its memory holds its values, in order. That of a Python subclass, such as the result of
-/// a collective that is still under way, may hold nothing at all.
-bool isPlain(const at::Tensor &tensor) {
-  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+/// Whether its memory holds its values, at `strides`. That of a Python subclass, such as the result
+/// of a collective that is still under way, may hold nothing at all.
+bool isPlain(const at::Tensor &tensor, at::IntArrayRef strides) {
+  return tensor.defined() && tensor.strides() == strides && !tensor.is_conj() && !tensor.is_neg() &&
          !tensor._is_zerotensor() && !tensor.key_set().has(c10::DispatchKey::Python);
 }
 
+at::DimVector denseStridesOf(const at::Tensor &tensor) {
+  if (tensor.layout() != at::kStrided)
+    return at::DimVector(c10::contiguous_strides(tensor.sizes()));
+  if (tensor.is_non_overlapping_and_dense())
+    return at::DimVector(tensor.strides());
+  return at::DimVector(at::IntArrayRef(at::infer_dense_strides(tensor.sizes(), tensor.strides())));
+}
+
 } // namespace
+
+int64_t padded(int64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
 
 int64_t Layout::Field::bytes() const {
   return type == at::ScalarType::Undefined
@@ -27,16 +40,27 @@ int64_t Layout::Field::bytes() const {
              : c10::multiply_integers(sizes) * static_cast<int64_t>(c10::elementSize(type));
 }
 
-int64_t Layout::Field::stride() const { return (bytes() + alignment - 1) / alignment * alignment; }
+int64_t Layout::Field::paddedBytes() const { return padded(bytes()); }
+
+at::Tensor Layout::Field::allocateBeside(const at::Tensor &buffer) const {
+  return at::empty_strided(sizes, strides, buffer.options().dtype(type));
+}
 
 Layout::Layout(const Tensors &tensors, std::string note) : note(std::move(note)) {
   for (const at::Tensor &tensor : tensors) {
     if (!tensor.defined())
-      fields.push_back({at::ScalarType::Undefined, false, {}});
+      fields.push_back({at::ScalarType::Undefined, false, {}, {}});
     else
-      fields.push_back(
-          {tensor.scalar_type(), tensor.requires_grad(), at::DimVector(tensor.sizes())});
+      fields.push_back({tensor.scalar_type(), tensor.requires_grad(), at::DimVector(tensor.sizes()),
+                        denseStridesOf(tensor)});
   }
+}
+
+bool Layout::hasShapesOf(const Layout &other) const {
+  const auto shapeOf = [](const Field &field) {
+    return std::tie(field.type, field.needsGradient, field.sizes);
+  };
+  return note == other.note && std::ranges::equal(fields, other.fields, {}, shapeOf, shapeOf);
 }
 
 std::string Layout::encode() const {
@@ -46,8 +70,8 @@ std::string Layout::encode() const {
   for (const Field &field : fields) {
     out << ' ' << static_cast<int>(field.type) << ' ' << int{field.needsGradient} << ' '
         << field.sizes.size();
-    for (const int64_t size : field.sizes)
-      out << ' ' << size;
+    for (const int64_t number : llvm::concat<const int64_t>(field.sizes, field.strides))
+      out << ' ' << number;
   }
   out << ';' << note;
   return encoded;
@@ -62,8 +86,10 @@ Layout Layout::decode(const std::string &encoded) {
   };
   Layout layout({}, encoded.substr(encoded.find(';') + 1));
   for (int64_t count = next(); count > 0; --count) {
-    Field field{static_cast<at::ScalarType>(next()), next() != 0, at::DimVector(next())};
+    Field field{static_cast<at::ScalarType>(next()), next() != 0, at::DimVector(next()), {}};
+    field.strides.resize(field.sizes.size());
     std::ranges::generate(field.sizes, next);
+    std::ranges::generate(field.strides, next);
     layout.fields.push_back(std::move(field));
   }
   return layout;
@@ -80,45 +106,48 @@ std::string Layout::str() const {
   return words.empty() ? "no tensors" : llvm::join(words, ", ");
 }
 
-int64_t Layout::bytes() const {
-  int64_t total = 0;
+int64_t Layout::bytes() const { return std::max(padded(usedBytes()), alignment); }
+
+int64_t Layout::usedBytes() const {
+  int64_t end = 0;
   for (const Field &field : fields)
-    total += field.stride();
-  return std::max(total, alignment);
+    end = padded(end) + field.bytes();
+  return end;
 }
 
 Layout Layout::gradients() const {
   Layout result;
   for (const Field &field : fields)
     if (field.needsGradient)
-      result.fields.push_back({field.type, false, field.sizes});
+      result.fields.push_back({field.type, false, field.sizes, field.strides});
   return result;
 }
 
 void Layout::pack(const Tensors &tensors, const at::Tensor &buffer, Streams &streams) const {
   auto *cursor = static_cast<char *>(buffer.data_ptr());
-  for (size_t index = 0; index < fields.size(); cursor += fields[index++].stride()) {
-    const int64_t length = fields[index].bytes();
-    if (length == 0)
+  for (size_t index = 0; index < fields.size(); cursor += fields[index++].paddedBytes()) {
+    const Field &field = fields[index];
+    if (field.bytes() == 0)
       continue;
     const at::Tensor &tensor = tensors[index];
-    if (tensor.device() != buffer.device() || tensor.layout() != at::kStrided)
+    if (tensor.defined() && (tensor.device() != buffer.device() || tensor.layout() != at::kStrided))
       throwUsage("tensor {0} cannot travel: it must be dense, and on {1}", index,
                  buffer.device().str());
-    const at::Tensor plain =
-        isPlain(tensor) ? tensor
-                        : at::empty(tensor.sizes(), tensor.options()).copy_(tensor.detach());
-    streams.copy(cursor, plain.const_data_ptr(), length);
+    const at::Tensor plain = isPlain(tensor, field.strides) ? tensor
+                             : tensor.defined()
+                                 ? field.allocateBeside(buffer).copy_(tensor.detach())
+                                 : field.allocateBeside(buffer).zero_();
+    streams.copy(cursor, plain.const_data_ptr(), field.bytes());
   }
 }
 
 Tensors Layout::unpack(const at::Tensor &buffer, Streams &streams) const {
   Tensors tensors(fields.size());
   const auto *cursor = static_cast<const char *>(buffer.const_data_ptr());
-  for (size_t index = 0; index < fields.size(); cursor += fields[index++].stride()) {
+  for (size_t index = 0; index < fields.size(); cursor += fields[index++].paddedBytes()) {
     const Field &field = fields[index];
     if (field.type != at::ScalarType::Undefined)
-      tensors[index] = at::empty(field.sizes, buffer.options().dtype(field.type));
+      tensors[index] = field.allocateBeside(buffer);
     if (field.bytes() > 0)
       streams.copy(tensors[index].data_ptr(), cursor, field.bytes());
   }

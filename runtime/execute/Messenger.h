@@ -3,9 +3,20 @@
 
 #include "runtime/execute/Layout.h"
 
-#include <unordered_map>
+#include "llvm/ADT/SmallVector.h"
+
+#include <map>
 
 namespace schedc {
+
+/// A flag for each tensor of a message, which the receiver's host needs and the values cannot tell.
+/// An output is marked if it shares memory with another, and a gradient if there is none.
+using Marks = llvm::SmallVector<bool, 8>;
+
+struct Message {
+  Tensors tensors;
+  Marks marks;
+};
 
 /// A slot belongs to one stream at a time, as the program's proof shows, so nothing here locks.
 /// `write` and `read` are for the compute stream, and the transfers for jobs of the other.
@@ -13,6 +24,10 @@ namespace schedc {
 /// A receiver must know a message's size before it arrives. Both ends of a boundary remember the
 /// layout that went with each `signature` of the first stage's inputs, so the sender has to
 /// announce only a new one, and in the steady state no host waits for another.
+///
+/// In host memory the marks travel in the message. On a device, reading them there would make the
+/// host wait, so they are announced with the layout and then taken to stay. Only if the first
+/// gradients lack one are the marks of all later ones announced too.
 class Messenger {
 public:
   Messenger(Group &pipeline, Streams &streams, bool announcesAll)
@@ -26,18 +41,27 @@ public:
     received.clear();
   }
 
-  /// Returns the message's size.
-  int64_t write(int slot, const Tensors &tensors, const Layout &layout);
+  /// Messages of one kind have one layout.
+  struct Kind {
+    /// The stage that gives them.
+    int stage;
+    bool areGradients;
+    uint64_t signature;
+
+    auto operator<=>(const Kind &) const = default;
+  };
+
+  /// Returns the layout in which it travels, whose memory formats are those of the kind's first.
+  const Layout &write(int slot, const Kind &kind, const Message &message, const Layout &layout,
+                      int peer);
   const Layout &layoutIn(int slot) const { return slots[slot].layout; }
-  Tensors read(int slot) { return slots[slot].layout.unpack(slots[slot].memory, streams); }
+  Message read(int slot);
 
   struct Transfer {
     bool isSend;
     int slot;
     int peer;
-    /// For outputs: the stage that gave them.
-    int boundary = none;
-    uint64_t signature = 0;
+    Kind kind;
     /// For a receive of gradients.
     const Layout *gradients = nullptr;
   };
@@ -50,28 +74,35 @@ public:
 private:
   struct Slot {
     Layout layout;
+    Marks marks;
     at::Tensor memory;
     /// The part of `memory` that the message fills.
     at::Tensor message;
     /// Smaller memory from earlier in the step, which a stream may still be using.
     Tensors outgrown;
   };
-  using Known = std::unordered_map<uint64_t, Layout>;
 
+  /// What both ends know about a kind of message.
+  struct Agreement {
+    Layout layout;
+    /// Those of the first announcement, once that is made.
+    std::optional<Marks> marks = {};
+  };
+
+  int64_t bytesOf(const Layout &layout) const;
   void shape(Slot &slot, const Layout &layout);
-  bool isDueToForget(const Known &layouts) const;
-  std::pair<Known::iterator, bool> lookUp(Known &layouts, uint64_t signature) const;
+  bool needsAnnouncement(const Kind &kind, const Agreement &agreed) const;
   void announce(const Transfer &send);
-  const Layout &awaitLayout(const Transfer &receive);
+  void awaitAnnouncement(const Transfer &receive);
   const Layout *foreseeLayout(const Transfer &receive);
 
   Group &pipeline;
   Streams &streams;
   const bool announcesAll;
   std::vector<Slot> slots;
-  /// By boundary.
-  std::unordered_map<int, Known> sent;
-  std::unordered_map<int, Known> received;
+  /// The host's.
+  std::map<Kind, Agreement> sent;
+  std::map<Kind, Agreement> received;
   /// Receives that wait for their place. Until they have ended, `received` is their jobs', and no
   /// later receive may overtake them.
   std::atomic<int> receivesInLine = 0;

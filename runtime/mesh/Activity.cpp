@@ -25,8 +25,10 @@ std::string Activity::str() const {
   if (!program)
     return words;
 
-  const llvm::ArrayRef<Instruction> rest =
+  llvm::ArrayRef<Instruction> rest =
       llvm::ArrayRef(program->ranks[rank].instructions).drop_front(index);
+  if (what) // A gather ahead of the first cell would suggest replicas, even where there are none.
+    rest = rest.drop_until(std::mem_fn(&Instruction::hasMicrobatch));
   words += (what ? ", before " : "in ") + describe(*program, rest.front());
   const auto *transfer = std::ranges::find_if(rest, &Instruction::isTransfer);
   if (rest.front().stream() == Stream::Compute && transfer != rest.end())

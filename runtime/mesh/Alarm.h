@@ -17,7 +17,7 @@ using Instant = std::chrono::steady_clock::time_point;
 inline Seconds since(Instant start) { return std::chrono::steady_clock::now() - start; }
 
 inline std::string timeoutMessage(Seconds timeout) {
-  return text("timed out after {0} s", number(timeout.count()));
+  return text("timed out after {0} s (the timeout option allows longer)", number(timeout.count()));
 }
 
 /// The longest that a wait goes without looking at the alarm.

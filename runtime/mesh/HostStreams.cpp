@@ -70,6 +70,7 @@ public:
   }
 
   at::Tensor allocate(int64_t bytes) override { return at::detail::empty_cpu({bytes}, at::kByte); }
+  bool isHostMemory() const override { return true; }
   void copy(void *to, const void *from, size_t bytes) override { std::memcpy(to, from, bytes); }
   void stamp(Stream, double *seconds) override { *seconds = secondsSinceEpoch(); }
 

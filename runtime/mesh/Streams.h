@@ -39,6 +39,8 @@ public:
 
   /// Bytes that both streams may use from now on. A job may call this too.
   virtual at::Tensor allocate(int64_t bytes) = 0;
+  /// Whether the host may read and write those bytes wherever the compute stream may.
+  virtual bool isHostMemory() const { return false; }
   /// On the compute stream.
   virtual void copy(void *to, const void *from, size_t bytes) = 0;
 

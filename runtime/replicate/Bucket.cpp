@@ -73,14 +73,36 @@ void Bucket::beginStep() {
     shardGradients = at::zeros({shard.numel()}, shard.options());
 
   // What earlier steps added is the same on every replica, so only replica 0 brings it to the sum.
-  for (const auto &[member, view] : llvm::zip(whole, viewsOf(gradients))) {
+  hadGradient.clear();
+  for (const auto &[member, view, own] : llvm::zip(whole, viewsOf(gradients), optimized())) {
+    hadGradient.push_back(own.grad().defined());
     if (isSharded || replicas.self != 0 || !member.grad().defined())
       view.zero_();
     else if (!member.grad().is_alias_of(view))
       view.copy_(member.grad());
     // Optimizers refuse what autograd knows as a view.
-    member.mutable_grad() = view.variable_data();
+    member.mutable_grad() = places.emplace_back(view.variable_data());
   }
+}
+
+bool Bucket::collect() const {
+  const c10::NoGradGuard noGradients;
+  bool hasCopied = false;
+  for (const auto &[member, place] : llvm::zip(whole, places)) {
+    if (member.grad().defined() && !member.grad().is_same(place)) {
+      member.mutable_grad() = place.copy_(member.grad());
+      hasCopied = true;
+    }
+  }
+  return hasCopied;
+}
+
+std::vector<bool> Bucket::usage() const {
+  // Autograd adds in place, which counts as a new version. The collectives write past that count.
+  std::vector<bool> used;
+  for (const auto &[place, had] : llvm::zip(places, hadGradient))
+    used.push_back(had || place._version() > 0);
+  return used;
 }
 
 void Bucket::reduce() const {
@@ -91,6 +113,7 @@ void Bucket::reduce() const {
 }
 
 void Bucket::endStep() {
+  places.clear();
   if (!isTrained || !isSharded)
     return;
   const c10::NoGradGuard noGradients;

@@ -18,7 +18,13 @@ public:
 
   /// Points the members' gradients into one flat tensor.
   void beginStep();
+  /// Before `reduce`: brings back any gradient that a backward has replaced, and not added to.
+  /// Returns whether there was one.
+  bool collect() const;
   void reduce() const;
+  /// For each member: whether this replica has a gradient for it, from this step or an earlier one.
+  /// Ask before `endStep`.
+  std::vector<bool> usage() const;
   /// Once `reduce` has ended.
   void endStep();
 
@@ -41,6 +47,9 @@ private:
   /// Padded so that every replica has an equal share.
   int64_t length = 0;
   at::Tensor gradients;
+  /// For each member: its place in `gradients`, and whether it had a gradient before this step.
+  Tensors places;
+  std::vector<bool> hadGradient;
 
   // With sharding. `values` has memory only while it is gathered.
   at::Tensor values;

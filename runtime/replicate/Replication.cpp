@@ -6,6 +6,7 @@
 #include "llvm/ADT/STLExtras.h"
 
 #include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
@@ -84,13 +85,45 @@ void Replication::beginStep() {
 }
 
 void Replication::endStep() {
-  for (const Bucket &bucket : buckets[shared])
+  for (const Bucket &bucket : buckets[shared]) {
+    bucket.collect();
     mesh.communicateNow(Activity::with(mesh.replicas, none, "summing shared gradients"),
                         [&bucket] { bucket.reduce(); });
-  ties.sumGradients();
+  }
+  const Tensors unused = findUnused();
   for (auto &[stage, own] : buckets)
     for (Bucket &bucket : own)
       bucket.endStep();
+  for (const at::Tensor &parameter : unused)
+    parameter.mutable_grad().reset();
+  ties.sumGradients();
+}
+
+Tensors Replication::findUnused() {
+  Tensors trained;
+  std::vector<int> uses;
+  for (const auto &[stage, own] : buckets) {
+    for (const Bucket &bucket : own) {
+      if (!bucket.isTrained)
+        continue;
+      llvm::append_range(trained, bucket.optimized());
+      llvm::append_range(uses, bucket.usage());
+    }
+  }
+  if (trained.empty())
+    return {};
+  const at::Tensor counts = at::tensor(uses).to(mesh.device, at::kFloat, /*non_blocking=*/true);
+  mesh.communicateNow(Activity::with(mesh.replicas, none, "finding unused weights"),
+                      [this, counts] { mesh.replicas.transport->allReduce(counts); });
+  if (!llvm::is_contained(uses, 0))
+    return {};
+
+  const at::Tensor onHost = counts.cpu();
+  Tensors unused;
+  for (const auto &[index, parameter] : llvm::enumerate(trained))
+    if (onHost.const_data_ptr<float>()[index] == 0)
+      unused.push_back(parameter);
+  return unused;
 }
 
 std::function<void()> Replication::gather(int stage) {
@@ -105,7 +138,11 @@ std::function<void()> Replication::gather(int stage) {
 std::function<void()> Replication::reduce(int stage) {
   if (hooks.reduce)
     hooks.reduce(stage);
-  return [&own = buckets[stage]] { std::ranges::for_each(own, &Bucket::reduce); };
+  const std::list<Bucket> &own = buckets[stage];
+  for (const Bucket &bucket : own)
+    if (bucket.collect()) // Its copies come after the event that the program waits for.
+      mesh.streams->fence();
+  return [&own] { std::ranges::for_each(own, &Bucket::reduce); };
 }
 
 void Replication::release(int stage) {

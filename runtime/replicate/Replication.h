@@ -37,6 +37,8 @@ private:
   static constexpr int shared = -1;
 
   void makeBuckets(const std::map<int, Tensors> &parametersByStage, bool shards);
+  /// What the optimizer updates, where no replica has a gradient for it.
+  Tensors findUnused();
 
   Mesh::Impl &mesh;
   const ReplicaHooks &hooks;

@@ -5,7 +5,9 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/JSON.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
 
@@ -20,13 +22,31 @@ std::string identityOf(const at::Tensor &tensor) {
   return text("{0}/{1}", process, static_cast<const void *>(tensor.unsafeGetTensorImpl()));
 }
 
+/// The sum of its bit patterns, which is exact in any order.
+at::Tensor checksumOf(const at::Tensor &weight) {
+  const size_t width = weight.element_size();
+  const at::ScalarType bits = width == 1 ? at::kChar : width == 2 ? at::kShort : at::kInt;
+  return weight.detach().reshape({-1}).view(bits).sum(at::kLong);
+}
+
 } // namespace
 
 Ties::Ties(Mesh::Impl &mesh, const std::map<int, Stage> &stages) : mesh(mesh) {
-  for (const auto &[number, stage] : stages)
-    for (const auto &[name, parameter] : stage.tied)
-      if (!ties.emplace(printable(name), Tie{parameter}).first->second.parameter.is_same(parameter))
+  // A trainer that names its ties may be run unsplit too.
+  const bool isWholeModel = mesh.pipeline.size == 1 && stages.size() == 1;
+  for (const auto &[number, stage] : stages) {
+    for (const auto &[name, parameter] : stage.tied) {
+      const bool isNew = !ties.contains(printable(name));
+      if (isNew && contains(parameter)) // Its gradient would be summed twice.
+        throwUsage("stage {0} ties a weight as {1} that has another name already: use one name "
+                   "for all its copies",
+                   number, quote(name));
+      Tie &tie = ties.emplace(printable(name), Tie{parameter, number, false}).first->second;
+      if (!tie.parameter.is_same(parameter))
         throwUsage("stages of one rank must share one tensor for the tied weight {0}", quote(name));
+      tie.isJoinedHere = !isNew || isWholeModel || stage.tiedWithin.contains(name);
+    }
+  }
   findHolders();
 
   const c10::NoGradGuard noGradients;
@@ -43,9 +63,11 @@ void Ties::findHolders() {
   const std::vector<std::string> notes = mesh.exchangeNotes(
       mesh.pipeline, text("{0}", llvm::json::Value(std::move(own))), "comparing tied weights");
 
+  std::vector<std::string> allNames;
   for (int rank = 0; rank < mesh.pipeline.size; ++rank) {
     const auto theirs = llvm::cantFail(
         llvm::json::parse<std::map<std::string, std::vector<std::string>>>(notes[rank]));
+    llvm::append_range(allNames, llvm::make_first_range(theirs));
     for (auto &[name, tie] : ties) {
       const auto found = theirs.find(name);
       if (found == theirs.end())
@@ -58,6 +80,16 @@ void Ties::findHolders() {
                    quote(name), rank);
       tie.holders.push_back(rank);
     }
+  }
+
+  for (const auto &[name, tie] : ties) {
+    if (tie.holders.size() > 1 || tie.isJoinedHere)
+      continue;
+    std::erase(allNames, name);
+    throwUsage("the tied weight {0} of stage {1} joins nothing: give its other copy the same name "
+               "in that copy's stage{2}",
+               quote(name), tie.stage,
+               suggestion(name, std::vector<llvm::StringRef>(allNames.begin(), allNames.end())));
   }
 }
 
@@ -100,14 +132,39 @@ void Ties::beginStep() const {
       tie.parameter.grad().zero_();
 }
 
+bool Ties::compareCopies(const std::string &name, const Tie &tie) const {
+  enum Fact : uint8_t { Checksum, IsTrained, HasGradient, Count };
+  const at::Tensor own = at::empty({Count}, tie.parameter.options().dtype(at::kLong));
+  own[Checksum].copy_(checksumOf(tie.parameter));
+  own[IsTrained].fill_(tie.parameter.requires_grad());
+  own[HasGradient].fill_(tie.parameter.grad().defined());
+  // The exchange has waited for the device already.
+  const at::Tensor facts = at::stack(exchange(tie, own)).cpu();
+  const auto factsOf = facts.accessor<int64_t, 2>();
+
+  bool hasGradient = false;
+  for (int copy = 0; copy < std::ssize(tie.holders); ++copy) {
+    const bool isFrozenAlike = factsOf[copy][IsTrained] == factsOf[0][IsTrained];
+    if (!isFrozenAlike || factsOf[copy][Checksum] != factsOf[0][Checksum])
+      throwUsage("the tied weight {0} of stage {1} has come apart: its copies on ranks {2} and {3} "
+                 "{4}. Load, freeze, clip and update all copies alike, or make a new pipeline",
+                 quote(name), tie.stage, tie.holders.front(), tie.holders[copy],
+                 isFrozenAlike ? "differ" : "are not both frozen");
+    hasGradient = hasGradient || factsOf[copy][HasGradient] != 0;
+  }
+  return hasGradient;
+}
+
 void Ties::sumGradients() const {
   const c10::NoGradGuard noGradients;
   for (const auto &[name, tie] : ties) {
-    if (tie.holders.size() < 2 || !tie.parameter.requires_grad())
+    if (tie.holders.size() < 2 || !compareCopies(name, tie) || !tie.parameter.requires_grad())
       continue;
     at::Tensor &gradient = tie.parameter.mutable_grad();
     if (!gradient.defined())
       gradient = at::zeros_like(tie.parameter);
+    else if (gradient.is_sparse()) // As from an embedding, whose head makes the sum dense anyway.
+      gradient = gradient.to_dense();
     const Tensors terms = exchange(tie, gradient);
     at::Tensor sum = terms.front();
     for (const at::Tensor &term : llvm::drop_begin(terms))

@@ -9,7 +9,7 @@ namespace schedc {
 class Ties {
 public:
   /// Finds out who else holds each of the stages' tied weights, and takes on the lowest holder's
-  /// values.
+  /// values. Refuses a tie that joins nothing.
   Ties(Mesh::Impl &mesh, const std::map<int, Stage> &stages);
 
   bool contains(const at::Tensor &parameter) const;
@@ -18,17 +18,24 @@ public:
 
   /// Drops what earlier steps added to the copies, which the lowest holder brings to the sum.
   void beginStep() const;
-  /// Gives every holder the same sum, to the last bit.
+  /// Gives every holder the same sum, to the last bit, or none if none has a gradient. Throws if
+  /// the copies have come apart.
   void sumGradients() const;
 
 private:
   struct Tie {
     at::Tensor parameter;
+    /// The first of this rank's stages that has it.
+    int stage;
+    /// Another stage of this rank has it too, or another layer of that stage.
+    bool isJoinedHere;
     /// In rising order.
     std::vector<int> holders = {};
   };
 
   void findHolders();
+  /// Compares the copies, and returns whether any has a gradient.
+  bool compareCopies(const std::string &name, const Tie &tie) const;
   /// Every holder's `own`, in the order of the holders.
   Tensors exchange(const Tie &tie, const at::Tensor &own) const;
 

@@ -37,11 +37,9 @@ at::Tensor stepUnsplit(const Model &model, const Batch &batch, double scale) {
 
 double relativeError(const at::Tensor &actual, const at::Tensor &expected) {
   constexpr double infinite = std::numeric_limits<double>::infinity();
-  const auto largest = [](const at::Tensor &values) {
-    return values.defined() ? values.abs().max().item<double>() : 0;
-  };
+  const auto largest = [](const at::Tensor &values) { return values.abs().max().item<double>(); };
   if (!actual.defined() || !expected.defined())
-    return largest(actual) == 0 && largest(expected) == 0 ? 0 : infinite;
+    return actual.defined() == expected.defined() ? 0 : infinite;
   if (actual.sizes() != expected.sizes())
     return infinite;
   const double difference = largest(actual.detach().sub(expected.detach()));

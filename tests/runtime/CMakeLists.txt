@@ -4,18 +4,20 @@ endif()
 compile_in_batches()
 
 add_library(conformance OBJECT
+  conformance/Boundaries.cpp
   conformance/Conformance.cpp
   conformance/Faults.cpp
   conformance/Gradients.cpp
   conformance/Replicas.cpp
+  conformance/Ties.cpp
 )
-target_link_libraries(conformance PUBLIC test_support schedc_models GTest::gmock_main)
+target_link_libraries(conformance PUBLIC test_support schedc_models)
 
 # LibTorch takes a second to load, so CTest runs a suite at a time, and not each test by itself.
 function(add_suite name label program filter)
   add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter})
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 ENVIRONMENT OMP_NUM_THREADS=1
-    SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\] [0-9]+ test")
+    SKIP_RETURN_CODE ${skipped_status})
 endfunction()
 
 add_executable(runtime-tests
@@ -28,7 +30,7 @@ add_executable(runtime-tests
   UsageTest.cpp
 )
 target_compile_definitions(runtime-tests PRIVATE SCHEDC_PYTHON="${SCHEDC_PYTHON}")
-target_link_libraries(runtime-tests PRIVATE conformance schedc::runtime)
+target_link_libraries(runtime-tests PRIVATE conformance suite_main schedc::runtime)
 
 add_suite(Runtime.Parts default runtime-tests -*/Conformance.*:Periodic*:TrainCommand.*)
 add_suite(Runtime.TrainCommand default runtime-tests TrainCommand.*-*PyTorchUser*)
@@ -47,7 +49,7 @@ endforeach()
 # make the host wait, is a link error.
 if(TARGET schedc_runtime_cuda)
   add_executable(doubles-tests doubles/DoublesTest.cpp doubles/FakeCuda.cpp doubles/FakeNccl.cpp)
-  target_link_libraries(doubles-tests PRIVATE conformance schedc_runtime_cuda)
+  target_link_libraries(doubles-tests PRIVATE conformance suite_main schedc_runtime_cuda)
   add_suite(Runtime.ConformanceOnCudaDoubles default doubles-tests Doubles/*)
   add_suite(Runtime.ConformanceOnOneHardwareQueue default doubles-tests DoublesWithOneQueue/*)
   add_suite(Runtime.CudaDoublesHaveTeeth default doubles-tests -*/Conformance.*)

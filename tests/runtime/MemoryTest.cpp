@@ -1,11 +1,13 @@
 // What a rank really holds, against what was proved.
 
+#include "compiler/formats/ProgramJson.h"
 #include "compiler/lowering/Lower.h"
 #include "dsl/Library.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
 #include "simulator/Simulate.h"
 #include "tests/runtime/conformance/Conformance.h"
+#include "tests/support/Files.h"
 
 #include <ATen/ops/ones.h>
 #include <c10/core/CPUAllocator.h>
@@ -65,7 +67,7 @@ private:
 };
 
 /// Each forward saves one block that both I and W need.
-void runCounted(const CompiledSchedule &schedule) {
+void runCounted(const CompiledSchedule &schedule, const PipelineOptions &options = {}) {
   runOnThreads(schedule.ranks(), {}, [&](const Mesh &mesh) {
     const at::Tensor weight = at::ones({1}).requires_grad_();
     const Stage stage{[&](const Tensors &in) {
@@ -76,7 +78,7 @@ void runCounted(const CompiledSchedule &schedule) {
                       {weight}};
     const Loss sum = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
     Pipeline pipeline(schedule, mesh, std::vector(schedule.stagesOf(mesh.rank()).size(), stage),
-                      sum);
+                      sum, options);
     for (int step = 0; step < 2; ++step)
       pipeline.step({{at::ones({schedule.microbatches(), 1})}});
   });
@@ -88,7 +90,7 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
     const CompiledSchedule schedule = compile(entry.name.str(), 4, 9);
     if (schedule.isInference())
       continue;
-    const auto &[source, costs] = schedule.impl();
+    const auto &[source, costs, memoryLimit] = schedule.impl();
     const std::vector<double> proved = orThrow(memoryModelOf(source, costs)).peaks();
     const ProvedProgram program = orThrow(lower(source, costs));
     const Census census;
@@ -102,6 +104,26 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
     EXPECT_LE(census.slots.most, provedSlots);
     EXPECT_GT(census.slots.most, 0);
   }
+}
+
+TEST(LiveMemory, AProgramFileKeepsItsProvedSlotsWhenCollectivesAreAdded) {
+  const CompiledSchedule original = compile("gpipe", 2, 9);
+  const ProvedProgram written = orThrow(lower(original.impl().source, original.impl().costs));
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  writeProgram(*written, out);
+  // For so slow a link, a fresh choice would give every microbatch a slot.
+  const int most = std::max(written->ranks[0].slots, written->ranks[1].slots);
+  const ScratchFolder folder;
+  const CompiledSchedule schedule(
+      folder.write("program.json", json),
+      {.costs = folder.write("costs.json", R"({"activation": 0, "message": 1, "bandwidth": 0.01})"),
+       .memoryLimit = most});
+
+  const Census census;
+  runCounted(schedule, {.hooks = {.reduce = [](int) {}}});
+  EXPECT_LE(census.slots.most, written->ranks[0].slots + written->ranks[1].slots);
+  EXPECT_GT(census.slots.most, 0);
 }
 
 TEST(LiveMemory, Under1f1bIsTheSameFor8And64Microbatches) {

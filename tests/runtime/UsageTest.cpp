@@ -3,6 +3,7 @@
 #include "tests/runtime/conformance/Conformance.h"
 #include "tests/support/Files.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/ones.h>
 
 namespace schedc::test {
@@ -52,6 +53,57 @@ TEST(RuntimeUsage, MistakesAreNamed) {
               HasSubstr("the loss must be one number, but it is Float[2, 3]"));
   EXPECT_THAT(failureOnOneRank({identity}, whole, {{at::ones({1})}}),
               HasSubstr("cannot split a batch of 1 row into 2 parts"));
+}
+
+TEST(RuntimeUsage, ALossWithNoGradientIsAnError) {
+  const at::Tensor weight = at::ones({1}).requires_grad_();
+  const Stage stage{[=](const Tensors &in) { return Tensors{in[0].mul(weight)}; }, {weight}};
+  const Loss cutOff = [](const Tensors &out, const Tensors &) { return out[0].sum().detach(); };
+  const Loss selfRun = [](const Tensors &out, const Tensors &) {
+    out[0].sum().backward();
+    return out[0].sum().detach();
+  };
+  const Batch batch{{at::ones({4})}};
+  EXPECT_THAT(failureOnOneRank({stage}, cutOff, batch),
+              HasSubstr("the loss of stage 0 has no gradient"));
+  EXPECT_THAT(failureOnOneRank({stage}, selfRun, batch),
+              HasSubstr("ran its own backward, which the step cannot scale"));
+  weight.mutable_grad().reset();
+  runOnThreads(1, {}, [&](const Mesh &mesh) {
+    Pipeline(compile("zb-h1", 1, 2), mesh, {stage}, selfRun, {.reduction = Reduction::Sum})
+        .step(batch);
+  });
+  EXPECT_EQ(weight.grad().item<float>(), 4);
+}
+
+TEST(RuntimeUsage, AutocastCoversTheForwardsAlone) {
+  std::vector<bool> wasOn;
+  const at::Tensor weight = at::ones({1}).requires_grad_();
+  const Stage stage{[&](const Tensors &in) {
+    const at::Tensor output = in[0].mul(weight);
+    wasOn.push_back(at::autocast::is_autocast_enabled(at::kCPU));
+    output.register_hook(
+        [&](const at::Tensor &) { wasOn.push_back(at::autocast::is_autocast_enabled(at::kCPU)); });
+    return Tensors{output};
+  }};
+  const Loss sum = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
+  runOnThreads(1, {}, [&](const Mesh &mesh) {
+    at::autocast::set_autocast_enabled(at::kCPU, true);
+    Pipeline(compileCsv("0F0,1F0,1I0,0B0,1W0"), mesh, {stage, stage}, sum).step({{at::ones({1})}});
+    EXPECT_TRUE(at::autocast::is_autocast_enabled(at::kCPU));
+  });
+  EXPECT_THAT(wasOn, testing::ElementsAre(true, true, false, false));
+}
+
+TEST(RuntimeUsage, TheTrainerCanAskWhichStagesDoNotSplit) {
+  runOnThreads(1, {}, [](const Mesh &mesh) {
+    Twins twins(mesh, CompiledSchedule("interleaved-zb", {1, 2, 3}), "mlp", {},
+                [](std::vector<Stage> &stages) { stages[1].splitsBackward = false; });
+    twins.step(twins.model.batch({.rows = 2}));
+    twins.expectEqualGradients();
+    EXPECT_THAT(twins.pipeline.unsplitStages(),
+                testing::ElementsAre(testing::Pair(1, "how the stage was declared")));
+  });
 }
 
 TEST(RuntimeUsage, TheCompilersVerdictArrivesAsAnError) {

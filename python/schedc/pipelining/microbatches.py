@@ -1,12 +1,12 @@
-"""From a step's arguments to microbatches, and from microbatches' outputs to the step's."""
+"""From a step's arguments to microbatches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.distributed.pipelining.microbatch import merge_chunks, split_args_kwargs_into_chunks
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.distributed.pipelining.microbatch import split_args_kwargs_into_chunks
+from torch.utils._pytree import tree_leaves
 
 
 @dataclass(frozen=True)
@@ -65,19 +65,6 @@ class Microbatches:
             _tensors_in([*args, *kwargs.values()])
             for args, kwargs in zip(self.args, self.kwargs, strict=True)
         ]
-
-
-def merge(outputs: list[Any], spec: Any) -> Any:
-    """Without a spec, joins tensors along their first dimension, and stacks those with none."""
-    if spec is not None:
-        return merge_chunks(outputs, spec)
-
-    def join(*parts: Any) -> Any:
-        if isinstance(parts[0], torch.Tensor):
-            return torch.cat(parts) if parts[0].dim() > 0 else torch.stack(parts)
-        return parts[0] if all(each == parts[0] for each in parts) else list(parts)
-
-    return tree_map(join, *outputs)
 
 
 def _tensors_in(values: list[Any]) -> list[torch.Tensor]:

@@ -1,7 +1,9 @@
 """Makes DDP and FSDP2 reduce a stage's gradients once, where the program says."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,11 +14,20 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 class Replicas:
-    """The data-parallel wrappers within one stage, for the length of one step."""
+    """The data-parallel wrappers within one stage, for the length of one step.
 
-    def __init__(self, modules: list[torch.nn.Module], step: ExitStack) -> None:
+    A weight may go unused on some replicas only, so each brings zeros for those that it has not
+    used. `drop_unused` takes them away again where no replica had more.
+    """
+
+    def __init__(
+        self, modules: list[torch.nn.Module], device: torch.device, step: ExitStack
+    ) -> None:
+        self._device = device
         self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
         self._replicated: list[DistributedDataParallel] = []
+        #: Weights, and for each whether any replica has a gradient.
+        self._usage: list[tuple[Sequence[torch.Tensor], torch.Tensor]] = []
         for each in modules:
             if isinstance(each, DistributedDataParallel):
                 self._take_over_ddp(each, step)
@@ -53,38 +64,87 @@ class Replicas:
         for each in self._sharded:
             each.reshard()
 
+    def shards_and_wholes(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """FSDP's two forms of each weight. The second exists once the stage has been gathered."""
+        for group in self._fsdp_groups():
+            for each in group.fsdp_params:
+                yield each.sharded_param, each.unsharded_param
+
     def reduce(self) -> None:
         for ddp in self._replicated:
-            _average(ddp)
+            self._average(ddp)
+        if not self._sharded:
+            return
         # FSDP offers no public way to reduce without a backward.
         for each in self._sharded:
             self._set_fsdp_reduces(each, True)
-        states = [each._get_fsdp_state() for each in self._sharded]
-        for state in states:
-            groups = (
-                state._fsdp_param_groups
-                if hasattr(state, "_fsdp_param_groups")
-                else [state._fsdp_param_group]
-            )
-            for group in filter(None, groups):
-                group.post_backward()
-        for state in states:
-            if state._is_root:
+        groups = self._fsdp_groups()
+        self._fill_in_sharded(groups)
+        for group in groups:
+            group.post_backward()
+        for each in self._sharded:
+            if (state := each._get_fsdp_state())._is_root:
                 state._root_post_backward_final_callback()
 
+    def drop_unused(self) -> None:
+        """Call it after the step, since it reads from the device if a weight went unused here."""
+        for weights, usage in self._usage:
+            for weight, is_used in zip(weights, usage.tolist(), strict=True):
+                if not is_used:
+                    weight.grad = None
 
-def _average(ddp: DistributedDataParallel) -> None:
-    """What earlier steps added is equal on all replicas, so averaging leaves it as it is."""
-    by_type = defaultdict(list)
-    for name, parameter in ddp.module.named_parameters():
-        if parameter.requires_grad and name not in ddp.parameters_to_ignore:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-            by_type[parameter.dtype].append(parameter.grad)
-    for gradients in by_type.values():
-        flat = torch.cat([each.reshape(-1) for each in gradients]).div_(ddp.process_group.size())
-        dist.all_reduce(flat, group=ddp.process_group)
-        for gradient, piece in zip(
-            gradients, flat.split([each.numel() for each in gradients]), strict=True
-        ):
-            gradient.copy_(piece.view_as(gradient))
+    def _fsdp_groups(self) -> list[Any]:
+        groups = []
+        for state in dict.fromkeys(each._get_fsdp_state() for each in self._sharded):
+            has_several = hasattr(state, "_fsdp_param_groups")
+            groups += state._fsdp_param_groups if has_several else [state._fsdp_param_group]
+        return list(filter(None, groups))
+
+    def _count_uses(
+        self, weights: Sequence[torch.Tensor], used: list[bool], groups: Sequence[dist.ProcessGroup]
+    ) -> None:
+        usage = torch.tensor(used, dtype=torch.float).to(self._device, non_blocking=True)
+        for group in groups:
+            dist.all_reduce(usage, group=group)
+        if not all(used):
+            self._usage.append((weights, usage))
+
+    def _fill_in_sharded(self, groups: list[Any]) -> None:
+        by_mesh = defaultdict(list)
+        for group in groups:
+            for each in group.fsdp_params:
+                if each.sharded_param.requires_grad:
+                    by_mesh[group.mesh_info.mesh].append(each)
+        for mesh, members in by_mesh.items():
+            used = []
+            for each in members:
+                whole = each.unsharded_param
+                is_fresh = whole.grad is not None or each.unsharded_accumulated_grad is not None
+                used.append(is_fresh or each.sharded_param.grad is not None)
+                if not is_fresh:
+                    whole.grad = torch.zeros_like(whole)
+                    each.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
+            self._count_uses([each.sharded_param for each in members], used, mesh.get_all_groups())
+
+    def _average(self, ddp: DistributedDataParallel) -> None:
+        """What earlier steps added is equal on all replicas, so averaging leaves it as it is."""
+        weights = [
+            weight
+            for name, weight in ddp.module.named_parameters()
+            if weight.requires_grad and name not in ddp.parameters_to_ignore
+        ]
+        if weights:
+            used = [weight.grad is not None for weight in weights]
+            self._count_uses(weights, used, [ddp.process_group])
+        by_type = defaultdict(list)
+        for weight in weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            by_type[weight.dtype].append(weight.grad)
+        for gradients in by_type.values():
+            flat = torch.cat([each.reshape(-1) for each in gradients])
+            dist.all_reduce(flat.div_(ddp.process_group.size()), group=ddp.process_group)
+            for gradient, piece in zip(
+                gradients, flat.split([each.numel() for each in gradients]), strict=True
+            ):
+                gradient.copy_(piece.view_as(gradient))

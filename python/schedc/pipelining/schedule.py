@@ -1,16 +1,17 @@
 """Runs any schedule on a rank's stages."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 
-from schedc.pipelining.microbatches import Microbatches, merge
+from schedc.pipelining.microbatches import Microbatches
 from schedc.pipelining.native import CompiledSchedule, Runner
+from schedc.pipelining.outputs import merge
 from schedc.pipelining.replicas import Replicas
-from schedc.pipelining.scaling import dividing_gradients
+from schedc.pipelining.scaling import Scaling
 from schedc.pipelining.stage import PipelineStage
 from schedc.pipelining.step import Step
 from schedc.schedule import StrPath
@@ -59,6 +60,8 @@ class Schedule:
         self._dynamic_shapes = dynamic_shapes
         self._compiled: CompiledSchedule | None = None
         self._runner: Runner | None = None
+        #: Each stage's tied weights, as the runner has them.
+        self._ties: dict[int, dict[str, torch.Tensor]] = {}
         if source is not None:
             self._load(source)
 
@@ -104,6 +107,10 @@ class Schedule:
         if self._runner:
             self._runner.forget_shapes()
 
+    def unsplit_stages(self) -> dict[int, str]:
+        """This rank's stages whose I has had to do W's work in a step so far, with the causes."""
+        return self._runner.unsplit_stages() if self._runner else {}
+
     def _load(self, source: StrPath) -> None:
         """Proves the schedule, and sees that it gives this rank the stages that it has."""
         stage = self._any_stage
@@ -143,9 +150,10 @@ class Schedule:
         """Waits for the first step: trainers wrap and initialise a stage after making it."""
         if self._compiled is None:
             raise RuntimeError("this schedule is empty: call _load_csv first")
+        self._ties = {index: dict(each.checked_ties()) for index, each in self._stages.items()}
         tied: dict[str, torch.Tensor] = {}
-        for stage in self._stages.values():
-            for name, parameter in stage.checked_ties().items():
+        for own in self._ties.values():
+            for name, parameter in own.items():
                 if tied.setdefault(name, parameter) is not parameter:
                     raise ValueError(
                         f"stages of one rank must share one tensor for the tied weight {name!r}"
@@ -157,14 +165,20 @@ class Schedule:
             stage.device,
             self._timeout,
             self._dynamic_shapes,
-            self._parameters(),
-            tied,
-            {index for index, each in self._stages.items() if not each.splits_backward()},
+            {
+                index: (each.parameters(), self._ties[index], each.splits_backward())
+                for index, each in self._stages.items()
+            },
         )
 
-    def _parameters(self) -> list[torch.Tensor]:
-        found = {id(each): each for stage in self._stages.values() for each in stage.parameters()}
-        return list(found.values())
+    def _check_ties(self, index: int) -> None:
+        now, then = self._stages[index].checked_ties(), self._ties[index]
+        for name in now.keys() | then.keys():
+            if now.get(name) is not then.get(name):
+                raise ValueError(
+                    f"the tied weight {name!r} of stage {index} has changed since the first step: "
+                    "make a new schedule on all ranks"
+                )
 
     def _run(
         self,
@@ -179,22 +193,15 @@ class Schedule:
         self._runner = self._runner or self._connect()
         loss_fn = self._loss_fn if trains or batch.targets is not None else None
         step = Step(
-            self._stages, batch, loss_fn, loss_kwargs or {}, losses is not None, keeps_outputs
+            self._stages,
+            batch,
+            loss_fn,
+            loss_kwargs or {},
+            trains,
+            losses is not None,
+            keeps_outputs,
         )
-        modules = {index: stage.modules() for index, stage in self._stages.items()}
-        with ExitStack() as stack:
-            if trains and self.scale_grads:
-                everything = [each for own in modules.values() for each in own]
-                stack.enter_context(dividing_gradients(everything, self._n_microbatches))
-            replicas = {index: Replicas(own, stack) for index, own in modules.items()}
-            self._runner.run(
-                trains,
-                batch.input_tensors(),
-                step.forward,
-                lambda stage: replicas[stage].gather(),
-                lambda stage: replicas[stage].release(),
-                lambda stage: replicas[stage].reduce(),
-            )
+        self._execute(self._runner, step)
         if losses is not None and step.losses:
             losses[:] = [step.losses[index] for index in range(self._n_microbatches)]
         if not step.outputs:
@@ -202,3 +209,41 @@ class Schedule:
         return merge(
             [step.outputs[index] for index in range(self._n_microbatches)], self._output_merge_spec
         )
+
+    def _execute(self, runner: Runner, step: Step) -> None:
+        modules = {index: stage.modules() for index, stage in self._stages.items()}
+        with ExitStack() as stack:
+            replicas = {
+                index: Replicas(own, self._stages[index].device, stack)
+                for index, own in modules.items()
+            }
+            scaling = None
+            if step.trains and self.scale_grads and self._n_microbatches > 1:
+                scaling = Scaling(_parameters_of(modules.values()), self._n_microbatches)
+                stack.callback(scaling.finish)
+
+            def gather(index: int) -> None:
+                self._check_ties(index)  # Within the step, so that the other ranks hear of it.
+                replicas[index].gather()
+                if scaling:
+                    for shard, whole in replicas[index].shards_and_wholes():
+                        scaling.add_sharded(shard, whole)
+
+            runner.run(
+                step.trains,
+                step.batch.input_tensors(),
+                step.forward,
+                step.loss,
+                gather,
+                lambda index: replicas[index].release(),
+                lambda index: replicas[index].reduce(),
+                (scaling.known_leaves(), scaling.before_accumulating) if scaling else None,
+            )
+            for each in replicas.values():
+                each.drop_unused()
+
+
+def _parameters_of(stages: Iterable[list[torch.nn.Module]]) -> list[torch.Tensor]:
+    """From each stage's modules, at a fraction of the time that `parameters()` takes."""
+    modules = (module for own in stages for module in own)
+    return [each for module in modules for each in module._parameters.values() if each is not None]

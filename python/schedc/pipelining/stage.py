@@ -17,9 +17,10 @@ class PipelineStage:
     needed; if given, they are held against the first microbatch.
 
     `tied` names the parameters of which stages on other ranks hold copies under the same names.
-    The copies start out equal, and each gets the sum of all their gradients.
+    The copies start out equal, and each gets the sum of all their gradients. It is an error if no
+    other stage has the name, or if the copies come to differ.
 
-    Turn `split_backward` off if autograd may pass over the stage only once.
+    Turn `split_backward` off if the stage needs its whole backward in one run of autograd.
     """
 
     def __init__(
@@ -82,16 +83,12 @@ class PipelineStage:
             if not any(weight is each for each in self.parameters()):
                 raise ValueError(
                     f"the tied weight {name!r} is no parameter of stage {self.stage_index}: "
-                    "set `tied` after whatever replaces the parameters"
+                    "set `tied`, and make the schedule, after whatever replaces the parameters"
                 )
         return self.tied
 
     def splits_backward(self) -> bool:
-        """Selective checkpointing, which `checkpoint_wrapper` shows, allows one backward only."""
-        functions = [getattr(each, "checkpoint_fn", None) for each in self.modules()]
-        return self._split_backward and not any(
-            "context_fn" in getattr(each, "keywords", {}) for each in functions
-        )
+        return self._split_backward
 
     def compare_with_examples(self, inputs: object, outputs: object) -> None:
         """Does nothing after the first call."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
-from torch.utils._pytree import tree_map_only
 
 from schedc.pipelining import boundary
 from schedc.pipelining.microbatches import Microbatches
+from schedc.pipelining.outputs import detached
 from schedc.pipelining.stage import PipelineStage
 
 
@@ -19,11 +19,14 @@ class Step:
     batch: Microbatches
     loss_fn: Callable[..., torch.Tensor] | None
     loss_kwargs: Mapping[str, Any]
+    trains: bool
     keeps_losses: bool
     keeps_outputs: bool
     #: By microbatch.
     losses: dict[int, torch.Tensor] = field(default_factory=dict)
     outputs: dict[int, Any] = field(default_factory=dict)
+    #: The last stage's, between its forward and the loss.
+    _output: Any = None
 
     def forward(
         self, index: int, microbatch: int, received: boundary.Tensors, note: str
@@ -36,13 +39,20 @@ class Step:
             return boundary.pack(stage, output)
 
         if self.keeps_outputs:
-            self.outputs[microbatch] = tree_map_only(torch.Tensor, torch.Tensor.detach, output)
-        if self.loss_fn is None:
-            return [], ""
+            self.outputs[microbatch] = detached(output)
+        if self.loss_fn is not None:
+            self._output = output
+            if not self.trains:  # The runtime asks for a loss only to train.
+                self.loss(microbatch)
+        return [], ""
+
+    def loss(self, microbatch: int) -> torch.Tensor:
+        assert self.loss_fn is not None
+        output, self._output = self._output, None
         target = None if self.batch.targets is None else self.batch.targets[microbatch]
         loss = self.loss_fn(output, target, **self.loss_kwargs)
         if not isinstance(loss, torch.Tensor):
             raise TypeError(f"loss_fn must return a tensor, not a {type(loss).__name__}")
         if self.keeps_losses:
             self.losses[microbatch] = loss.detach()
-        return [loss.full_tensor() if isinstance(loss, DTensor) else loss], ""
+        return loss.full_tensor() if isinstance(loss, DTensor) else loss

@@ -26,6 +26,8 @@ struct ReplicaHooks {
   std::function<void(int stage)> reduce = {};
 };
 
+class Frontend;
+
 struct PipelineOptions {
   Reduction reduction = Reduction::Mean;
   /// Each replica keeps only its share of the parameters, and a stage is whole only while needed.
@@ -39,6 +41,8 @@ struct PipelineOptions {
   ReplicaHooks hooks = {};
   /// The bytes that this rank has allocated. With it, a profile includes activation sizes.
   std::function<int64_t()> memoryInUse = {};
+  /// For language bindings, such as the Python package's. A trainer leaves it empty.
+  std::shared_ptr<Frontend> frontend = {};
 };
 
 struct StepOptions {
@@ -51,7 +55,8 @@ struct StepOptions {
 };
 
 /// Runs one rank of a proved program. All ranks of the mesh must make the same calls in the same
-/// order, the constructor included; `parameters` and the calls within a stage are the exceptions.
+/// order, the constructor included; `parameters`, `unsplitStages` and the calls within a stage are
+/// the exceptions.
 class Pipeline {
 public:
   /// `stages` are those of `schedule.stagesOf(mesh.rank())`. `loss` may be empty off the last
@@ -90,8 +95,12 @@ public:
   at::Tensor clipGradientNorm(double maxNorm);
 
   /// Call this when the tensors between stages change for a reason that the first stage's inputs
-  /// do not show, such as unfreezing a layer.
+  /// do not show, such as unfreezing a layer. It is an error if only some ranks do.
   void forgetShapes();
+
+  /// This rank's stages whose I has had to do most of W's work in a step so far, each with the
+  /// cause. The step that finds one also warns.
+  const std::map<int, std::string> &unsplitStages() const;
 
   /// Writes a costs file, in seconds and bytes, from the measured steps. Rank 0 of replica 0
   /// writes.

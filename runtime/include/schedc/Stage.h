@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 
 namespace schedc {
@@ -16,10 +17,15 @@ struct Stage {
   /// Needed for replicas, for clipping and for `Pipeline::parameters`.
   Tensors parameters = {};
   /// Parameters of which stages on other ranks hold copies under the same name. The copies start
-  /// out equal, and each gets the sum of all their gradients.
+  /// out equal, and each gets the sum of all their gradients. It is an error if no other
+  /// stage has the name, or if the copies come to differ.
   std::map<std::string, at::Tensor> tied = {};
-  /// Turn this off if autograd may pass over the stage only once: its I then does W's work too.
+  /// Turn this off if the stage needs its whole backward in one run of autograd: its I then does
+  /// W's work too.
   bool splitsBackward = true;
+  /// The names in `tied` that join two layers of this stage, and so need no other stage.
+  /// `joinLayers` fills it in.
+  std::set<std::string> tiedWithin = {};
 };
 
 /// Joins `layers` into `stages` stages that cover each layer once; the first ones take what is left

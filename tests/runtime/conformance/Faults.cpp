@@ -110,6 +110,18 @@ TEST_P(Conformance, RanksThatMakeDifferentCallsAreTold) {
   });
 }
 
+TEST_P(Conformance, ARankThatAloneForgetsItsShapesIsTold) {
+  onRanks(2, [](const Mesh &mesh) {
+    Twins twins(mesh, compile("1f1b", 2, 2), "mlp");
+    const Batch batch = twins.model.batch({.rows = 2});
+    twins.step(batch);
+    if (mesh.rank() == 0)
+      twins.pipeline.forgetShapes();
+    EXPECT_THAT(failureOf([&] { twins.pipeline.step(batch); }),
+                AllOf(HasSubstr("called forgetShapes and step"), HasSubstr("called step")));
+  });
+}
+
 TEST_P(Conformance, ASilentRankTimesTheOthersOut) {
   constexpr std::chrono::seconds timeout{4};
   GetParam().launch(2, {.timeout = timeout}, [=](const Mesh &mesh) {

@@ -1,0 +1,167 @@
+#include "python/bindings/PythonFrontend.h"
+
+#include "runtime/execute/Ownership.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/ScopeExit.h"
+
+#include <ATen/ThreadLocalPythonObjects.h>
+#include <ATen/ops/empty.h>
+#include <pybind11/functional.h>
+#include <torch/csrc/PyInterpreter.h>
+#include <torch/csrc/autograd/python_cpp_function.h>
+#include <torch/csrc/utils/pybind.h>
+
+namespace schedc {
+namespace {
+
+/// A Python object that any thread may let go of, with or without the GIL.
+using Held = std::shared_ptr<c10::SafePyObject>;
+
+Held hold(py::object object) {
+  return std::make_shared<c10::SafePyObject>(object.release().ptr(), getPyInterpreter());
+}
+
+py::handle handleOf(const Held &held) { return held->ptr(getPyInterpreter()); }
+
+py::object objectOf(const NodePointer &node) {
+  return py::reinterpret_steal<py::object>(autograd::functionToPyObject(node));
+}
+
+/// W's half of a compiled backward. The gradient that starts it is a dummy.
+class WeightGraph final : public Node {
+public:
+  WeightGraph(const Fork &fork, Held call, Tensors operands)
+      : Node(fork.node->sequence_nr(), autograd::edge_list(fork.weights)), call(std::move(call)),
+        operands(std::move(operands)) {}
+
+  std::string name() const override { return "CompiledWeightBackward"; }
+
+private:
+  Tensors apply(Tensors &&) override {
+    const py::gil_scoped_acquire gil;
+    const py::object results = handleOf(call).attr("run_weight_half")(std::exchange(operands, {}));
+    Tensors gradients(num_outputs());
+    for (const auto &[edge, gradient] : results.cast<std::map<size_t, at::Tensor>>())
+      gradients[edge] = gradient;
+    return gradients;
+  }
+
+  const Held call;
+  Tensors operands;
+};
+
+class PostponedGraph final : public Postponement {
+public:
+  PostponedGraph(Fork fork, Held call) : Postponement(std::move(fork)), call(std::move(call)) {}
+
+  /// Straight after the node has run.
+  void takeOperands() {
+    Tensors operands;
+    {
+      const py::gil_scoped_acquire gil;
+      operands = handleOf(call).attr("take_operands")().cast<Tensors>();
+    }
+    if (operands.empty())
+      return;
+    for (at::Tensor &operand : operands)
+      operand = owned(std::move(operand));
+    // On the operands' device, so that the engine runs W's half on that device's thread and stream.
+    const at::Tensor dummy = at::empty({0}, operands.front().device());
+    const NodePointer half = makeNode<WeightGraph>(fork, call, std::move(operands));
+    roots.add({half, half->add_input_metadata(dummy)}, dummy);
+  }
+
+  void leaveFor(Roots &weightRoots) override {
+    for (auto &&[edge, gradient] : llvm::zip(roots.edges, roots.gradients))
+      weightRoots.add(edge, gradient);
+  }
+
+  std::string obstacle() const override {
+    const py::gil_scoped_acquire gil;
+    return handleOf(call).attr("obstacle").cast<std::string>();
+  }
+
+private:
+  const Held call;
+  Roots roots;
+};
+
+struct GraphHook final : autograd::FunctionPostHook {
+  explicit GraphHook(std::weak_ptr<PostponedGraph> graph) : graph(std::move(graph)) {}
+
+  Tensors operator()(const Tensors &outputs, const Tensors &) override {
+    if (const std::shared_ptr<PostponedGraph> alive = graph.lock())
+      alive->takeOperands();
+    return outputs;
+  }
+
+  const std::weak_ptr<PostponedGraph> graph;
+};
+
+class PythonFrontend final : public Frontend {
+public:
+  void runBackward(Action action, llvm::function_ref<void()> body) override {
+    using Stash = at::impl::ThreadLocalPythonObjects;
+    const bool isHalf = action.pass != Pass::Backward;
+    const auto restore = llvm::make_scope_exit([&, outside = Stash::get_state()] {
+      Stash::set_state(outside);
+      if (isHalf) {
+        const py::gil_scoped_acquire gil;
+        setCheckpointGroup(py::none());
+      }
+    });
+    {
+      const py::gil_scoped_acquire gil;
+      // As torch.autograd.backward does: the engine's threads read the compiler's settings there.
+      Stash::set("context", hold(py::reinterpret_steal<py::object>(PyContext_CopyCurrent())));
+      if (isHalf)
+        setCheckpointGroup(checkpointGroup);
+    }
+    body();
+  }
+
+  bool isReentrantCheckpoint(const NodePointer &node) override {
+    const py::gil_scoped_acquire gil;
+    return module.attr("is_reentrant_checkpoint")(objectOf(node)).cast<bool>();
+  }
+
+  void onRecompute(const NodePointer &node, const Recomputed &listener) override {
+    const py::gil_scoped_acquire gil;
+    module.attr("on_recompute")(objectOf(node), py::cpp_function(listener));
+  }
+
+  std::shared_ptr<Postponement> postpone(const Fork &fork) override {
+    if (!fork.node->post_hooks().empty()) // Such a hook may read or replace a weight's gradient.
+      return nullptr;
+    const py::gil_scoped_acquire gil;
+    std::vector<size_t> candidates;
+    for (const auto &[index, edge] : llvm::enumerate(fork.weights))
+      if (edge.is_valid())
+        candidates.push_back(index);
+    const py::object call = module.attr("postpone")(objectOf(fork.node), candidates);
+    if (call.is_none())
+      return nullptr;
+
+    Fork postponed{fork.node, autograd::edge_list(fork.weights.size())};
+    for (const size_t index : call.attr("edges").cast<std::vector<size_t>>())
+      postponed.weights[index] = fork.weights[index];
+    auto graph = std::make_shared<PostponedGraph>(std::move(postponed), hold(call));
+    fork.node->add_post_hook(std::make_unique<GraphHook>(graph));
+    return graph;
+  }
+
+private:
+  const py::module_ module = py::module_::import("schedc.pipelining.backward");
+  /// Within one group a checkpoint recomputes once, though both I and W may need its tensors.
+  const py::object checkpointGroup =
+      py::module_::import("torch.utils.checkpoint").attr("GraphExecGroup")();
+  const py::object setCheckpointGroup =
+      py::module_::import("torch._C").attr("_set_graph_exec_group");
+};
+
+} // namespace
+
+std::shared_ptr<Frontend> makePythonFrontend() { return std::make_shared<PythonFrontend>(); }
+
+} // namespace schedc

@@ -1,0 +1,193 @@
+"""Runs the backward of a `torch.compile` region in two halves.
+
+To autograd such a backward is one node. Its class, which AOTAutograd made, still has the graph, so
+that is cut once, and I's half is compiled again. PyTorch's own code before and after the graph runs
+as ever, and a node that the runtime has not asked about runs whole.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from schedc.pipelining.partition import Halves, partition
+
+_CALL = "_schedc_call"
+_REGIONS = "_schedc_regions"
+_TAKEN = object()
+
+
+class CompiledCall:
+    """One node's backward, from before its I to its W."""
+
+    def __init__(self, node: Any, weight_edges: Sequence[int]) -> None:
+        # The node has an edge for each tensor that it took, and a valid one if that needs a
+        # gradient. The backward has a result for each argument of any type.
+        valid = [edge for edge, (end, _) in enumerate(node.next_functions) if end is not None]
+        needed = [at for at, needs in enumerate(node.needs_input_grad) if needs]
+        edge_of = dict(zip(needed, valid, strict=True))
+        weights = frozenset(at for at, edge in edge_of.items() if edge in weight_edges)
+        self._region = _Region.of(node._forward_cls, weights)
+        self._edge_of = {at: edge_of[at] for at in self._region.postponed}
+        #: Of the gradients that it means to leave to W.
+        self.edges = list(self._edge_of.values())
+        self._outputs: list[Any] = []
+        self._operands: list[Any] = []
+        if self.edges:
+            setattr(node, _CALL, self)
+
+    @property
+    def obstacle(self) -> str:
+        return "" if self._outputs else self._region.obstacle
+
+    def run_input_half(self, arguments: list[Any]) -> list[Any] | None:
+        """Gives the graph's outputs, with stand-ins for W's, or None if it must run whole."""
+        if (results := self._region.run_input_half(arguments)) is None:
+            return None
+        outputs, self._operands = results
+        self._outputs = self._region.outputs_to_keep(outputs)
+        return outputs
+
+    def without_stand_ins(self, gradients: Sequence[Any]) -> tuple[Any, ...]:
+        postponed = self._edge_of if self._outputs else {}
+        return tuple(None if at in postponed else each for at, each in enumerate(gradients))
+
+    def take_operands(self) -> list[torch.Tensor]:
+        """The runtime keeps the activations and gradients, and hands them back for W."""
+        taken = [each for each in self._operands if _is_activation(each)]
+        self._operands = [_TAKEN if _is_activation(each) else each for each in self._operands]
+        return taken
+
+    def run_weight_half(self, taken: list[torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Gives the gradients by edge."""
+        returned = iter(taken)
+        operands = [next(returned) if each is _TAKEN else each for each in self._operands]
+        gradients = self._region.run_weight_half(operands, self._outputs)
+        self._outputs, self._operands = [], []
+        return {self._edge_of[at]: each for at, each in gradients.items()}
+
+
+def _is_activation(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter)
+
+
+class _Region:
+    """A compiled function's backward, cut for one choice of which arguments are weights."""
+
+    @staticmethod
+    def of(function: Any, weights: frozenset[int]) -> "_Region":
+        if not hasattr(function, _REGIONS):
+            setattr(function, _REGIONS, {})
+            _intercept(function)
+        regions: dict[frozenset[int], _Region] = getattr(function, _REGIONS)
+        if weights not in regions:
+            regions[weights] = _Region(function, weights)
+        return regions[weights]
+
+    def __init__(self, function: Any, weights: frozenset[int]) -> None:
+        # A subclass's gradient, such as a DTensor, is built from several outputs of the graph.
+        subclasses = function.maybe_subclass_metadata
+        self._recipes = subclasses.grad_input_metas if subclasses else None
+        graph = _graph_of(function)
+        outputs = {position for at in weights for position in self._outputs_of(at)}
+        self._halves: Halves | None = partition(graph, outputs) if graph else None
+        late = set(self._halves.postponed if self._halves else ())
+        #: The arguments whose gradients W computes.
+        self.postponed = [at for at in sorted(weights) if late.intersection(self._outputs_of(at))]
+        self.obstacle = ""
+        if self._halves:
+            self._input_half = _compile_like(function, self._halves.input_half)
+
+    def run_input_half(self, arguments: list[Any]) -> tuple[list[Any], list[Any]] | None:
+        """Gives the outputs and W's operands."""
+        assert self._halves
+        if self.obstacle:
+            return None
+        try:
+            results = list(self._input_half(*arguments))
+        except (
+            torch._dynamo.exc.TorchDynamoException,
+            torch._dynamo.exc.FailOnRecompileLimitHit,
+        ) as error:  # Nothing has run yet.
+            reason = str(error).strip().partition("\n")[0]
+            self.obstacle = f"a compiled graph whose first half does not compile ({reason})"
+            return None
+        arguments.clear()
+        count = len(results) - len(self._halves.weight_half.graph.find_nodes(op="placeholder"))
+        for position in self._halves.postponed:
+            results[position] = torch.empty(0)
+        return results[:count], results[count:]
+
+    def outputs_to_keep(self, outputs: list[Any]) -> list[Any]:
+        """The other parts of W's gradients, such as a DTensor's mesh, in their places."""
+        kept = {position for at in self.postponed for position in self._outputs_of(at)}
+        return [each if position in kept else None for position, each in enumerate(outputs)]
+
+    def run_weight_half(self, operands: list[Any], outputs: list[Any]) -> dict[int, torch.Tensor]:
+        """Gives the gradients by argument."""
+        assert self._halves
+        results = self._halves.weight_half.forward(*operands)
+        for position, result in zip(self._halves.postponed, results, strict=True):
+            outputs[position] = result
+        return {at: self._gradient_of(at, outputs) for at in self.postponed}
+
+    def _outputs_of(self, argument: int) -> range:
+        if not self._recipes:
+            return range(argument, argument + 1)
+        start = sum(each.arg_count for each in self._recipes[:argument])
+        return range(start, start + self._recipes[argument].arg_count)
+
+    def _gradient_of(self, argument: int, outputs: list[Any]) -> Any:
+        if self._recipes and hasattr(self._recipes[argument], "creation_fn"):
+            return self._recipes[argument].creation_fn(outputs, is_runtime=True)
+        return outputs[self._outputs_of(argument).start]
+
+
+def _intercept(function: Any) -> None:
+    """`_backward_impl` runs the graph, and `backward` prepares for that and wraps its outputs."""
+    run_whole, backward = function._backward_impl, function.backward
+
+    def run_graph(node: Any, arguments: list[Any]) -> Any:
+        if call := _call_of(node):
+            node.maybe_clear_saved_tensors()
+            if (outputs := call.run_input_half(arguments)) is not None:
+                return outputs
+        return run_whole(node, arguments)
+
+    def backward_without_stand_ins(node: Any, *gradients: Any) -> Any:
+        results = backward(node, *gradients)
+        if call := _call_of(node):
+            delattr(node, _CALL)  # Should the node run again, it runs whole.
+            return call.without_stand_ins(results)
+        return results
+
+    function._backward_impl = staticmethod(run_graph)
+    function.backward = staticmethod(backward_without_stand_ins)
+
+
+def _call_of(node: Any) -> CompiledCall | None:
+    """None within a hook's own call of `autograd.grad`, which is not ours to finish."""
+    return getattr(node, _CALL, None) if torch.autograd._is_checkpoint_valid() else None
+
+
+def _graph_of(function: Any) -> torch.fx.GraphModule | None:
+    """None if its halves could not stand in for it."""
+    kept = function._lazy_backward_info
+    if kept is None or function.metadata.is_rng_op_functionalized:
+        return None
+    if hasattr(kept, "bw_module"):
+        return kept.bw_module
+    # It comes from PyTorch's cache, and names Triton kernels by another process's numbers.
+    graph = kept.bw_module_fn()
+    return None if any("triton_kernel" in str(node.target) for node in graph.graph.nodes) else graph
+
+
+def _compile_like(function: Any, half: torch.fx.GraphModule) -> Callable[..., Any]:
+    """With Inductor if that compiled the forward. Other back ends' graphs run as they are."""
+    forward: Callable[..., Any] = half.forward
+    by_inductor = type(inspect.unwrap(function.compiled_fw)).__name__ == "CompiledFxGraph"
+    # Outside Inductor, its operators for random numbers would not repeat the forward's.
+    if by_inductor or any("inductor" in str(node.target) for node in half.graph.nodes):
+        forward = torch.compile(forward, fullgraph=True)
+    return forward

@@ -1,0 +1,66 @@
+"""From the last stage's output for each microbatch to what `step` returns."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.pipelining.microbatch import merge_chunks
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+def detached(output: Any) -> Any:
+    if isinstance(output, torch.Tensor):
+        return output.detach()
+    return _map_leaves(
+        lambda parts: parts[0].detach() if isinstance(parts[0], torch.Tensor) else parts[0],
+        [output],
+    )
+
+
+def merge(outputs: list[Any], spec: Any) -> Any:
+    """Without a spec, joins tensors along their first dimension, and stacks those with none.
+
+    What cannot be joined, such as sequences of different lengths, becomes a list with an entry for
+    each microbatch.
+    """
+    return _map_leaves(_join, outputs) if spec is None else merge_chunks(outputs, spec)
+
+
+def _join(parts: list[Any]) -> Any:
+    first = parts[0]
+    if all(isinstance(each, torch.Tensor) for each in parts):
+        if any(each.dim() != first.dim() or each.shape[1:] != first.shape[1:] for each in parts):
+            return parts
+        return torch.cat(parts) if first.dim() > 0 else torch.stack(parts)
+    return first if all(_is_equal(each, first) for each in parts) else parts
+
+
+def _is_equal(one: Any, other: Any) -> bool:
+    """Arrays, and objects that compare their arrays, give no plain answer."""
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except (RuntimeError, ValueError):
+        return False
+
+
+def _map_leaves(function: Callable[[list[Any]], Any], trees: list[Any]) -> Any:
+    """PyTorch's `tree_map`, but it enters any dataclass, and lists trees that differ."""
+    leaves, structures = zip(*map(tree_flatten, trees), strict=True)
+    if any(each != structures[0] for each in structures):
+        return trees
+    mapped = [_map_leaf(function, list(parts)) for parts in zip(*leaves, strict=True)]
+    return tree_unflatten(mapped, structures[0])
+
+
+def _map_leaf(function: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
+    kind = type(parts[0])
+    if not dataclasses.is_dataclass(kind) or any(type(each) is not kind for each in parts):
+        return function(parts)
+    result = copy.copy(parts[0])
+    for field in dataclasses.fields(kind):
+        if all(hasattr(each, field.name) for each in parts):
+            value = _map_leaves(function, [getattr(each, field.name) for each in parts])
+            object.__setattr__(result, field.name, value)  # It may be frozen.
+    return result

@@ -1,0 +1,31 @@
+// What a language binding knows of a backward, and LibTorch does not.
+#pragma once
+
+#include "compiler/Action.h"
+#include "runtime/execute/Postponement.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+namespace schedc {
+
+/// As it stands it is the front end of C++, which has nothing to add.
+class Frontend {
+public:
+  using Recomputed = std::function<void(const Tensors &inputs, const Tensors &outputs)>;
+
+  virtual ~Frontend() = default;
+
+  /// Calls `body`, which is a B, I or W, in the surroundings that the language's backward has.
+  virtual void runBackward(Action /*action*/, llvm::function_ref<void()> body) { body(); }
+
+  // The rest are asked only about custom functions, before an I.
+
+  /// Whether `node` recomputes a part of the forward, and runs the engine over that part.
+  virtual bool isReentrantCheckpoint(const NodePointer & /*node*/) { return false; }
+  /// Has such a node call `listener` between the two.
+  virtual void onRecompute(const NodePointer & /*node*/, const Recomputed & /*listener*/) {}
+  /// Null if the node can put off none of `fork.weights`. The result's own fork has those it can.
+  virtual std::shared_ptr<Postponement> postpone(const Fork & /*fork*/) { return nullptr; }
+};
+
+} // namespace schedc
