@@ -3,6 +3,7 @@
 import atexit
 import functools
 import importlib
+import inspect
 import multiprocessing
 import tempfile
 import traceback
@@ -15,16 +16,22 @@ def on_ranks(count):
     def decorate(body):
         @functools.wraps(body)
         def test(**arguments):
-            if count not in _pools:
-                _pools[count] = _Pool(count)
-            failures = _pools[count].run(body.__module__, body.__name__, arguments)
-            if failures:
-                _pools.pop(count).close()  # The others may be stuck in a collective.
-                raise AssertionError("\n".join(failures))
+            results_on_ranks(count, body, **arguments)
 
         return test
 
     return decorate
+
+
+def results_on_ranks(count, body, **arguments):
+    """What each rank's call of `body` returns."""
+    if count not in _pools:
+        _pools[count] = _Pool(count)
+    try:
+        return _pools[count].run(body.__module__, body.__name__, arguments)
+    except AssertionError:
+        _pools.pop(count).close()  # The others may be stuck in a collective.
+        raise
 
 
 class _Pool:
@@ -43,16 +50,16 @@ class _Pool:
     def run(self, *job):
         for pipe in self._pipes:
             pipe.send(job)
-        waiting = list(self._pipes)
-        while waiting:
+        results = {}
+        while waiting := [pipe for pipe in self._pipes if pipe not in results]:
             ready = multiprocessing.connection.wait(waiting, SECONDS_PER_TEST)
             if not ready:
-                return ["the ranks did not finish"]
+                raise AssertionError("the ranks did not finish")
             for pipe in ready:
-                waiting.remove(pipe)
-                if failure := _answer_in(pipe):
-                    return [f"rank {self._pipes.index(pipe)}: {failure}"]
-        return []
+                results[pipe], failure = _answer_in(pipe)
+                if failure:
+                    raise AssertionError(f"rank {self._pipes.index(pipe)}: {failure}")
+        return [results[pipe] for pipe in self._pipes]
 
     def close(self):
         for process in self._processes:
@@ -65,7 +72,7 @@ def _answer_in(pipe):
     try:
         return pipe.recv()
     except EOFError:
-        return "the process died"
+        return None, "the process died"
 
 
 def _serve(rank, count, address, pipe):
@@ -75,7 +82,7 @@ def _serve(rank, count, address, pipe):
     while True:
         module, name, arguments = pipe.recv()
         try:
-            getattr(importlib.import_module(module), name).__wrapped__(**arguments)
-            pipe.send(None)
+            body = inspect.unwrap(getattr(importlib.import_module(module), name))
+            pipe.send((body(**arguments), None))
         except BaseException:
-            pipe.send(traceback.format_exc())
+            pipe.send((None, traceback.format_exc()))
