@@ -13,6 +13,8 @@ echo
 echo
 PYTHONPATH=${BUILD:-build}/python "$python" tools/bench/python_step.py
 echo
+PYTHONPATH=${BUILD:-build}/python "$python" tools/bench/split_backward.py
+echo
 "$bin/bench-tune" "$data"
 echo
 "$bin/bench-estimate" "$data"
