@@ -7,6 +7,7 @@
 
 #include <ATen/ThreadLocalPythonObjects.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/AutogradState.h>
 #include <pybind11/functional.h>
 #include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/autograd/python_cpp_function.h>
@@ -103,20 +104,18 @@ class PythonFrontend final : public Frontend {
 public:
   void runBackward(Action action, llvm::function_ref<void()> body) override {
     using Stash = at::impl::ThreadLocalPythonObjects;
-    const bool isHalf = action.pass != Pass::Backward;
-    const auto restore = llvm::make_scope_exit([&, outside = Stash::get_state()] {
-      Stash::set_state(outside);
-      if (isHalf) {
-        const py::gil_scoped_acquire gil;
-        setCheckpointGroup(py::none());
-      }
-    });
+    c10::AutogradState &state = c10::AutogradState::get_tls_state();
+    const auto restore = llvm::make_scope_exit(
+        [&, stash = Stash::get_state(), group = state.get_graph_exec_group()] {
+          Stash::set_state(stash);
+          state.set_graph_exec_group(group);
+        });
     {
       const py::gil_scoped_acquire gil;
       // As torch.autograd.backward does: the engine's threads read the compiler's settings there.
       Stash::set("context", hold(py::reinterpret_steal<py::object>(PyContext_CopyCurrent())));
-      if (isHalf)
-        setCheckpointGroup(checkpointGroup);
+      if (action.pass != Pass::Backward)
+        state.set_graph_exec_group(*checkpointGroup);
     }
     body();
   }
@@ -154,10 +153,8 @@ public:
 private:
   const py::module_ module = py::module_::import("schedc.pipelining.backward");
   /// Within one group a checkpoint recomputes once, though both I and W may need its tensors.
-  const py::object checkpointGroup =
-      py::module_::import("torch.utils.checkpoint").attr("GraphExecGroup")();
-  const py::object setCheckpointGroup =
-      py::module_::import("torch._C").attr("_set_graph_exec_group");
+  const Held checkpointGroup =
+      hold(py::module_::import("torch.utils.checkpoint").attr("GraphExecGroup")());
 };
 
 } // namespace

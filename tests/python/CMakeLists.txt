@@ -4,13 +4,23 @@ endif()
 
 execute_process(COMMAND bash -c "source scripts/environment.sh && printf %s \"$test_venv/bin/python\""
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE python)
+
+# python_test(NAME LABEL argument...) gives the arguments to pytest.
+function(python_test name label)
+  add_test(NAME Python.${name} COMMAND ${python} -m pytest -q ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  # A file whose tests all skip ends with a summary of that alone.
+  set_tests_properties(Python.${name} PROPERTIES LABELS ${label} TIMEOUT 1200
+    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in "
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;OMP_NUM_THREADS=1;GLOO_SOCKET_IFNAME=lo")
+endfunction()
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS files)
   cmake_path(GET file STEM name)
-  add_test(NAME Python.${name} COMMAND ${python} -m pytest -q ${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  # A file whose tests all skip ends with a summary of that alone.
-  set_tests_properties(Python.${name} PROPERTIES LABELS default TIMEOUT 1200
-    SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in "
-    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;OMP_NUM_THREADS=1;GLOO_SOCKET_IFNAME=lo")
+  python_test(${name} default ${file})
 endforeach()
 set_tests_properties(Python.test_install PROPERTIES LABELS periodic TIMEOUT 3000)
+
+python_test(compiled_with_inductor periodic tests/python/test_composition.py
+  tests/python/test_split_backward.py -k compiled)
+set_property(TEST Python.compiled_with_inductor APPEND PROPERTY ENVIRONMENT SCHEDC_TEST_BACKEND=inductor)

@@ -1,21 +1,18 @@
 """The pipeline together with PyTorch's other ways of spreading and shrinking a model."""
 
 import functools
-import warnings
 
 import pytest
 import torch
 from rank_pool import on_ranks
 from torch import nn
 from torch.distributed._composable.replicate_with_fsdp import replicate
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
-from twins import WIDTH, Block, Twins, assert_close, data, mse
+from twins import SETTINGS, WIDTH, Block, Twins, assert_close, data, mse
 
 SOURCES = ["1f1b", "interleaved-1f1b", "zb-h1", "zbv", "dualpipe-v"]
 
@@ -25,26 +22,32 @@ def mesh_2x2(second):
     return init_device_mesh("cpu", (2, 2), mesh_dim_names=("pp", second))
 
 
+def replicated(module):
+    return DistributedDataParallel(module, process_group=mesh_2x2("dp").get_group("dp"))
+
+
+def sharded(module):
+    return fully_shard(module, mesh=mesh_2x2("dp")["dp"])
+
+
 def accumulate_on_replicas(source, wrap):
     mesh = mesh_2x2("dp")
     twins = Twins(source, 4, wrap=wrap, group=mesh.get_group("pp"))
     schedule = twins.schedule()
     share = slice(mesh.get_local_rank("dp"), None, 2)
     for seed in range(2):
-        x, y = data(8, seed)
+        x, y = data(8, seed, 3)
         twins.call(schedule.eval, x[share], y[share])
         twins.step(schedule, x, y, share=share)
     twins.assert_equal_gradients()
+    assert not schedule.unsplit_stages()
     return twins
 
 
 @pytest.mark.parametrize("source", SOURCES)
 @on_ranks(4)
 def test_ddp(source):
-    group = mesh_2x2("dp").get_group("dp")
-    accumulate_on_replicas(
-        source, lambda module: DistributedDataParallel(module, process_group=group)
-    )
+    accumulate_on_replicas(source, replicated)
 
 
 @on_ranks(4)
@@ -67,8 +70,8 @@ def test_ddp_accumulates_under_no_sync_and_refuses_a_static_graph():
 
 
 def shard(module):
-    fully_shard(module.up, mesh=mesh_2x2("dp")["dp"])
-    return fully_shard(module, mesh=mesh_2x2("dp")["dp"])
+    sharded(module.up)
+    return sharded(module)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -84,13 +87,13 @@ def test_fsdp2_gathers_each_stage_once_a_step():
     schedule = twins.schedule()
     with torch.profiler.profile() as profile:
         twins.call(schedule.step, *data(8))
-    sharded = [
+    wrappers = [
         each
         for stage in twins.stages
         for each in stage.submod.modules()
         if isinstance(each, FSDPModule)
     ]
-    assert sum(event.name == "c10d::_allgather_base_" for event in profile.events()) == len(sharded)
+    assert sum(event.name == "c10d::_allgather_base_" for event in profile.events()) == len(wrappers)
 
 
 class Mlp(nn.Module):
@@ -134,63 +137,6 @@ def test_tensor_parallelism_beside_plain_parameters():
     twins.assert_equal_gradients()
 
 
-class Checkpointed(nn.Module):
-    def __init__(self, inner, reentrant):
-        super().__init__()
-        self.inner, self.reentrant = inner, reentrant
-
-    def forward(self, x):
-        # The reentrant kind gives no gradients at all for an input that needs none.
-        return checkpoint(self.inner, x, use_reentrant=self.reentrant and x.requires_grad)
-
-
-def count_warnings_of_whole_backward(twins):
-    schedule = twins.schedule()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for seed in range(2):
-            twins.step(schedule, *data(4, seed))
-    twins.assert_equal_gradients()
-    return sum("cannot split its backward" in str(each.message) for each in caught)
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-@pytest.mark.parametrize("source", ["1f1b", "zbv"])
-@on_ranks(2)
-def test_activation_checkpointing(source, reentrant):
-    twins = Twins(source, 4, wrap=lambda module: Checkpointed(module, reentrant))
-    assert count_warnings_of_whole_backward(twins) == (reentrant and source == "zbv")
-
-
-@pytest.mark.parametrize("source", ["1f1b", "zbv"])
-@on_ranks(2)
-def test_torch_compile(source):
-    twins = Twins(source, 4, wrap=lambda module: torch.compile(module, backend="aot_eager"))
-    assert count_warnings_of_whole_backward(twins) == (source == "zbv")
-
-
-class Scale(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x, weight):
-        context.save_for_backward(x, weight)
-        return x * weight
-
-    @staticmethod
-    def backward(context, gradient):
-        x, weight = context.saved_tensors
-        for_weight = (gradient * x).sum(0)
-        return gradient.mul_(weight), for_weight  # In place, as fused kernels do.
-
-
-@on_ranks(2)
-def test_a_custom_function_runs_its_backward_once():
-    class Scaled(Block):
-        def forward(self, x):
-            return Scale.apply(super().forward(x), self.norm.weight)
-
-    assert count_warnings_of_whole_backward(Twins("zbv", 4, make=lambda stage: Scaled())) == 1
-
-
 @pytest.mark.parametrize("source", ["1f1b", "zbv"])
 @on_ranks(2)
 def test_autocast(source):
@@ -212,34 +158,93 @@ def test_autocast(source):
         assert_close(output[2:], expected, 0)
 
 
-@on_ranks(2)
-def test_selective_checkpointing():
-    def wrap(module):
-        contexts = functools.partial(
-            create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default]
-        )
-        return checkpoint_wrapper(module, context_fn=contexts)
-
-    assert count_warnings_of_whole_backward(Twins("zbv", 4, wrap=wrap)) == 1
-
-
-@on_ranks(2)
-def test_a_stage_may_decline_to_split():
-    assert count_warnings_of_whole_backward(Twins("zbv", 4, split_backward=False)) == 1
-
-
-@on_ranks(2)
-def test_an_input_written_into_a_slice_of_a_weight():
-    class Prefixed(Block):
-        def forward(self, x):
-            joined = self.norm.bias.expand(len(x), -1).clone()
-            joined[:, 1:] += x[:, 1:]
-            return super().forward(joined)
-
-    assert count_warnings_of_whole_backward(Twins("zbv", 4, make=lambda stage: Prefixed())) == 1
-
-
 @on_ranks(4)
 def test_replicate_with_fsdp():
     mesh = mesh_2x2("dp")["dp"]
     accumulate_on_replicas("zbv", lambda module: replicate(module, mesh=mesh))
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("spread", [replicated, sharded])
+@on_ranks(4)
+def test_a_backward_splits_on_replicas(spread, setting):
+    accumulate_on_replicas("zbv", lambda module: spread(SETTINGS[setting](module)))
+
+
+@on_ranks(4)
+def test_a_compiled_backward_splits_where_ddp_cuts_it_into_buckets():
+    group = mesh_2x2("dp").get_group("dp")
+    accumulate_on_replicas(
+        "zbv",
+        lambda module: SETTINGS["compiled"](
+            DistributedDataParallel(module, process_group=group, bucket_cap_mb=1e-4)
+        ),
+    )
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@on_ranks(4)
+def test_a_backward_splits_under_tensor_parallelism(setting):
+    mesh = mesh_2x2("tp")
+    plan = {"up": ColwiseParallel(), "down": RowwiseParallel()}
+    twins = Twins(
+        "zbv",
+        2,
+        wrap=lambda module: SETTINGS[setting](parallelize_module(module, mesh["tp"], plan)),
+        group=mesh.get_group("pp"),
+    )
+    schedule = twins.schedule()
+    twins.step(schedule, *data(4, 0, 6))
+    twins.assert_equal_gradients()
+    assert not schedule.unsplit_stages()
+
+
+class Probed(Block):
+    """Gives a side output, which the next stage adds only for rows that are marked."""
+
+    def __init__(self):
+        super().__init__()
+        self.side, self.probe = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 1)
+
+    def forward(self, x, side=None, probe=None, *, marks):
+        hidden = super().forward(x + side if side is not None and marks.any() else x)
+        return hidden, self.side(hidden), self.probe(hidden)
+
+
+@pytest.mark.parametrize("spread", [replicated, sharded])
+@on_ranks(4)
+def test_a_weight_keeps_none_only_if_no_replica_uses_it(spread):
+    mesh = mesh_2x2("dp")
+    twins = Twins("zb-h1", 2, make=lambda stage: Probed(), wrap=spread, group=mesh.get_group("pp"))
+    schedule = twins.schedule(lambda output, target: mse(output[0], target))
+    replica = mesh.get_local_rank("dp")
+    for seed in range(2):
+        x, y = data(4, seed)
+        twins.call(schedule.step, x[replica::2], y[replica::2], marks=torch.full([2], replica))
+        for each in range(2):
+            output = twins.forward_unsplit(x[each::2], marks=torch.tensor(each))
+            (mse(output[0], y[each::2]) / 2).backward()
+    twins.assert_equal_gradients()
+    assert twins.unsplit[0].side.bias.grad is not None
+    assert twins.unsplit[0].probe.bias.grad is None
+
+
+@pytest.mark.parametrize("reduces_in", [torch.float16, torch.float32])
+@on_ranks(4)
+def test_scale_grads_does_not_overflow_what_fsdp_collects_in_float16(reduces_in):
+    mesh = mesh_2x2("dp")
+    policy = MixedPrecisionPolicy(torch.float16, reduces_in)
+    twins = Twins(
+        "1f1b",
+        32,
+        make=lambda stage: nn.Linear(2, 2, bias=False),
+        wrap=lambda module: fully_shard(module, mesh=mesh["dp"], mp_policy=policy),
+        group=mesh.get_group("pp"),
+        dtype=torch.float,
+    )
+    schedule = twins.schedule(lambda output, _: output.float().sum() * 20000)
+    x = torch.ones(32, 2)
+    for _ in range(2):
+        twins.call(schedule.step, x, x)
+        (twins.forward_unsplit(x[:1]).sum() * 20000).backward()
+    twins.assert_equal_gradients(5e-3)

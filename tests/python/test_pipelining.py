@@ -309,9 +309,11 @@ def explode(_gradient=None):
     raise KeyError("boom")
 
 
-@pytest.mark.parametrize("in_backward", [False, True])
+@pytest.mark.parametrize(
+    ("in_backward", "source"), [(False, "1f1b"), (True, "1f1b"), (True, "zb-h1")]
+)
 @on_ranks(2)
-def test_a_stages_exception_keeps_its_traceback(in_backward):
+def test_a_stages_exception_keeps_its_traceback(in_backward, source):
     class Faulty(Block):
         def forward(self, x):
             output = super().forward(x)
@@ -319,7 +321,7 @@ def test_a_stages_exception_keeps_its_traceback(in_backward):
                 output.register_hook(explode) if in_backward else explode()
             return output
 
-    twins = Twins("1f1b", 2, make=lambda stage: Faulty(), group=dist.new_group())
+    twins = Twins(source, 2, make=lambda stage: Faulty(), group=dist.new_group())
     with pytest.raises(KeyError if twins.is_last else schedc.Error) as caught:
         twins.call(twins.schedule().step, *data(2))
     report = "".join(traceback.format_exception(caught.value))
@@ -360,8 +362,9 @@ def test_a_rank_whose_peer_never_comes_times_out():
     schedule = twins.schedule(timeout=3)
     twins.call(schedule.step, *data(2))
     if twins.is_first:
-        with pytest.raises(schedc.Error, match=r"rank 1.*timed out after 3 s"):
+        with pytest.raises(schedc.Error, match=r"rank 1.*timed out after 3 s .*timeout option") as caught:
             twins.call(schedule.step, *data(2))
+        assert "UNSHARD" not in str(caught.value)
     dist.barrier()
 
 

@@ -1,6 +1,8 @@
 """A model cut into stages, beside an unsplit twin that plain autograd trains."""
 
 import copy
+import functools
+import os
 
 import schedc
 import torch
@@ -8,8 +10,11 @@ import torch.distributed as dist
 from schedc.pipelining import PipelineStage, Schedule
 from torch import nn
 from torch.distributed.tensor import DTensor
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 WIDTH = 8
+#: The periodic tests choose "inductor", which takes minutes.
+BACKEND = os.environ.get("SCHEDC_TEST_BACKEND", "aot_eager")
 mse = nn.functional.mse_loss
 
 
@@ -24,6 +29,34 @@ class Block(nn.Module):
         return x + self.down(self.up(self.norm(x)).tanh())
 
 
+class Checkpointed(nn.Module):
+    def __init__(self, inner, reentrant=False, **options):
+        super().__init__()
+        self.inner, self.reentrant, self.options = inner, reentrant, options
+
+    def forward(self, x):
+        # The reentrant kind gives no gradients at all for an input that needs none.
+        reentrant = self.reentrant and x.requires_grad
+        return checkpoint(self.inner, x, use_reentrant=reentrant, **self.options)
+
+
+def compiled(module, **options):
+    torch.compiler.reset()  # Or earlier tests would use up the limit of recompilations.
+    return torch.compile(module, **{"backend": BACKEND, **options})
+
+
+_SAVES_PRODUCTS = functools.partial(
+    create_selective_checkpoint_contexts, [torch.ops.aten.addmm.default]
+)
+#: What trainers do to their layers.
+SETTINGS = {
+    "full": Checkpointed,
+    "selective": functools.partial(Checkpointed, context_fn=_SAVES_PRODUCTS),
+    "reentrant": functools.partial(Checkpointed, reentrant=True),
+    "compiled": compiled,
+}
+
+
 def data(rows, seed=0, *middle, dtype=torch.double):
     generator = torch.Generator().manual_seed(seed)
     return torch.randn(2, rows, *middle, WIDTH, generator=generator, dtype=dtype).unbind()
@@ -33,7 +66,7 @@ def assert_close(actual, expected, tolerance=1e-10):
     if isinstance(actual, DTensor):
         actual = actual.full_tensor()
     if expected is None:
-        assert actual is None or not actual.any()
+        assert actual is None
     else:
         assert (actual - expected).abs().max() <= tolerance * expected.abs().max()
 

@@ -16,6 +16,8 @@ from schedc.pipelining.partition import Halves, partition
 _CALL = "_schedc_call"
 _REGIONS = "_schedc_regions"
 _TAKEN = object()
+#: The position of each argument that is a weight, and its number of dimensions.
+_Weights = tuple[tuple[int, int], ...]
 
 
 class CompiledCall:
@@ -24,10 +26,15 @@ class CompiledCall:
     def __init__(self, node: Any, weight_edges: Sequence[int]) -> None:
         # The node has an edge for each tensor that it took, and a valid one if that needs a
         # gradient. The backward has a result for each argument of any type.
-        valid = [edge for edge, (end, _) in enumerate(node.next_functions) if end is not None]
+        ends = node.next_functions
+        valid = [edge for edge, (end, _) in enumerate(ends) if end is not None]
         needed = [at for at, needs in enumerate(node.needs_input_grad) if needs]
         edge_of = dict(zip(needed, valid, strict=True))
-        weights = frozenset(at for at, edge in edge_of.items() if edge in weight_edges)
+        weights = tuple(
+            (at, _dimensions_at(*ends[edge]))
+            for at, edge in edge_of.items()
+            if edge in weight_edges
+        )
         self._region = _Region.of(node._forward_cls, weights)
         self._edge_of = {at: edge_of[at] for at in self._region.postponed}
         #: Of the gradients that it means to leave to W.
@@ -68,6 +75,10 @@ class CompiledCall:
         return {self._edge_of[at]: each for at, each in gradients.items()}
 
 
+def _dimensions_at(node: Any, slot: int) -> int:
+    return len(node._input_metadata[slot].shape)
+
+
 def _is_activation(value: object) -> bool:
     return isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter)
 
@@ -76,25 +87,30 @@ class _Region:
     """A compiled function's backward, cut for one choice of which arguments are weights."""
 
     @staticmethod
-    def of(function: Any, weights: frozenset[int]) -> "_Region":
+    def of(function: Any, weights: _Weights) -> "_Region":
         if not hasattr(function, _REGIONS):
             setattr(function, _REGIONS, {})
             _intercept(function)
-        regions: dict[frozenset[int], _Region] = getattr(function, _REGIONS)
+        regions: dict[_Weights, _Region] = getattr(function, _REGIONS)
         if weights not in regions:
             regions[weights] = _Region(function, weights)
         return regions[weights]
 
-    def __init__(self, function: Any, weights: frozenset[int]) -> None:
+    def __init__(self, function: Any, weights: _Weights) -> None:
         # A subclass's gradient, such as a DTensor, is built from several outputs of the graph.
         subclasses = function.maybe_subclass_metadata
         self._recipes = subclasses.grad_input_metas if subclasses else None
         graph = _graph_of(function)
-        outputs = {position for at in weights for position in self._outputs_of(at)}
-        self._halves: Halves | None = partition(graph, outputs) if graph else None
+        #: For each of the weights' outputs: a tensor that PyTorch can wrap as it would that one.
+        self._stand_ins = {
+            position: torch.empty([0] * dimensions)
+            for at, dimensions in weights
+            for position in self._outputs_of(at)
+        }
+        self._halves: Halves | None = partition(graph, set(self._stand_ins)) if graph else None
         late = set(self._halves.postponed if self._halves else ())
         #: The arguments whose gradients W computes.
-        self.postponed = [at for at in sorted(weights) if late.intersection(self._outputs_of(at))]
+        self.postponed = [at for at, _ in weights if late.intersection(self._outputs_of(at))]
         self.obstacle = ""
         if self._halves:
             self._input_half = _compile_like(function, self._halves.input_half)
@@ -116,7 +132,7 @@ class _Region:
         arguments.clear()
         count = len(results) - len(self._halves.weight_half.graph.find_nodes(op="placeholder"))
         for position in self._halves.postponed:
-            results[position] = torch.empty(0)
+            results[position] = self._stand_ins[position]
         return results[:count], results[count:]
 
     def outputs_to_keep(self, outputs: list[Any]) -> list[Any]:
@@ -149,7 +165,7 @@ def _intercept(function: Any) -> None:
     run_whole, backward = function._backward_impl, function.backward
 
     def run_graph(node: Any, arguments: list[Any]) -> Any:
-        if call := _call_of(node):
+        if (call := _call_of(node)) and not _must_compile_whole(function):
             node.maybe_clear_saved_tensors()
             if (outputs := call.run_input_half(arguments)) is not None:
                 return outputs
@@ -169,6 +185,13 @@ def _intercept(function: Any) -> None:
 def _call_of(node: Any) -> CompiledCall | None:
     """None within a hook's own call of `autograd.grad`, which is not ours to finish."""
     return getattr(node, _CALL, None) if torch.autograd._is_checkpoint_valid() else None
+
+
+def _must_compile_whole(function: Any) -> bool:
+    """Under DDP, PyTorch cuts a graph into pieces, and tells their backwards apart by the order in
+    which it compiles them. So each runs whole once."""
+    context = getattr(function._lazy_backward_info, "saved_context", None)
+    return function.compiled_bw is None and getattr(context, "ddp_optimizer_ctx", None) is not None
 
 
 def _graph_of(function: Any) -> torch.fx.GraphModule | None:

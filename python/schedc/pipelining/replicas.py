@@ -40,6 +40,8 @@ class Replicas:
             # Another microbatch's forward may come between an I and its W, which needs the weights.
             if not isinstance(each, ReplicateModule):
                 each.set_reshard_after_forward(False, recurse=False)
+        if self._sharded and self._sharded[0] is modules[0]:
+            step.enter_context(modules[0].register_forward_pre_hook(_keep_absent_gradients))
 
     def _take_over_ddp(self, ddp: DistributedDataParallel, step: ExitStack) -> None:
         if ddp.static_graph or ddp._comm_hooks:
@@ -148,3 +150,12 @@ class Replicas:
                 gradients, flat.split([each.numel() for each in gradients]), strict=True
             ):
                 gradient.copy_(piece.view_as(gradient))
+
+
+@torch.compiler.disable  # type: ignore[misc]
+def _keep_absent_gradients(_module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
+    """FSDP passes a stage's inputs through a function that gives the unused ones zeros."""
+    for each in inputs:
+        node = getattr(each, "grad_fn", None)
+        if node is not None and node.name() == "RegisterPostBackwardFunctionBackward":
+            node.set_materialize_grads(False)
