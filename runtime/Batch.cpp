@@ -15,8 +15,11 @@ std::vector<Batch> split(const Batch &batch, int count) {
         throwUsage("cannot split a batch of {0} into {1} parts", counted(whole.size(0), "row"),
                    count);
       const Tensors pieces = hasRows ? whole.tensor_split(count) : Tensors(count, whole);
+      // Views would share one count of writes, so a stage that changed one part in place would seem
+      // to have changed those that autograd has saved.
+      const bool hasNoHistory = hasRows && !whole.requires_grad();
       for (int part = 0; part < count; ++part)
-        (parts[part].*list).push_back(pieces[part]);
+        (parts[part].*list).push_back(hasNoHistory ? pieces[part].variable_data() : pieces[part]);
     }
   }
   return parts;

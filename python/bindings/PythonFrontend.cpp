@@ -102,7 +102,7 @@ struct GraphHook final : autograd::FunctionPostHook {
 
 class PythonFrontend final : public Frontend {
 public:
-  void runBackward(Action action, llvm::function_ref<void()> body) override {
+  void runBackward(llvm::function_ref<void()> body) override {
     using Stash = at::impl::ThreadLocalPythonObjects;
     c10::AutogradState &state = c10::AutogradState::get_tls_state();
     const auto restore = llvm::make_scope_exit(
@@ -114,10 +114,13 @@ public:
       const py::gil_scoped_acquire gil;
       // As torch.autograd.backward does: the engine's threads read the compiler's settings there.
       Stash::set("context", hold(py::reinterpret_steal<py::object>(PyContext_CopyCurrent())));
-      if (action.pass != Pass::Backward)
-        state.set_graph_exec_group(*checkpointGroup);
     }
     body();
+  }
+
+  // Only on demand, since the engine takes the GIL at every node to copy the group.
+  void shareRecomputation() override {
+    c10::AutogradState::get_tls_state().set_graph_exec_group(*checkpointGroup);
   }
 
   bool isReentrantCheckpoint(const NodePointer &node) override {
@@ -152,7 +155,7 @@ public:
 
 private:
   const py::module_ module = py::module_::import("schedc.pipelining.backward");
-  /// Within one group a checkpoint recomputes once, though both I and W may need its tensors.
+  /// Within one group, a checkpoint recomputes once for all backwards.
   const Held checkpointGroup =
       hold(py::module_::import("torch.utils.checkpoint").attr("GraphExecGroup")());
 };

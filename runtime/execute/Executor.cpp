@@ -125,7 +125,7 @@ void Executor::compute(const Instruction &each) {
   if (action.pass == Pass::Forward)
     forward(each);
   else if (action.pass == Pass::Weight)
-    runBackward(action, [&] { flightOf(action).tape.backwardWeight(); });
+    runBackward([&] { flightOf(action).tape.backwardWeight(*frontend); });
   else
     backward(each);
   if (!isTraining || givesWeightGradient(action.pass))
@@ -216,7 +216,7 @@ void Executor::backward(const Instruction &each) {
       gradient.reset();
 
   Message gradients;
-  runBackward(action, [&] {
+  runBackward([&] {
     gradients.tensors = action.pass == Pass::Input
                             ? backwardInput(action.stage, flight.tape, std::move(arrived.tensors))
                             : flight.tape.backward(std::move(arrived.tensors));
@@ -246,9 +246,9 @@ Tensors Executor::backwardInput(int number, Tape &tape, Tensors arrived) {
 
 /// A step stands inside the trainer's autocast, but a backward must not: its formulas follow the
 /// types that the forward chose.
-void Executor::runBackward(Action action, llvm::function_ref<void()> body) {
+void Executor::runBackward(llvm::function_ref<void()> body) {
   const c10::impl::ExcludeDispatchKeyGuard noAutocast(c10::autocast_dispatch_keyset);
-  frontend->runBackward(action, body);
+  frontend->runBackward(body);
 }
 
 Message Executor::take(const Instruction &each, Flight &flight) {

@@ -78,7 +78,7 @@ private:
   int64_t progressOfBackward(const Flight &flight) const;
   void backward(const Instruction &each);
   Tensors backwardInput(int number, Tape &tape, Tensors arrived);
-  void runBackward(Action action, llvm::function_ref<void()> body);
+  void runBackward(llvm::function_ref<void()> body);
   Message take(const Instruction &each, Flight &flight);
   const Layout &give(const Instruction &each, Message message, const Layout &layout);
   Messenger::Kind kindOf(Action producer) const;

@@ -1,7 +1,6 @@
 // What a language binding knows of a backward, and LibTorch does not.
 #pragma once
 
-#include "compiler/Action.h"
 #include "runtime/execute/Postponement.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
@@ -16,7 +15,10 @@ public:
   virtual ~Frontend() = default;
 
   /// Calls `body`, which is a B, I or W, in the surroundings that the language's backward has.
-  virtual void runBackward(Action /*action*/, llvm::function_ref<void()> body) { body(); }
+  virtual void runBackward(llvm::function_ref<void()> body) { body(); }
+  /// Within an I, and within its W: both read saved tensors, so a checkpoint must keep for W what
+  /// it recomputes for I.
+  virtual void shareRecomputation() {}
 
   // The rest are asked only about custom functions, before an I.
 

@@ -23,7 +23,8 @@ public:
 
   /// After I: adds what W has to run.
   virtual void leaveFor(Roots &weightRoots) = 0;
-  /// After I: what made the node compute the gradients after all, if anything did.
+  /// What makes the node compute the gradients after all, if anything does. Some come to light only
+  /// during I.
   virtual std::string obstacle() const = 0;
 
   const Fork fork;

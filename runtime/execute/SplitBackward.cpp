@@ -55,13 +55,12 @@ public:
     const autograd::edge_list keepsNodes = urgent.edges;
     std::move(urgent).run();
 
-    Remainder remainder;
     for (Graph &graph : graphs)
       remainder.runs.push_back(finish(graph));
     remainder.obstacle = mainObstacle();
     if (elementsInWeight == 0 && survey->customFunction)
       remainder.suspect = nameOfCustom(*survey->customFunction);
-    return remainder;
+    return std::move(remainder);
   }
 
 private:
@@ -78,6 +77,10 @@ private:
   };
 
   void prepare(const std::shared_ptr<Survey> &survey, Roots later) {
+    if (survey->branchesReadSaved) {
+      frontend.shareRecomputation();
+      remainder.readsSavedTensors = true;
+    }
     Graph graph{std::move(later)};
     llvm::SmallDenseSet<unsigned, 32> waitingBranches;
     const auto markWaiting = [&](const autograd::edge_list &edges) {
@@ -97,10 +100,13 @@ private:
       // for W, unless its branch must wait for another reason.
       if (!isCustom)
         markWaiting(fork.weights);
-      else if (postponement)
-        markWaiting(postponement->fork.weights);
-      else
+      else if (!postponement)
         elementsInInput[nameOfCustom(*fork.node)] += elementsAt(fork.weights);
+      else if (postponement->obstacle().empty())
+        markWaiting(postponement->fork.weights);
+      if (!isCustom && !postponement && !survey->leadsToInput(*fork.node))
+        elementsInInput["a weight that passes through " + fork.node->name()] +=
+            elementsAt(fork.weights);
       if (postponement)
         graph.postponements.push_back(std::move(postponement));
     }
@@ -155,12 +161,20 @@ private:
   const int stage;
   Frontend &frontend;
   std::vector<Graph> graphs;
+  Remainder remainder;
   /// How many weights have their gradients computed in I, by cause, and how many in W.
   std::map<std::string, int64_t> elementsInInput;
   int64_t elementsInWeight = 0;
 };
 
 } // namespace
+
+void Remainder::run(Frontend &frontend) {
+  if (readsSavedTensors)
+    frontend.shareRecomputation();
+  for (Roots &roots : runs)
+    std::move(roots).run();
+}
 
 Remainder runInputHalf(int stage, Roots outputs, const autograd::edge_list &inputs,
                        Frontend &frontend) {

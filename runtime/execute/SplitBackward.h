@@ -6,8 +6,12 @@
 namespace schedc {
 
 struct Remainder {
-  /// W: a run of the engine for the stage's graph, and one for each reentrant checkpoint's.
+  /// W.
+  void run(Frontend &frontend);
+
+  /// A run of the engine for the stage's graph, and one for each reentrant checkpoint's.
   std::vector<Roots> runs;
+  bool readsSavedTensors = false;
   /// If I had to compute most of the weights' gradients itself: what made it.
   std::string obstacle;
   /// If no product was left for W: a custom function that ran in I, and may hide weights in a

@@ -30,11 +30,6 @@ Tensors Tape::backwardInput(Tensors gradients, Frontend &frontend) {
   return takeInputGradients();
 }
 
-void Tape::backwardWeight() {
-  for (Roots &roots : left.runs)
-    std::move(roots).run();
-}
-
 Roots Tape::rootsFor(Tensors gradients) {
   Roots roots;
   for (auto &&[output, gradient] : llvm::zip_equal(outputs, gradients))

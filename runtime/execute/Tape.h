@@ -27,7 +27,7 @@ public:
   /// I: the same result, but leaves the weights to W, and frees what W will not need.
   Tensors backwardInput(Tensors gradients, Frontend &frontend);
   /// W.
-  void backwardWeight();
+  void backwardWeight(Frontend &frontend) { left.run(frontend); }
 
   /// What I has left for W.
   const Remainder &remainder() const { return left; }

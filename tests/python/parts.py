@@ -84,6 +84,25 @@ def weights_alone(kit):
     return lambda x, _: table.cos().expand_as(x)
 
 
+def behind_a_detach(kit):
+    first, gain = linear(kit), kit.weight(WIDTH)
+    return kit.dice.choice(
+        [lambda x, y: first(x.detach(), y) + y, lambda x, _: x + gain * x.detach()]
+    )
+
+
+def gradient_penalty(kit):
+    first = linear(kit)
+
+    def forward(x, y):
+        if not x.requires_grad:
+            return x
+        own = x.clone()
+        return torch.autograd.grad(first(own, y).sin().sum(), own, create_graph=True)[0]
+
+    return forward
+
+
 def plain(kit):
     return kit.dice.choice(
         [
@@ -231,7 +250,14 @@ def sequence(kit, choices):
 
 
 SIMPLE = [linear, linear, queries_and_keys, computed_weight, weight_on_the_left, convolution]
-SIMPLE += [norm, broadcast, weights_alone, plain, view]
+SIMPLE += [norm, broadcast, weights_alone, behind_a_detach, plain, view]
 ORDINARY = [*SIMPLE, plain, view, broadcast, sometimes_unused, in_place, in_place, hooked]
-ORDINARY += [custom_function, custom_function, offloaded, checkpointed, checkpointed]
+ORDINARY += [
+    gradient_penalty,
+    custom_function,
+    custom_function,
+    offloaded,
+    checkpointed,
+    checkpointed,
+]
 WITH_OWN_BACKWARDS = [side_loss, checkpoint_with_closure]

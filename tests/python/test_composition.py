@@ -1,6 +1,7 @@
 """The pipeline together with PyTorch's other ways of spreading and shrinking a model."""
 
 import functools
+from unittest import mock
 
 import pytest
 import torch
@@ -93,7 +94,9 @@ def test_fsdp2_gathers_each_stage_once_a_step():
         for each in stage.submod.modules()
         if isinstance(each, FSDPModule)
     ]
-    assert sum(event.name == "c10d::_allgather_base_" for event in profile.events()) == len(wrappers)
+    assert sum(event.name == "c10d::_allgather_base_" for event in profile.events()) == len(
+        wrappers
+    )
 
 
 class Mlp(nn.Module):
@@ -174,12 +177,9 @@ def test_a_backward_splits_on_replicas(spread, setting):
 @on_ranks(4)
 def test_a_compiled_backward_splits_where_ddp_cuts_it_into_buckets():
     group = mesh_2x2("dp").get_group("dp")
-    accumulate_on_replicas(
-        "zbv",
-        lambda module: SETTINGS["compiled"](
-            DistributedDataParallel(module, process_group=group, bucket_cap_mb=1e-4)
-        ),
-    )
+    wrap = functools.partial(DistributedDataParallel, process_group=group, bucket_cap_mb=1e-4)
+    with mock.patch.object(torch.distributed, "_DEFAULT_FIRST_BUCKET_BYTES", 1):
+        accumulate_on_replicas("zbv", lambda module: SETTINGS["compiled"](wrap(module)))
 
 
 @pytest.mark.parametrize("setting", SETTINGS)

@@ -101,6 +101,15 @@ def test_a_write_to_a_slice_that_overlaps_no_other_is_fine():
     assert_same_gradients(modules, twins)
 
 
+def test_the_first_stage_may_change_its_microbatch_in_place():
+    modules = [nn.Sequential(nn.ReLU(inplace=True), Block()).double()]
+    twins = copy.deepcopy(modules)
+    x, y = data(4)
+    on_one_rank("gpipe", modules, 2).step(x.clone(), target=y)
+    mse(twins[0](x.clone()), y).backward()
+    assert_same_gradients(modules, twins)
+
+
 @pytest.mark.parametrize("reentrant", [None, False, True])
 @pytest.mark.parametrize("source", WHOLE_AND_SPLIT)
 def test_autocast_covers_the_forwards_alone(source, reentrant):
@@ -167,7 +176,9 @@ def test_scale_grads_treats_every_leaf_alike(how):
 def test_scale_grads_covers_a_gradient_that_is_written_by_hand():
     class Fused(nn.Linear):
         def forward(self, x):
-            self.bias.grad = torch.ones_like(self.bias) + (0 if self.bias.grad is None else self.bias.grad)
+            self.bias.grad = torch.ones_like(self.bias) + (
+                0 if self.bias.grad is None else self.bias.grad
+            )
             return x @ self.weight
 
     module = Fused(WIDTH, WIDTH).double()

@@ -85,11 +85,37 @@ def test_settings_nest(outer, inner):
     assert_splits(SETTINGS[outer](layers), 4)
 
 
-def test_inductor_splits_with_dropout_a_checkpoint_and_changing_lengths():
+def test_inductor_splits_a_checkpoint_with_dropout():
     layers = nn.Sequential(Block(), nn.Dropout(0.5), nn.Linear(WIDTH, WIDTH)).double()
-    module = compiled(Checkpointed(layers), backend="inductor", dynamic=True)
     # Only the last weight needs the block's output, so W recomputes that product too.
-    assert_splits(module, 4, shapes=[(5,), (7,), (6,)])
+    assert_splits(compiled(Checkpointed(layers), backend="inductor"), 4)
+
+
+def test_inductor_splits_for_changing_lengths_and_from_its_cache():
+    class Shifted(Block):
+        def forward(self, x):
+            return super().forward(nn.functional.pad(x[..., 1:], [0, 1]))
+
+    for _ in range(2):  # The first whole backward fills the cache.
+        torch._dynamo.utils.counters.clear()
+        module = compiled(Shifted().double(), backend="inductor", dynamic=True)
+        assert_splits(module, 2, shapes=[(5,), (7,), (6,)])
+    assert torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"] > 0
+
+
+@pytest.mark.parametrize("step", ["partition", "_compile_like"])
+def test_a_compiled_graph_that_resists_runs_whole(step, monkeypatch):
+    def refuse(*_):
+        raise torch._dynamo.exc.TorchDynamoException("too strange")
+
+    stand_in = refuse if step == "partition" else lambda *_: refuse
+    monkeypatch.setattr(f"schedc.pipelining.compiled.{step}", stand_in)
+    module = compiled(Block().double())
+    expected, trial = Trial(module, splits=False).step(), Trial(module, splits=True)
+    with pytest.warns(UserWarning, match=r"because of a compiled graph .*\(too strange\)"):
+        first = trial.step()
+    for actual, truth in zip([*first, *trial.step()], expected * 2, strict=True):
+        assert_close(actual, truth)
 
 
 @pytest.mark.parametrize("wrap", [lambda module: module, compiled], ids=["eager", "compiled"])
@@ -169,6 +195,25 @@ def test_the_addend_of_a_product_cannot_spoil_what_waits_for_w():
     assert_splits(Fused().double(), 1, shapes=[()])
 
 
+def test_a_custom_function_cannot_spoil_a_detached_activation_that_w_needs():
+    class Overwrites(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(result := x.exp())
+            return result
+
+        @staticmethod
+        def backward(context, gradient):
+            return context.saved_tensors[0].data.mul_(gradient)
+
+    class Probes(Block):
+        def forward(self, x):
+            hidden = Overwrites.apply(x)
+            return hidden + self.norm.weight * hidden.detach() + self.up(hidden.detach())[..., ::2]
+
+    assert_splits(Probes().double(), 1)
+
+
 class OwnCheckpoint(torch.autograd.Function):
     @staticmethod
     def forward(context, function, x):
@@ -187,6 +232,11 @@ class OnlyScales(Block):
         return Scale.apply(x, self.norm.weight)
 
 
+class MasksItsWeight(Block):
+    def forward(self, x):
+        return Scale.apply(x, self.norm.weight) @ (self.up.weight * (self.up.weight > 0))[:WIDTH]
+
+
 class HidesItsWeights(Block):
     def forward(self, x):
         run = super().forward
@@ -198,6 +248,7 @@ class HidesItsWeights(Block):
     [
         (Block, {"split_backward": False}, "how the stage was declared"),
         (OnlyScales, {}, "the custom function ScaleBackward"),
+        (MasksItsWeight, {}, "a weight that passes through MulBackward0"),
         (HidesItsWeights, {}, "the custom function OwnCheckpointBackward"),
     ],
 )

@@ -54,7 +54,7 @@ TEST(SplitBackward, DoesEachProductOnceAndGivesTheWholeBackwardsGradients) {
     const int inInput = productsIn([&] { actual = halves.tape.backwardInput(halves.seed, cpp); });
     for (const at::Tensor &weight : halves.model.layers[1].parameters)
       EXPECT_FALSE(weight.grad().defined());
-    const int inWeight = productsIn([&] { halves.tape.backwardWeight(); });
+    const int inWeight = productsIn([&] { halves.tape.backwardWeight(cpp); });
 
     EXPECT_GT(inInput, 0);
     EXPECT_GT(inWeight, 0);
@@ -80,7 +80,7 @@ TEST(SplitBackward, RunsEachHookOnceAndKeepsItsEffect) {
   });
   tape.setOutputs({output});
   EXPECT_EQ(tape.backwardInput({at::ones({1})}, cpp)[0].item<float>(), 10);
-  tape.backwardWeight();
+  tape.backwardWeight(cpp);
   EXPECT_EQ(weight.grad().item<float>(), 2);
   EXPECT_EQ(calls, 11);
 }
@@ -100,7 +100,7 @@ TEST(SplitBackward, FreesAtIWhatWDoesNotNeed) {
   tape.backwardInput({at::ones({2, 2})}, cpp);
   EXPECT_TRUE(first.expired());
   EXPECT_FALSE(second.expired());
-  tape.backwardWeight();
+  tape.backwardWeight(cpp);
   EXPECT_TRUE(second.expired());
 }
 
@@ -112,7 +112,7 @@ TEST(SplitBackward, LetsAStageChangeItsInputInPlaceOrIgnoreIt) {
     tape.addInput(input);
   tape.setOutputs({inputs[0].mul_(3), weight.mul(7)});
   const Tensors gradients = tape.backwardInput({at::ones({2}), at::ones({2})}, cpp);
-  tape.backwardWeight();
+  tape.backwardWeight(cpp);
   EXPECT_TRUE(gradients[0].equal(at::ones({2}).mul(3)));
   EXPECT_FALSE(gradients[1].defined());
   EXPECT_TRUE(weight.grad().equal(at::ones({2}).mul(7)));
@@ -139,7 +139,7 @@ TEST(SplitBackward, KeepsOneCopyOfAnInputThatSeveralLayersRead) {
   EXPECT_EQ(clones, 3); // The two gradients, which the caller still has, and the input.
 
   input.detach().zero_();
-  tape.backwardWeight();
+  tape.backwardWeight(cpp);
   for (const at::Tensor &weight : {one, other})
     EXPECT_TRUE(weight.grad().equal(at::ones({4, 4}).mul(6)));
 }
@@ -173,7 +173,7 @@ TEST(SplitBackward, SplitsAroundACustomFunctionThatOverwritesItsGradient) {
   EXPECT_TRUE(tape.backwardInput({at::ones({1, 2})}, cpp)[0].equal(at::ones({1, 2}).mul(7)));
   EXPECT_EQ(tape.remainder().obstacle, "");
   EXPECT_FALSE(weight.grad().defined());
-  tape.backwardWeight();
+  tape.backwardWeight(cpp);
   EXPECT_TRUE(weight.grad().equal(at::ones({2, 2})));
   EXPECT_TRUE(scale.grad().equal(at::ones({2})));
   EXPECT_EQ(Scale::calls, 1);

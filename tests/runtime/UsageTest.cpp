@@ -76,6 +76,16 @@ TEST(RuntimeUsage, ALossWithNoGradientIsAnError) {
   EXPECT_EQ(weight.grad().item<float>(), 4);
 }
 
+TEST(RuntimeUsage, TheFirstStageMayChangeItsMicrobatchInPlace) {
+  const at::Tensor weight = at::ones({1}).requires_grad_();
+  const Stage stage{[=](const Tensors &in) { return Tensors{in[0].mul_(2).mul(weight)}; }};
+  const Loss mean = [](const Tensors &out, const Tensors &) { return out[0].mean(); };
+  runOnThreads(1, {}, [&](const Mesh &mesh) {
+    Pipeline(compile("gpipe", 1, 2), mesh, {stage}, mean).step({{at::ones({4})}});
+  });
+  EXPECT_EQ(weight.grad().item<float>(), 2);
+}
+
 TEST(RuntimeUsage, AutocastCoversTheForwardsAlone) {
   std::vector<bool> wasOn;
   const at::Tensor weight = at::ones({1}).requires_grad_();

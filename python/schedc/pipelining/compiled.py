@@ -10,6 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.fx import Proxy
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from schedc.pipelining.partition import Halves, partition
 
@@ -37,11 +40,11 @@ class CompiledCall:
         )
         self._region = _Region.of(node._forward_cls, weights)
         self._edge_of = {at: edge_of[at] for at in self._region.postponed}
-        #: Of the gradients that it means to leave to W.
-        self.edges = list(self._edge_of.values())
+        #: Of the gradients that it leaves to W, or would but for `obstacle`.
+        self.edges = list(weight_edges if self._region.obstacle else self._edge_of.values())
         self._outputs: list[Any] = []
         self._operands: list[Any] = []
-        if self.edges:
+        if self._edge_of and not self._region.obstacle:
             setattr(node, _CALL, self)
 
     @property
@@ -100,25 +103,32 @@ class _Region:
         # A subclass's gradient, such as a DTensor, is built from several outputs of the graph.
         subclasses = function.maybe_subclass_metadata
         self._recipes = subclasses.grad_input_metas if subclasses else None
-        graph = _graph_of(function)
         #: For each of the weights' outputs: a tensor that PyTorch can wrap as it would that one.
         self._stand_ins = {
             position: torch.empty([0] * dimensions)
             for at, dimensions in weights
             for position in self._outputs_of(at)
         }
-        self._halves: Halves | None = partition(graph, set(self._stand_ins)) if graph else None
+        #: Why it runs whole, although it may have products to leave to W.
+        self.obstacle = ""
+        self._halves: Halves | None = None
+        try:
+            self._halves = partition(_graph_of(function), set(self._stand_ins))
+        except Exception as error:  # The graph is PyTorch's private matter, and runs well whole.
+            self._give_up("that cannot be cut", error)
         late = set(self._halves.postponed if self._halves else ())
         #: The arguments whose gradients W computes.
         self.postponed = [at for at, _ in weights if late.intersection(self._outputs_of(at))]
-        self.obstacle = ""
         if self._halves:
             self._input_half = _compile_like(function, self._halves.input_half)
 
+    def _give_up(self, predicate: str, error: Exception) -> None:
+        reason = str(error).strip().partition("\n")[0]
+        self.obstacle = f"a compiled graph {predicate} ({reason})"
+
     def run_input_half(self, arguments: list[Any]) -> tuple[list[Any], list[Any]] | None:
         """Gives the outputs and W's operands."""
-        assert self._halves
-        if self.obstacle:
+        if self.obstacle or not self._halves:
             return None
         try:
             results = list(self._input_half(*arguments))
@@ -126,8 +136,7 @@ class _Region:
             torch._dynamo.exc.TorchDynamoException,
             torch._dynamo.exc.FailOnRecompileLimitHit,
         ) as error:  # Nothing has run yet.
-            reason = str(error).strip().partition("\n")[0]
-            self.obstacle = f"a compiled graph whose first half does not compile ({reason})"
+            self._give_up("whose first half does not compile", error)
             return None
         arguments.clear()
         count = len(results) - len(self._halves.weight_half.graph.find_nodes(op="placeholder"))
@@ -151,8 +160,8 @@ class _Region:
     def _outputs_of(self, argument: int) -> range:
         if not self._recipes:
             return range(argument, argument + 1)
-        start = sum(each.arg_count for each in self._recipes[:argument])
-        return range(start, start + self._recipes[argument].arg_count)
+        counts = [getattr(each, "arg_count", 1) for each in self._recipes[: argument + 1]]
+        return range(sum(counts[:-1]), sum(counts))
 
     def _gradient_of(self, argument: int, outputs: list[Any]) -> Any:
         if self._recipes and hasattr(self._recipes[argument], "creation_fn"):
@@ -194,16 +203,26 @@ def _must_compile_whole(function: Any) -> bool:
     return function.compiled_bw is None and getattr(context, "ddp_optimizer_ctx", None) is not None
 
 
-def _graph_of(function: Any) -> torch.fx.GraphModule | None:
-    """None if its halves could not stand in for it."""
+def _graph_of(function: Any) -> torch.fx.GraphModule:
     kept = function._lazy_backward_info
-    if kept is None or function.metadata.is_rng_op_functionalized:
-        return None
+    if function.metadata.is_rng_op_functionalized:
+        raise NotImplementedError("it keeps its own random state")
     if hasattr(kept, "bw_module"):
         return kept.bw_module
-    # It comes from PyTorch's cache, and names Triton kernels by another process's numbers.
-    graph = kept.bw_module_fn()
-    return None if any("triton_kernel" in str(node.target) for node in graph.graph.nodes) else graph
+    with _TraceSymbolicSizes():  # PyTorch's cache has only the source, which it traces again.
+        graph = kept.bw_module_fn()
+    if any("triton_kernel" in str(node.target) for node in graph.graph.nodes):
+        raise NotImplementedError("it is cached, and numbers Triton kernels as another process did")
+    return graph
+
+
+class _TraceSymbolicSizes(TorchFunctionMode):  # type: ignore[misc]
+    """An operator such as `full([2, n])` overlooks by itself that `n` is being traced."""
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(isinstance(each, Proxy) for each in tree_leaves((args, kwargs))):
+            return Proxy.__torch_function__(func, (Proxy,), args, kwargs)
+        return func(*args, **kwargs or {})
 
 
 def _compile_like(function: Any, half: torch.fx.GraphModule) -> Callable[..., Any]:

@@ -73,6 +73,13 @@ def _tensors_in(values: list[Any]) -> list[torch.Tensor]:
     return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
 
 
+def _rows_of(whole: torch.Tensor, count: int) -> Sequence[torch.Tensor]:
+    """Views would share one count of writes, so a stage that changed one part in place would seem
+    to have changed those that autograd has saved."""
+    parts: Sequence[torch.Tensor] = whole.tensor_split(count)
+    return parts if whole.requires_grad else [each.data for each in parts]
+
+
 def _split(
     count: int, args: tuple[Any, ...], kwargs: dict[str, Any], specs: tuple[Any, Any]
 ) -> tuple[Any, Any]:
@@ -81,7 +88,7 @@ def _split(
         type(each) is torch.Tensor and each.dim() > 0 and len(each) >= count for each in values
     ):
         # The usual case, for which PyTorch's general function takes longer than a small step.
-        rows = list(zip(*(each.tensor_split(count) for each in values), strict=True))
+        rows = list(zip(*(_rows_of(each, count) for each in values), strict=True))
         if not kwargs:
             return rows, None
         return [row[: len(args)] for row in rows], [

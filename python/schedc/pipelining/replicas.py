@@ -1,9 +1,9 @@
 """Makes DDP and FSDP2 reduce a stage's gradients once, where the program says."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -11,6 +11,14 @@ from torch.distributed._composable.replicate import DDP as ComposableDDP
 from torch.distributed._composable.replicate_with_fsdp import ReplicateModule
 from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
+
+
+class _Usage(NamedTuple):
+    weights: list[torch.Tensor]
+    #: For each, whether this replica had a gradient for it.
+    used_here: list[bool]
+    #: Together they span its replicas.
+    groups: list[dist.ProcessGroup]
 
 
 class Replicas:
@@ -26,8 +34,7 @@ class Replicas:
         self._device = device
         self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
         self._replicated: list[DistributedDataParallel] = []
-        #: Weights, and for each whether any replica has a gradient.
-        self._usage: list[tuple[Sequence[torch.Tensor], torch.Tensor]] = []
+        self._usage: list[_Usage] = []
         for each in modules:
             if isinstance(each, DistributedDataParallel):
                 self._take_over_ddp(each, step)
@@ -90,9 +97,14 @@ class Replicas:
 
     def drop_unused(self) -> None:
         """Call it after the step, since it reads from the device if a weight went unused here."""
-        for weights, usage in self._usage:
-            for weight, is_used in zip(weights, usage.tolist(), strict=True):
-                if not is_used:
+        for weights, used_here, groups in self._usage:
+            uses = torch.tensor(used_here, dtype=torch.float).to(self._device, non_blocking=True)
+            for group in groups:
+                dist.all_reduce(uses, group=group)
+            if all(used_here):
+                continue
+            for weight, count in zip(weights, uses.tolist(), strict=True):
+                if count == 0:
                     weight.grad = None
 
     def _fsdp_groups(self) -> list[Any]:
@@ -101,15 +113,6 @@ class Replicas:
             has_several = hasattr(state, "_fsdp_param_groups")
             groups += state._fsdp_param_groups if has_several else [state._fsdp_param_group]
         return list(filter(None, groups))
-
-    def _count_uses(
-        self, weights: Sequence[torch.Tensor], used: list[bool], groups: Sequence[dist.ProcessGroup]
-    ) -> None:
-        usage = torch.tensor(used, dtype=torch.float).to(self._device, non_blocking=True)
-        for group in groups:
-            dist.all_reduce(usage, group=group)
-        if not all(used):
-            self._usage.append((weights, usage))
 
     def _fill_in_sharded(self, groups: list[Any]) -> None:
         by_mesh = defaultdict(list)
@@ -126,7 +129,8 @@ class Replicas:
                 if not is_fresh:
                     whole.grad = torch.zeros_like(whole)
                     each.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
-            self._count_uses([each.sharded_param for each in members], used, mesh.get_all_groups())
+            shards = [each.sharded_param for each in members]
+            self._usage.append(_Usage(shards, used, mesh.get_all_groups()))
 
     def _average(self, ddp: DistributedDataParallel) -> None:
         """What earlier steps added is equal on all replicas, so averaging leaves it as it is."""
@@ -137,7 +141,7 @@ class Replicas:
         ]
         if weights:
             used = [weight.grad is not None for weight in weights]
-            self._count_uses(weights, used, [ddp.process_group])
+            self._usage.append(_Usage(weights, used, [ddp.process_group]))
         by_type = defaultdict(list)
         for weight in weights:
             if weight.grad is None:
