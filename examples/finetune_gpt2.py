@@ -17,7 +17,7 @@ MODEL = "distilbert/distilgpt2"
 MICROBATCHES, LENGTH = 4, 32
 
 
-class Half(torch.nn.Module):  # type: ignore[misc]
+class Half(torch.nn.Module):
     """The embedding and the first blocks, or the last blocks and the head."""
 
     def __init__(self, model: Any, is_first: bool) -> None:

@@ -243,8 +243,9 @@ private:
         news += text("stage {0} cannot split its backward, because of {1}: its I does the work of "
                      "its W. ",
                      stage, cause);
-    if (!news.empty())
+    if (!news.empty()) {
       TORCH_WARN(news, "A schedule with whole backwards, such as interleaved-1f1b, may be faster.");
+    }
   }
 
   std::vector<double> weightsOf(const std::vector<MicrobatchFacts> &facts) const {

@@ -58,18 +58,18 @@ public:
 
   /// Straight after the node has run.
   void takeOperands() {
-    Tensors operands;
+    std::optional<Tensors> operands;
     {
       const py::gil_scoped_acquire gil;
-      operands = handleOf(call).attr("take_operands")().cast<Tensors>();
+      operands = handleOf(call).attr("take_operands")().cast<std::optional<Tensors>>();
     }
-    if (operands.empty())
+    if (!operands)
       return;
-    for (at::Tensor &operand : operands)
+    for (at::Tensor &operand : *operands)
       operand = owned(std::move(operand));
-    // On the operands' device, so that the engine runs W's half on that device's thread and stream.
-    const at::Tensor dummy = at::empty({0}, operands.front().device());
-    const NodePointer half = makeNode<WeightGraph>(fork, call, std::move(operands));
+    // On the node's device, so that the engine runs W's half on that device's thread and stream.
+    const at::Tensor dummy = at::empty({0}, fork.node->device());
+    const NodePointer half = makeNode<WeightGraph>(fork, call, std::move(*operands));
     roots.add({half, half->add_input_metadata(dummy)}, dummy);
   }
 

@@ -43,8 +43,13 @@ StepResult Executor::run(const StepPlan &stepPlan) {
   instructions = own.instructions;
   isTraining = !plan->program.schedule().isInference();
   messenger.reserve(own.slots);
-  for (const auto &[number, stage] : stages)
+  withoutGradient.clear();
+  for (const auto &[number, stage] : stages) {
     flights[number].resize(plan->program->shape.microbatches);
+    for (const at::Tensor &weight : stage.parameters)
+      if (isTraining && weight.requires_grad() && weight.is_leaf() && !weight.grad().defined())
+        withoutGradient.push_back(weight);
+  }
 
   const c10::AutoGradMode gradients(isTraining);
   // Slots and shards were last used by the previous step's compute and the optimizer.
@@ -130,6 +135,7 @@ void Executor::compute(const Instruction &each) {
     backward(each);
   if (!isTraining || givesWeightGradient(action.pass))
     entryOf(action).reset();
+  separateFirstGradients(withoutGradient);
 }
 
 void Executor::forward(const Instruction &each) {

@@ -101,6 +101,8 @@ private:
   llvm::ArrayRef<Instruction> instructions;
   bool isTraining = false;
   int microbatch = 0;
+  /// The parameters that have none yet.
+  Tensors withoutGradient;
   int64_t writtenBytes = 0;
   StepResult result;
 };

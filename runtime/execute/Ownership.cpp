@@ -50,6 +50,17 @@ at::Tensor owned(at::Tensor tensor) {
   return isShared ? tensor.clone() : tensor;
 }
 
+void separateFirstGradients(Tensors &weights) {
+  std::erase_if(weights, [](const at::Tensor &weight) {
+    at::Tensor &gradient = weight.mutable_grad();
+    // What autograd leaves there is never a view to it. That would be the trainer's own buffer.
+    if (gradient.defined() && hasOwnStorage(gradient) && !gradient.is_view() &&
+        !gradient.storage().unique())
+      gradient = gradient.detach().clone();
+    return gradient.defined();
+  });
+}
+
 // Two column slices of one matrix lie between each other in memory, yet within every row they are
 // apart. So each stride is tried as a period, and then a period longer than any storage.
 bool mayOverlap(const at::Tensor &one, const at::Tensor &other) {

@@ -9,6 +9,11 @@ namespace schedc {
 /// to. It copies only if something does, so move the last reference in.
 at::Tensor owned(at::Tensor tensor);
 
+/// Autograd takes a weight's first gradient over without a copy, even if that is a view of memory
+/// which another weight's has too. The next microbatch would then add to both at once. This gives
+/// such gradients memory of their own, and drops from `weights` all that have had their first.
+void separateFirstGradients(Tensors &weights);
+
 /// Whether a write to one could change the other. It may say yes for interleaved tensors whose
 /// strides have nothing in common.
 bool mayOverlap(const at::Tensor &one, const at::Tensor &other);

@@ -50,8 +50,8 @@ namespace {
 struct Operand {
   SavedVariable *saved;
   std::optional<size_t> edge;
-  /// The formula for its own gradient reads it too.
-  bool readsItself = false;
+  /// The formula for its own gradient reads its shape.
+  bool readsOwnShape = false;
 };
 using Operands = llvm::SmallVector<Operand, 3>;
 
@@ -141,11 +141,12 @@ private:
         llvm::count_if(operands, [&](const Operand &each) { return isWeight(each); }) == 1;
     for (const Operand &operand : operands) {
       at::Tensor &tensor = kept.emplace_back();
-      if (isWeight(operand) && hasOneWeight && !operand.readsItself)
+      const bool isOnlyWeight = hasOneWeight && isWeight(operand);
+      if (isOnlyWeight && !operand.readsOwnShape)
         continue;
       // The node lets go of it, so that it needs no copy if nobody else has it.
       tensor = std::exchange(*operand.saved, {}).unpack(fork.node);
-      if (tensor.defined() && !isWeight(operand))
+      if (tensor.defined() && !isOnlyWeight)
         tensor = activations->keep(std::move(tensor),
                                    operand.edge ? fork.node->next_edge(*operand.edge) : Edge());
       *operand.saved = savedWithoutHooks(tensor);

@@ -88,6 +88,9 @@ class Model:
                 for stage in self.stages:
                     values = stage(*values)
                 self.loss(values, target).backward()
+                for leaf in self.leaves(range(len(self.stages))).values():
+                    if leaf.grad is not None:  # Autograd may have given two leaves one memory.
+                        leaf.grad = leaf.grad.clone()
 
     def leaves(self, indices):
         found = {

@@ -75,8 +75,9 @@ def norm(kit):
 
 
 def broadcast(kit):
-    table = kit.weight(*kit.dice.choice([(WIDTH,), (LENGTH, WIDTH)]))
-    return lambda x, _: x + table.unsqueeze(0)
+    shape = kit.dice.choice([(WIDTH,), (LENGTH, WIDTH)])
+    tables = [kit.weight(*shape) for _ in range(kit.dice.randint(1, 2))]
+    return lambda x, _: sum((each.unsqueeze(0) for each in tables), x)
 
 
 def weights_alone(kit):

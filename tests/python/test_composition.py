@@ -31,9 +31,9 @@ def sharded(module):
     return fully_shard(module, mesh=mesh_2x2("dp")["dp"])
 
 
-def accumulate_on_replicas(source, wrap):
+def accumulate_on_replicas(source, wrap, **options):
     mesh = mesh_2x2("dp")
-    twins = Twins(source, 4, wrap=wrap, group=mesh.get_group("pp"))
+    twins = Twins(source, 4, wrap=wrap, group=mesh.get_group("pp"), **options)
     schedule = twins.schedule()
     share = slice(mesh.get_local_rank("dp"), None, 2)
     for seed in range(2):
@@ -197,6 +197,19 @@ def test_a_backward_splits_under_tensor_parallelism(setting):
     twins.step(schedule, *data(4, 0, 6))
     twins.assert_equal_gradients()
     assert not schedule.unsplit_stages()
+
+
+@on_ranks(4)
+def test_two_tables_do_not_share_a_gradient_under_fsdp():
+    class Tables(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables = nn.ParameterList(torch.randn(3, WIDTH) for _ in range(2))
+
+        def forward(self, x):
+            return (x + self.tables[0].unsqueeze(0) + self.tables[1].unsqueeze(0)).sin()
+
+    accumulate_on_replicas("1f1b", sharded, make=lambda stage: Tables())
 
 
 class Probed(Block):

@@ -362,7 +362,9 @@ def test_a_rank_whose_peer_never_comes_times_out():
     schedule = twins.schedule(timeout=3)
     twins.call(schedule.step, *data(2))
     if twins.is_first:
-        with pytest.raises(schedc.Error, match=r"rank 1.*timed out after 3 s .*timeout option") as caught:
+        with pytest.raises(
+            schedc.Error, match=r"rank 1.*timed out after 3 s .*timeout option"
+        ) as caught:
             twins.call(schedule.step, *data(2))
         assert "UNSHARD" not in str(caught.value)
     dist.barrier()

@@ -124,13 +124,23 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
   EXPECT_THAT(runTune("-p 2").err, HasSubstr("tune needs a shape"));
 }
 
-TEST_F(TuneCommand, ThreadsThatCannotStartAreRefused) {
-  Words command = {"sh", "-c", R"(ulimit -s 8192; ulimit -v 1000000; exec "$@")", "sh"};
-  llvm::append_range(command, tuneCommand("-p 4 -m 8 --memory-limit 3 --threads 256 --json"));
-  const Outcome outcome = run(command);
-  EXPECT_EQ(outcome.status, 1);
-  const llvm::json::Object json = outcome.json();
-  EXPECT_EQ(json.getArray("errors")->front().getAsObject()->getString("code"), "limit");
+TEST_F(TuneCommand, RunningOutOfThreadsOrMemoryIsReported) {
+  // In kilobytes: from room for a few of the threads' stacks to room for all, and some to spare.
+  int refusals = 0;
+  for (int limit = 80'000; limit < 260'000; limit += 6'000) {
+    Words command = {"sh", "-c", R"(ulimit -s 8192; ulimit -v "$0"; exec "$@")",
+                     std::to_string(limit)};
+    llvm::append_range(
+        command, tuneCommand("-p 4 -m 8 --memory-limit 3 --threads 16 --iterations 2 --json"));
+    const Outcome outcome = run(command);
+    ASSERT_THAT(outcome.status, testing::AnyOf(0, 1)) << "with " << limit;
+    const llvm::json::Object json = outcome.json();
+    for (const llvm::json::Value &error : *json.getArray("errors")) {
+      EXPECT_EQ(error.getAsObject()->getString("code"), "limit");
+      ++refusals;
+    }
+  }
+  EXPECT_GT(refusals, 0);
 }
 
 TEST_F(TuneCommand, TheExampleGoesFromAProfileBackToTraining) {

@@ -43,6 +43,7 @@ class CompiledCall:
         #: Of the gradients that it leaves to W, or would but for `obstacle`.
         self.edges = list(weight_edges if self._region.obstacle else self._edge_of.values())
         self._outputs: list[Any] = []
+        self._fresh_operands: list[Any] | None = None
         self._operands: list[Any] = []
         if self._edge_of and not self._region.obstacle:
             setattr(node, _CALL, self)
@@ -55,7 +56,7 @@ class CompiledCall:
         """Gives the graph's outputs, with stand-ins for W's, or None if it must run whole."""
         if (results := self._region.run_input_half(arguments)) is None:
             return None
-        outputs, self._operands = results
+        outputs, self._fresh_operands = results
         self._outputs = self._region.outputs_to_keep(outputs)
         return outputs
 
@@ -63,11 +64,16 @@ class CompiledCall:
         postponed = self._edge_of if self._outputs else {}
         return tuple(None if at in postponed else each for at, each in enumerate(gradients))
 
-    def take_operands(self) -> list[torch.Tensor]:
-        """The runtime keeps the activations and gradients, and hands them back for W."""
-        taken = [each for each in self._operands if _is_activation(each)]
-        self._operands = [_TAKEN if _is_activation(each) else each for each in self._operands]
-        return taken
+    def take_operands(self) -> list[torch.Tensor] | None:
+        """The runtime keeps the activations and gradients, and hands them back for W.
+
+        None unless I's half has run since the last call.
+        """
+        if (operands := self._fresh_operands) is None:
+            return None
+        self._fresh_operands = None
+        self._operands = [_TAKEN if _is_activation(each) else each for each in operands]
+        return [each for each in operands if _is_activation(each)]
 
     def run_weight_half(self, taken: list[torch.Tensor]) -> dict[int, torch.Tensor]:
         """Gives the gradients by edge."""
@@ -216,7 +222,7 @@ def _graph_of(function: Any) -> torch.fx.GraphModule:
     return graph
 
 
-class _TraceSymbolicSizes(TorchFunctionMode):  # type: ignore[misc]
+class _TraceSymbolicSizes(TorchFunctionMode):
     """An operator such as `full([2, n])` overlooks by itself that `n` is being traced."""
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -11,6 +11,7 @@ from torch.distributed._composable.replicate import DDP as ComposableDDP
 from torch.distributed._composable.replicate_with_fsdp import ReplicateModule
 from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.hooks import RemovableHandle
 
 
 class _Usage(NamedTuple):
@@ -31,7 +32,8 @@ class Replicas:
     def __init__(
         self, modules: list[torch.nn.Module], device: torch.device, step: ExitStack
     ) -> None:
-        self._device = device
+        self._device, self._step = device, step
+        self._was_gathered = False
         self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
         self._replicated: list[DistributedDataParallel] = []
         self._usage: list[_Usage] = []
@@ -68,6 +70,11 @@ class Replicas:
     def gather(self) -> None:
         for handle in [each.unshard(async_op=True) for each in self._sharded]:
             handle.wait()
+        if not self._was_gathered:
+            for _, whole in self.shards_and_wholes():
+                if whole.requires_grad:
+                    self._step.enter_context(_copy_first_gradient(whole))
+        self._was_gathered = True
 
     def release(self) -> None:
         for each in self._sharded:
@@ -108,7 +115,7 @@ class Replicas:
                     weight.grad = None
 
     def _fsdp_groups(self) -> list[Any]:
-        groups = []
+        groups: list[Any] = []
         for state in dict.fromkeys(each._get_fsdp_state() for each in self._sharded):
             has_several = hasattr(state, "_fsdp_param_groups")
             groups += state._fsdp_param_groups if has_several else [state._fsdp_param_group]
@@ -154,6 +161,18 @@ class Replicas:
                 gradients, flat.split([each.numel() for each in gradients]), strict=True
             ):
                 gradient.copy_(piece.view_as(gradient))
+
+
+def _copy_first_gradient(weight: torch.Tensor) -> RemovableHandle:
+    """It may share memory with another's. The runtime sees to that, but knows only the shards."""
+
+    def copy(_: torch.Tensor) -> None:
+        if weight.grad is not None:
+            weight.grad = weight.grad.clone()
+            hook.remove()
+
+    hook = weight.register_post_accumulate_grad_hook(copy)
+    return hook
 
 
 @torch.compiler.disable  # type: ignore[misc]

@@ -14,7 +14,8 @@ struct Stage {
   /// From the previous stage's outputs to the next one's inputs. They may be of any number and
   /// type, need a gradient or not, and be undefined.
   std::function<Tensors(const Tensors &)> forward;
-  /// Needed for replicas, for clipping and for `Pipeline::parameters`.
+  /// List them all: replicas, clipping, `Pipeline::parameters` and some checks of the gradients
+  /// need them.
   Tensors parameters = {};
   /// Parameters of which stages on other ranks hold copies under the same name. The copies start
   /// out equal, and each gets the sum of all their gradients. It is an error if no other

@@ -5,6 +5,7 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/function.h>
 
 namespace schedc::test {
@@ -39,8 +40,10 @@ public:
     options.reduction = Reduction::Sum;
     const Loss loss = [](const Tensors &out, const Tensors &) { return out[0].square().sum(); };
     Pipeline(schedule, mesh, own, loss, options).step({{rows}});
+    at::Tensor total = at::zeros({}, rows.options());
     for (const Batch &batch : schedc::split({{rows}}, microbatches))
-      loss(joinLayers(unsplit, 1)[0].forward(batch.inputs), {}).backward();
+      total = total.add(loss(joinLayers(unsplit, 1)[0].forward(batch.inputs), {}));
+    total.backward();
     EXPECT_LE(models::gradientError(models::parametersOf(own), models::parametersOf(expected)),
               tolerance)
         << csv;
@@ -69,9 +72,9 @@ void expectBoundariesDoNotShow(const Mesh &mesh) {
     in[0].mul(weights[1]).sum().backward({}, /*retain_graph=*/true);
     return scaleByFirst(in, weights);
   };
-  // The weight's gradient takes over the memory of the input's, and is added to later.
+  // The weights' gradients take over the memory of the input's, and are added to later.
   const Forward addsTable = [](const Tensors &in, const Tensors &weights) {
-    return Tensors{in[0].add(weights[0].unsqueeze(0))};
+    return Tensors{in[0].add(weights[0].unsqueeze(0)).add(weights[1].unsqueeze(0))};
   };
   const Forward withNanProbe = [](const Tensors &in, const Tensors &weights) {
     const at::Tensor hidden = in[0].mul(weights[0]);
