@@ -127,15 +127,16 @@ void Executor::compute(const Instruction &each) {
   microbatch = action.microbatch;
   if (each.op == Op::Release)
     return replication.release(action.stage);
+  const auto separate = [&] { separateFirstGradients(withoutGradient); };
   if (action.pass == Pass::Forward)
     forward(each);
   else if (action.pass == Pass::Weight)
-    runBackward([&] { flightOf(action).tape.backwardWeight(*frontend); });
+    runBackward([&] { flightOf(action).tape.backwardWeight(*frontend, separate); });
   else
     backward(each);
   if (!isTraining || givesWeightGradient(action.pass))
     entryOf(action).reset();
-  separateFirstGradients(withoutGradient);
+  separate();
 }
 
 void Executor::forward(const Instruction &each) {

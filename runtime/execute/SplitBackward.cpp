@@ -169,13 +169,6 @@ private:
 
 } // namespace
 
-void Remainder::run(Frontend &frontend) {
-  if (readsSavedTensors)
-    frontend.shareRecomputation();
-  for (Roots &roots : runs)
-    std::move(roots).run();
-}
-
 Remainder runInputHalf(int stage, Roots outputs, const autograd::edge_list &inputs,
                        Frontend &frontend) {
   return std::make_shared<Splitter>(stage, frontend)->run(std::move(outputs), inputs);

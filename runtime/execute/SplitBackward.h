@@ -6,9 +6,6 @@
 namespace schedc {
 
 struct Remainder {
-  /// W.
-  void run(Frontend &frontend);
-
   /// A run of the engine for the stage's graph, and one for each reentrant checkpoint's.
   std::vector<Roots> runs;
   bool readsSavedTensors = false;

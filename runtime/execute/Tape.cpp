@@ -30,6 +30,15 @@ Tensors Tape::backwardInput(Tensors gradients, Frontend &frontend) {
   return takeInputGradients();
 }
 
+void Tape::backwardWeight(Frontend &frontend, llvm::function_ref<void()> afterEachRun) {
+  if (left.readsSavedTensors)
+    frontend.shareRecomputation();
+  for (Roots &roots : left.runs) {
+    std::move(roots).run();
+    afterEachRun();
+  }
+}
+
 Roots Tape::rootsFor(Tensors gradients) {
   Roots roots;
   for (auto &&[output, gradient] : llvm::zip_equal(outputs, gradients))

@@ -26,8 +26,8 @@ public:
   Tensors backward(Tensors gradients);
   /// I: the same result, but leaves the weights to W, and frees what W will not need.
   Tensors backwardInput(Tensors gradients, Frontend &frontend);
-  /// W.
-  void backwardWeight(Frontend &frontend) { left.run(frontend); }
+  /// W, which may take several runs of the engine.
+  void backwardWeight(Frontend &frontend, llvm::function_ref<void()> afterEachRun = [] {});
 
   /// What I has left for W.
   const Remainder &remainder() const { return left; }

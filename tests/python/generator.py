@@ -149,8 +149,11 @@ def differences(model, expected, indices, divisor):
 
 
 def unsplit_twin(seed, stages, *batch):
-    """None if PyTorch refuses the model, or if its kernels spoil its gradients even unsplit."""
+    """None if PyTorch refuses the model, or if shared memory spoils its gradients even unsplit."""
     careful, reckless = Model(seed, stages, overwrites=False), Model(seed, stages, overwrites=True)
+    for leaf in careful.leaves(range(stages)).values():
+        if leaf.requires_grad:  # Or autograd may give two gradients one memory.
+            leaf.register_hook(lambda gradient: None if gradient is None else gradient.clone())
     try:
         careful.train_unsplit(*batch)
         reckless.train_unsplit(*batch)
