@@ -158,12 +158,11 @@ void Executor::forward(const Instruction &each) {
   llvm::append_range(inputs.tensors, batch.extras);
 
   Tensors outputs = stages.at(action.stage).forward(std::exchange(inputs.tensors, {}));
-  const bool isLast = action.stage == plan->program->shape.stages() - 1;
-  if (isLast)
-    finishLastStage(outputs, flight);
   aliased.checkUnchanged(action.stage);
-  if (isLast)
-    return;
+  if (action.stage == plan->program->shape.stages() - 1) {
+    finishLastStage(outputs, flight);
+    return aliased.checkUnchanged(action.stage); // The loss may write to them too.
+  }
   if (isTraining)
     flight.tape.setOutputs(outputs);
   const Layout layout(outputs, outputNote);
