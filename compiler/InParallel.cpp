@@ -1,10 +1,20 @@
 #include "compiler/InParallel.h"
 
+#include <future>
 #include <latch>
 #include <mutex>
 #include <thread>
 
 namespace schedc {
+namespace {
+
+/// Throws unless that much can be allocated.
+void probeHeap(size_t bytes) {
+  void *volatile block = ::operator new(bytes); // Or the compiler would drop both calls.
+  ::operator delete(block);
+}
+
+} // namespace
 
 llvm::Error inParallel(int count, llvm::function_ref<void(int)> body,
                        llvm::function_ref<void()> meanwhile) {
@@ -25,8 +35,20 @@ llvm::Error inParallel(int count, llvm::function_ref<void(int)> body,
 
   threads.reserve(count);
   try {
-    for (int number = 0; number < count; ++number)
-      threads.emplace_back([&, number] { work([&] { body(number); }); });
+    // jemalloc crashes if a thread's first allocation finds no room for that thread's cache. So
+    // each makes its first while the room is known to be there.
+    constexpr size_t roomForCache = size_t{1} << 20;
+    for (int number = 0; number < count; ++number) {
+      probeHeap(roomForCache);
+      std::promise<void> start;
+      const std::future<void> hasStarted = start.get_future();
+      threads.emplace_back([&, number, start = std::move(start)]() mutable {
+        probeHeap(1);
+        start.set_value();
+        work([&] { body(number); });
+      });
+      hasStarted.wait();
+    }
   } catch (const std::exception &) { // NOLINT(bugprone-empty-catch): it is refused below.
   }
   gate.count_down();
