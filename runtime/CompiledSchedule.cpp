@@ -1,8 +1,8 @@
 #include "compiler/formats/CostsJson.h"
-#include "compiler/lowering/Lower.h"
 #include "dsl/Load.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
+#include "simulator/Simulate.h"
 
 namespace schedc {
 
@@ -13,7 +13,7 @@ CompiledSchedule::CompiledSchedule(const std::string &source, const ScheduleOpti
   Costs costs = orThrow(loadCosts(options.costs, loaded.shape().stages()));
   const double memoryLimit = options.memoryLimit.value_or(Costs::unlimited);
   if (options.memoryLimit) // To refuse before any rank has connected.
-    orThrow(lower(loaded, costs, std::nullopt, memoryLimit));
+    orThrow(orThrow(memoryModelOf(loaded, costs)).checkWithin(memoryLimit));
   state = std::make_shared<const Impl>(Impl{std::move(loaded), std::move(costs), memoryLimit});
 }
 

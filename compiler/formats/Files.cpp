@@ -145,8 +145,8 @@ llvm::Error checkWritable(llvm::StringRef path) {
   if (path.empty() || path == "-")
     return llvm::Error::success();
   llvm::SmallString<128> folder = llvm::sys::path::parent_path(path);
-  llvm::sys::path::append(folder,
-                          "."); // This fails for a plain file, and names the current folder.
+  // With the dot, an empty parent is the current folder, and one that is a plain file fails.
+  llvm::sys::path::append(folder, ".");
   const std::error_code status =
       fs::is_directory(path)
           ? std::make_error_code(std::errc::is_a_directory)

@@ -52,7 +52,7 @@ public:
       roots.add(std::move(edge), std::move(gradient));
     }
     prepare(survey, std::move(later));
-    const autograd::edge_list keepsNodes = urgent.edges;
+    const autograd::edge_list keepsNodes = urgent.edges; // The survey has only their addresses.
     std::move(urgent).run();
 
     for (Graph &graph : graphs)
