@@ -19,9 +19,11 @@ add_library(schedc_compiler STATIC
   formats/UntangleFusedCells.cpp
   formats/Version.cpp
   formats/WriteTorchCsv.cpp
-  lowering/AssignBuffers.cpp
+  lowering/AssignEvents.cpp
+  lowering/AssignSlots.cpp
   lowering/InsertCollectives.cpp
   lowering/InsertTransfers.cpp
+  lowering/InterleaveStreams.cpp
   lowering/Lower.cpp
   proof/CheckCollectives.cpp
   proof/Memory.cpp

@@ -37,8 +37,9 @@ struct Insertion {
 
 class RankPlanner {
 public:
-  RankPlanner(llvm::ArrayRef<Instruction> list, const Uses &uses, Collectives wanted)
-      : list(list), uses(uses), wanted(wanted) {}
+  RankPlanner(llvm::ArrayRef<Instruction> list, const Uses &uses, Collectives wanted,
+              int mostGathered)
+      : list(list), uses(uses), wanted(wanted), mostGathered(mostGathered) {}
 
   std::vector<Insertion> plan(llvm::ArrayRef<int> stages) && {
     if (wanted.shard)
@@ -48,8 +49,7 @@ public:
 
     int settled = 0;
     for (position = 1; position <= std::ssize(list); ++position) {
-      const bool sendFollows = position < std::ssize(list) && list[position].op == Op::Send;
-      if (list[position - 1].step.joinsNext || sendFollows)
+      if (list[position - 1].step.joinsNext || sendFollows())
         continue;
       for (; settled < position; ++settled)
         if (list[settled].op == Op::Compute)
@@ -60,6 +60,14 @@ public:
   }
 
 private:
+  /// Whether a send stands between here and the next cell.
+  bool sendFollows() {
+    nextNonReceive = std::max(nextNonReceive, position);
+    while (nextNonReceive < std::ssize(list) && list[nextNonReceive].op == Op::Receive)
+      ++nextNonReceive;
+    return nextNonReceive < std::ssize(list) && list[nextNonReceive].op == Op::Send;
+  }
+
   void add(Op op, int cause) {
     const Step &step = list[cause].step;
     insertions.push_back(
@@ -81,17 +89,19 @@ private:
   }
 
   void gatherSoonest() {
-    for (; gathered < mostGatheredStages && !waiting.empty(); ++gathered, waiting.pop())
+    for (; gathered < mostGathered && !waiting.empty(); ++gathered, waiting.pop())
       add(Op::Gather, waiting.top());
   }
 
   llvm::ArrayRef<Instruction> list;
   const Uses &uses;
   Collectives wanted;
+  int mostGathered;
   /// The next use of each stage that is not gathered.
   std::priority_queue<int, std::vector<int>, std::greater<>> waiting;
   int gathered = 0;
   int position = 0;
+  int nextNonReceive = 0;
   std::vector<Insertion> insertions;
 };
 
@@ -115,7 +125,7 @@ void apply(llvm::ArrayRef<Insertion> insertions, std::vector<Instruction> &list,
 
 } // namespace
 
-void insertCollectives(TimedProgram &timed, Collectives wanted) {
+void insertCollectives(TimedProgram &timed, Collectives wanted, int gatheredStages) {
   if (!wanted.reduce && !wanted.shard)
     return;
   const Shape &shape = timed.program.shape;
@@ -124,7 +134,8 @@ void insertCollectives(TimedProgram &timed, Collectives wanted) {
   for (int rank = 0; rank < shape.ranks; ++rank) {
     std::vector<Instruction> &list = timed.program.ranks[rank].instructions;
     uses.scan(list);
-    apply(RankPlanner(list, uses, wanted).plan(stagesOf[rank]), list, timed.times[rank]);
+    apply(RankPlanner(list, uses, wanted, gatheredStages).plan(stagesOf[rank]), list,
+          timed.times[rank]);
   }
 }
 

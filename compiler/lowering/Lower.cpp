@@ -1,8 +1,11 @@
 #include "compiler/lowering/Lower.h"
 
-#include "compiler/lowering/AssignBuffers.h"
-#include "compiler/lowering/InsertCollectives.h"
+#include "compiler/lowering/AssignEvents.h"
+#include "compiler/lowering/AssignSlots.h"
+#include "compiler/lowering/InterleaveStreams.h"
 #include "compiler/timing/Replay.h"
+
+#include "llvm/ADT/STLExtras.h"
 
 namespace schedc {
 namespace {
@@ -19,11 +22,33 @@ TimedProgram keepTransfers(const Program &written, const Costs &costs) {
   return {std::move(bare), std::move(times)};
 }
 
+TimedProgram orderTransfers(const Source &source, const Costs &costs) {
+  return source.written() ? keepTransfers(*source.written(), costs)
+                          : insertTransfers(source.schedule(), costs);
+}
+
+struct Lowering {
+  Collectives collectives;
+  MemoryLimit limit;
+  int gatheredStages = defaultGatheredStages;
+  Cells cells = Cells::Whole;
+};
+
+llvm::Expected<ProvedProgram> runPasses(const Source &source, const Lowering &how) {
+  TimedProgram timed = orderTransfers(source, how.limit.costs);
+  assignSlots(timed); // Before anything moves, so that the memory is what `check` reports.
+  interleaveStreams(timed, source.isProgramFile() ? Receives::AsWritten : Receives::WhenDue,
+                    how.cells);
+  insertCollectives(timed, how.collectives, how.gatheredStages);
+  timed.times.clear(); // The proof has no use for them, and needs the room.
+  assignEvents(timed.program);
+  return proveProgram(std::move(timed.program), how.limit);
+}
+
 } // namespace
 
 TimedProgram orderInstructions(const Source &source, const Costs &costs, Collectives collectives) {
-  TimedProgram timed = source.written() ? keepTransfers(*source.written(), costs)
-                                        : insertTransfers(source.schedule(), costs);
+  TimedProgram timed = orderTransfers(source, costs);
   insertCollectives(timed, collectives);
   return timed;
 }
@@ -33,11 +58,31 @@ llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
   const MemoryLimit limit{costs, memoryLimit};
   if (source.isProgramFile() && (!collectives || *collectives == collectivesOf(*source.written())))
     return proveProgram(*source.written(), limit);
+  return runPasses(source, {collectives.value_or(Collectives{}), limit});
+}
 
-  TimedProgram timed = orderInstructions(source, costs, collectives.value_or(Collectives{}));
-  assignBuffers(timed); // Before the proof: reusing a slot adds a wait.
-  timed.times.clear();  // The proof has no use for them, and needs the room.
-  return proveProgram(std::move(timed.program), limit);
+llvm::Expected<ProvedProgram> lowerWithoutOverlap(const Source &source, const Costs &costs,
+                                                  Collectives collectives, double memoryLimit,
+                                                  int gatheredStages) {
+  const Lowering how{collectives, {costs, memoryLimit}, gatheredStages, Cells::Split};
+  const bool hasOverlap =
+      llvm::any_of(source.schedule()->steps, [](const Step &step) { return step.joinsNext; });
+  if (!hasOverlap && source.isProgramFile() && gatheredStages == defaultGatheredStages)
+    return lower(source, costs, collectives, memoryLimit);
+
+  // It is fastest to order the transfers for the halves. That may take another slot, so the order
+  // for whole cells is the second choice.
+  if (hasOverlap && !source.written()) {
+    Schedule halves = *source.schedule();
+    for (Step &step : halves.steps)
+      step.joinsNext = false;
+    llvm::Expected<ProvedProgram> program =
+        runPasses(Source(llvm::cantFail(verifySchedule(std::move(halves)))), how);
+    if (program)
+      return program;
+    llvm::consumeError(program.takeError());
+  }
+  return runPasses(source, how);
 }
 
 } // namespace schedc

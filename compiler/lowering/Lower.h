@@ -2,8 +2,7 @@
 #pragma once
 
 #include "compiler/Source.h"
-#include "compiler/lowering/InsertTransfers.h"
-#include "compiler/proof/CheckCollectives.h"
+#include "compiler/lowering/InsertCollectives.h"
 #include "compiler/proof/ProveProgram.h"
 
 namespace schedc {
@@ -18,5 +17,12 @@ TimedProgram orderInstructions(const Source &source, const Costs &costs, Collect
 llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
                                     std::optional<Collectives> collectives = {},
                                     double memoryLimit = Costs::unlimited);
+
+/// The same for a runtime that runs the halves of an overlapped cell in turn. Each half becomes a
+/// cell of its own, so that the first half's output can leave before the second starts.
+llvm::Expected<ProvedProgram> lowerWithoutOverlap(const Source &source, const Costs &costs,
+                                                  Collectives collectives,
+                                                  double memoryLimit = Costs::unlimited,
+                                                  int gatheredStages = defaultGatheredStages);
 
 } // namespace schedc

@@ -10,5 +10,6 @@ schedc_test(compiler-tests
     ProgramTest.cpp
     RandomTest.cpp
     TorchCsvTest.cpp
+    TransferTimingTest.cpp
     VerifyTest.cpp
   LIBRARIES schedc_simulator test_reference)

@@ -62,15 +62,19 @@ TEST(Lowering, ATensorWithinOneRankNeedsNoTransfer) {
   EXPECT_EQ(program.ranks[0].slots + program.ranks[0].events, 0);
 }
 
-TEST(Lowering, KeepsOnlyAFewStagesGathered) {
-  const Program program = programOf(sourceNamed("interleaved-1f1b", {2, 6, 6}), allCollectives);
-  for (const RankProgram &rank : program.ranks) {
-    int gathered = 0;
-    int most = 0;
-    for (const Instruction &each : rank.instructions)
-      most = std::max(most, gathered += (each.op == Op::Gather) - (each.op == Op::Release));
-    EXPECT_EQ(most, mostGatheredStages);
-    EXPECT_EQ(std::ranges::count(rank.instructions, Op::Reduce, &Instruction::op), 6);
+TEST(Lowering, KeepsAsManyStagesGatheredAsItIsTold) {
+  const Source source = sourceNamed("interleaved-1f1b", {2, 6, 6});
+  for (const int wanted : {1, 2, defaultGatheredStages, 6}) {
+    const ProvedProgram program = valueOf(
+        lowerWithoutOverlap(source, costsFor(source), allCollectives, Costs::unlimited, wanted));
+    for (const RankProgram &rank : program->ranks) {
+      int gathered = 0;
+      int most = 0;
+      for (const Instruction &each : rank.instructions)
+        most = std::max(most, gathered += (each.op == Op::Gather) - (each.op == Op::Release));
+      EXPECT_EQ(most, wanted);
+      EXPECT_EQ(std::ranges::count(rank.instructions, Op::Reduce, &Instruction::op), 6);
+    }
   }
 }
 
@@ -94,16 +98,25 @@ void expectEveryTamperingRefused(
   EXPECT_GT(tried, 100);
 }
 
-TEST(Tampering, EveryWaitIsNeeded) {
+// A receive may wait only to be posted late, which is a matter of speed.
+TEST(Tampering, EveryOtherWaitIsNeeded) {
   expectEveryTamperingRefused([](Instruction &each, const RankProgram &) {
-    return std::exchange(each.waits, none) != none;
+    return each.op != Op::Receive && std::exchange(each.waits, none) != none;
   });
 }
 
-TEST(Tampering, EveryRecordIsNeeded) {
+TEST(Tampering, EveryRecordOfATransferIsNeeded) {
   expectEveryTamperingRefused([](Instruction &each, const RankProgram &) {
-    return std::exchange(each.records, none) != none;
+    return each.isTransfer() && std::exchange(each.records, none) != none;
   });
+}
+
+TEST(Tampering, NoWaitOfAReceiveForItsSlotCanGo) {
+  Program program = programOf(sourceNamed("forward-only", {2, 8}));
+  for (Instruction &each : program.ranks[1].instructions)
+    if (each.op == Op::Receive)
+      each.waits = none;
+  EXPECT_THAT(verdictOf(proveProgram(program)), testing::HasSubstr("and both use one slot"));
 }
 
 TEST(Tampering, NoSlotCanBeChanged) {
@@ -117,7 +130,8 @@ TEST(Tampering, NoSlotCanBeChanged) {
 }
 
 TEST(Tampering, TheProofSaysWhatRaces) {
-  const Program sound = programOf(valueOf(readCsv("0F0,0F1\n1F0,1F1")));
+  const Program sound =
+      programOf(valueOf(readCsv("0F0,0F1\n1F0,1F1")), {}, R"({"forward": [1, 5]})");
   Program program = sound;
   find(program, 1, "1F0")->waits = none;
   EXPECT_EQ(verdictOf(proveProgram(program)),

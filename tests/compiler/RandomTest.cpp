@@ -168,6 +168,20 @@ TEST(RandomSchedule, LowersToAProgramThatIsAsFastAndReadsBack) {
   }
 }
 
+TEST(RandomSchedule, WithWrittenTransfersLowersAsFastAndSplitsItsCells) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    Generator generator(seed);
+    const std::string csv = csvOf(generator.soundSchedule(5, 6, /*writesTransfers=*/true));
+    SCOPED_TRACE(csv);
+    const Source source = valueOf(readCsv(csv));
+    Costs costs = randomCosts(generator, source.shape().stages());
+    costs.bandwidth = seed % 2 == 0 ? Costs::unlimited : 2;
+    ASSERT_EQ(makespanOf(*valueOf(lower(source, costs)), costs),
+              makespanOf(*source.written(), costs));
+    valueOf(lowerWithoutOverlap(source, costs, {true, true}, Costs::unlimited, 1));
+  }
+}
+
 TEST(RandomSchedule, LoweredTransfersSatisfyTheJudge) {
   for (unsigned seed = 0; seed < 200; ++seed) {
     Generator generator(seed);

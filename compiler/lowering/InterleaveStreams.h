@@ -1,0 +1,27 @@
+// Decides between which two cells each transfer is issued.
+#pragma once
+
+#include "compiler/lowering/InsertTransfers.h"
+
+namespace schedc {
+
+enum class Receives : uint8_t {
+  /// After every cell that has ended when the transfer starts. A receive that is posted sooner
+  /// only spins on the GPU, beside the compute.
+  WhenDue,
+  /// Where they are, as in a program file, which may have been made for other costs.
+  AsWritten,
+};
+
+enum class Cells : uint8_t {
+  Whole,
+  /// The halves of an overlapped cell become cells, with the first one's send between them.
+  Split,
+};
+
+/// Moves each send up to its producer, and each receive as `receives` says. Each stream keeps its
+/// own order, and each slot the order of its uses, so safety, memory and `timed.times` all hold.
+/// Requires slots, and no collectives or events yet.
+void interleaveStreams(TimedProgram &timed, Receives receives, Cells cells);
+
+} // namespace schedc
