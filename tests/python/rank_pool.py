@@ -1,14 +1,22 @@
-"""Runs a test's body on several processes, which are kept from one test to the next."""
+"""Runs a test's body on several processes, which are kept from one test to the next.
+
+SCHEDC_TEST_GROUP chooses their process group: gloo on the CPU, or nccl-lazy or nccl-eager on CUDA.
+An eager group makes its communicator at once, and a lazy one makes each at its first use.
+"""
 
 import atexit
 import functools
 import importlib
 import inspect
 import multiprocessing
+import os
 import tempfile
 import traceback
 
-SECONDS_PER_TEST = 300
+GROUP = os.environ.get("SCHEDC_TEST_GROUP", "gloo")
+DEVICE = {"gloo": "cpu", "nccl-lazy": "cuda", "nccl-eager": "cuda"}[GROUP]
+#: On a GPU, one test that hangs must leave the others time within `make gpu-test`.
+SECONDS_PER_TEST = 300 if DEVICE == "cpu" else 120
 _pools = {}
 
 
@@ -75,14 +83,32 @@ def _answer_in(pipe):
         return None, "the process died"
 
 
-def _serve(rank, count, address, pipe):
+def _join_group(rank, count, address):
+    import torch
     import torch.distributed as dist
 
-    dist.init_process_group("gloo", init_method=address, rank=rank, world_size=count)
+    place = {"init_method": address, "rank": rank, "world_size": count}
+    if GROUP == "gloo":
+        dist.init_process_group("gloo", **place)
+        return
+    # As separate hosts, ranks may share a GPU.
+    os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
+    device = torch.device("cuda", rank % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl", device_id=device if GROUP == "nccl-eager" else None, **place)
+
+
+def _serve(rank, count, address, pipe):
+    import torch
+
+    _join_group(rank, count, address)
     while True:
         module, name, arguments = pipe.recv()
         try:
             body = inspect.unwrap(getattr(importlib.import_module(module), name))
-            pipe.send((body(**arguments), None))
+            result = body(**arguments)
+            if DEVICE == "cuda":  # Or work that never ends would be blamed on the next test.
+                torch.cuda.synchronize()
+            pipe.send((result, None))
         except BaseException:
             pipe.send((None, traceback.format_exc()))

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
-from rank_pool import on_ranks
+from rank_pool import DEVICE, on_ranks
 from torch import nn
 from torch.distributed._composable.replicate_with_fsdp import replicate
 from torch.distributed.device_mesh import init_device_mesh
@@ -20,7 +20,12 @@ SOURCES = ["1f1b", "interleaved-1f1b", "zb-h1", "zbv", "dualpipe-v"]
 
 @functools.cache
 def mesh_2x2(second):
-    return init_device_mesh("cpu", (2, 2), mesh_dim_names=("pp", second))
+    return init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("pp", second))
+
+
+def host_profile():
+    """Without the GPU's events, which repeat the names of the calls."""
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
 
 
 def replicated(module):
@@ -58,7 +63,7 @@ def test_ddp_accumulates_under_no_sync_and_refuses_a_static_graph():
     twins = Twins("1f1b", 4, wrap=wrap, group=mesh.get_group("pp"))
     schedule = twins.schedule()
     share = slice(mesh.get_local_rank("dp"), None, 2)
-    with twins.stages[0].submod.no_sync(), torch.profiler.profile() as profile:
+    with twins.stages[0].submod.no_sync(), host_profile() as profile:
         twins.step(schedule, *data(8, 0), share=share)
     assert not any("allreduce" in event.name for event in profile.events())
     twins.step(schedule, *data(8, 1), share=share)
@@ -86,7 +91,7 @@ def test_fsdp2(source):
 def test_fsdp2_gathers_each_stage_once_a_step():
     twins = Twins("interleaved-1f1b", 8, wrap=shard, group=mesh_2x2("dp").get_group("pp"))
     schedule = twins.schedule()
-    with torch.profiler.profile() as profile:
+    with host_profile() as profile:
         twins.call(schedule.step, *data(8))
     wrappers = [
         each
@@ -147,11 +152,11 @@ def test_autocast(source):
     schedule = twins.schedule()
     x, y = data(4, dtype=torch.float)
     twins.call(schedule.eval, x, y)  # In float32 first: the types that travel then change.
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(DEVICE, torch.bfloat16):
         twins.call(schedule.eval, x, y)  # Its casts of the weights, with no gradients, are cached.
         output = twins.call(schedule.step, x, y)
     for part, target in zip(x.chunk(2), y.chunk(2), strict=True):
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16):
             expected = twins.forward_unsplit(part)
             loss = mse(expected, target) / 2
         loss.backward()
@@ -233,7 +238,8 @@ def test_a_weight_keeps_none_only_if_no_replica_uses_it(spread):
     replica = mesh.get_local_rank("dp")
     for seed in range(2):
         x, y = data(4, seed)
-        twins.call(schedule.step, x[replica::2], y[replica::2], marks=torch.full([2], replica))
+        marks = torch.full([2], replica, device=DEVICE)
+        twins.call(schedule.step, x[replica::2], y[replica::2], marks=marks)
         for each in range(2):
             output = twins.forward_unsplit(x[each::2], marks=torch.tensor(each))
             (mse(output[0], y[each::2]) / 2).backward()
@@ -256,7 +262,7 @@ def test_scale_grads_does_not_overflow_what_fsdp_collects_in_float16(reduces_in)
         dtype=torch.float,
     )
     schedule = twins.schedule(lambda output, _: output.float().sum() * 20000)
-    x = torch.ones(32, 2)
+    x = torch.ones(32, 2, device=DEVICE)
     for _ in range(2):
         twins.call(schedule.step, x, x)
         (twins.forward_unsplit(x[:1]).sum() * 20000).backward()

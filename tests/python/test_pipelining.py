@@ -12,7 +12,7 @@ import pytest
 import schedc
 import torch
 import torch.distributed as dist
-from rank_pool import on_ranks
+from rank_pool import DEVICE, on_ranks
 from schedc import pipelining
 from schedc.pipelining import PipelineStage, Schedule, Schedule1F1B, ScheduleZBVZeroBubble
 from torch import nn
@@ -174,7 +174,7 @@ def test_the_docs_examples_train():
     twins = Twins("1f1b", 8)
     x, y = data(8)
     names = {"module": twins.stages[0].submod, "rank": dist.get_rank(), "world_size": 2}
-    names |= {"device": "cpu", "loss_fn": mse, "x": x, "y": y, "losses": []}
+    names |= {"device": DEVICE, "loss_fn": mse, "x": x, "y": y, "losses": []}
     exec("\n".join(line[1:] for line in changed if not line.startswith("-")), names)
 
     path = csv_file(schedc.tune(2, 8, iterations=10).schedule.compile("torch-csv"))
@@ -196,7 +196,8 @@ def test_weights_tied_across_ranks_stay_identical():
         twins.step(schedule, *data(4, seed))
     twins.assert_equal_gradients()
     copies = [None, None]
-    dist.all_gather_object(copies, stage.submod.up.weight.detach() - stage.submod.up.weight.grad)
+    weight = stage.submod.up.weight
+    dist.all_gather_object(copies, (weight.detach() - weight.grad).cpu())
     assert copies[0].equal(copies[1])
 
 
@@ -265,7 +266,7 @@ def test_what_is_not_supported_or_not_sound_is_refused():
         (
             NotImplementedError,
             "dw_builder",
-            lambda: PipelineStage(module, 0, 2, "cpu", dw_builder=print),
+            lambda: PipelineStage(module, 0, 2, DEVICE, dw_builder=print),
         ),
         (
             TypeError,
@@ -294,15 +295,17 @@ def test_what_is_not_supported_or_not_sound_is_refused():
 @on_ranks(2)
 def test_example_tensors_are_held_against_the_first_microbatch():
     stage = PipelineStage(
-        nn.Linear(WIDTH, WIDTH),
+        nn.Linear(WIDTH, WIDTH, device=DEVICE),
         dist.get_rank(),
         2,
-        "cpu",
+        DEVICE,
         input_args=torch.empty(3, WIDTH),
-        group=dist.new_group(),
+        group=dist.new_group(),  # A failure spends the group, which later tests must not meet.
     )
+    schedule = Schedule1F1B(stage, 2)
     with pytest.raises((ValueError, schedc.Error), match=r"input_args promised .*\[3, 8\]"):
-        Schedule1F1B(stage, 2).step(torch.empty(4, WIDTH))
+        schedule.step(torch.empty(4, WIDTH, device=DEVICE))
+        schedule.synchronize()
 
 
 def explode(_gradient=None):
@@ -323,7 +326,7 @@ def test_a_stages_exception_keeps_its_traceback(in_backward, source):
 
     twins = Twins(source, 2, make=lambda stage: Faulty(), group=dist.new_group())
     with pytest.raises(KeyError if twins.is_last else schedc.Error) as caught:
-        twins.call(twins.schedule().step, *data(2))
+        twins.finish_step(twins.schedule(), *data(2))
     report = "".join(traceback.format_exception(caught.value))
     assert "boom" in report
     assert ("in explode" if twins.is_last else "rank 1 failed in 1") in report
@@ -333,12 +336,12 @@ def test_a_stages_exception_keeps_its_traceback(in_backward, source):
 def test_ctrl_c_ends_a_rank_that_is_waiting():
     twins = Twins("1f1b", 2, group=dist.new_group())
     schedule = twins.schedule()
-    twins.call(schedule.step, *data(2))
+    twins.finish_step(schedule, *data(2))
     if twins.is_first:  # Its peer never comes.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
-            twins.call(schedule.step, *data(2))
+            twins.finish_step(schedule, *data(2))
     dist.barrier()
 
 
@@ -359,13 +362,14 @@ def test_waits_that_outlast_many_looks_for_ctrl_c_lose_nothing():
 @on_ranks(2)
 def test_a_rank_whose_peer_never_comes_times_out():
     twins = Twins("1f1b", 2, group=dist.new_group())
+    twins.finish_step(twins.schedule(), *data(2))  # NCCL may take more than 3 s to connect.
     schedule = twins.schedule(timeout=3)
-    twins.call(schedule.step, *data(2))
+    twins.finish_step(schedule, *data(2))
     if twins.is_first:
         with pytest.raises(
             schedc.Error, match=r"rank 1.*timed out after 3 s .*timeout option"
         ) as caught:
-            twins.call(schedule.step, *data(2))
+            twins.finish_step(schedule, *data(2))
         assert "UNSHARD" not in str(caught.value)
     dist.barrier()
 

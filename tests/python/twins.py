@@ -7,6 +7,7 @@ import os
 import schedc
 import torch
 import torch.distributed as dist
+from rank_pool import DEVICE
 from schedc.pipelining import PipelineStage, Schedule
 from torch import nn
 from torch.distributed.tensor import DTensor
@@ -59,7 +60,8 @@ SETTINGS = {
 
 def data(rows, seed=0, *middle, dtype=torch.double):
     generator = torch.Generator().manual_seed(seed)
-    return torch.randn(2, rows, *middle, WIDTH, generator=generator, dtype=dtype).unbind()
+    both = torch.randn(2, rows, *middle, WIDTH, generator=generator, dtype=dtype)
+    return both.to(DEVICE).unbind()
 
 
 def assert_close(actual, expected, tolerance=1e-10):
@@ -86,13 +88,13 @@ class Twins:
         group = group or dist.group.WORLD
         placed = schedc.check(source, group.size(), microbatches)
         torch.manual_seed(0)
-        self.unsplit = [make(stage).to(dtype) for stage in range(placed.stages)]
+        self.unsplit = [make(stage).to(DEVICE, dtype) for stage in range(placed.stages)]
         self.stages = [
             PipelineStage(
                 wrap(copy.deepcopy(self.unsplit[index])),
                 index,
                 placed.stages,
-                "cpu",
+                DEVICE,
                 group=group,
                 **stage_options,
             )
@@ -108,6 +110,11 @@ class Twins:
     def call(self, method, x, y, **options):
         """Gives each rank only what its stages need, as trainers do."""
         return method(*[x] if self.is_first else [], target=y if self.is_last else None, **options)
+
+    def finish_step(self, schedule, x, y):
+        """On a GPU a step returns early, so another rank's failure may show only in the wait."""
+        self.call(schedule.step, x, y)
+        schedule.synchronize()
 
     def forward_unsplit(self, x, **kwargs):
         for module in self.unsplit:
