@@ -22,7 +22,11 @@ find_path(pybind11_include pybind11/pybind11.h HINTS ${from_pip} ${TORCH_ROOT}/i
 add_extension(_core bindings/Core.cpp)
 target_include_directories(_core SYSTEM PRIVATE ${pybind11_include})
 target_compile_definitions(_core PRIVATE SCHEDC_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE schedc_pictures schedc_tuner)
+target_link_libraries(_core PRIVATE schedc_simulator schedc_tuner)
+if(TARGET schedc_pictures) # Without Graphviz, the package does everything but draw.
+  target_compile_definitions(_core PRIVATE SCHEDC_HAS_PICTURES)
+  target_link_libraries(_core PRIVATE schedc_pictures)
+endif()
 
 if(SCHEDC_RUNTIME)
   # It takes torch's process groups, so it must use torch's own copy of pybind11 where there is one.

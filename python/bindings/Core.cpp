@@ -80,10 +80,17 @@ py::bytes deliver(const Job &job, View write, const std::string &path, bool save
   return bytes;
 }
 
+#ifdef SCHEDC_HAS_PICTURES
 py::bytes draw(const Job &job, bool asGraph, const std::string &path, bool saves) {
   const Subject subject = asGraph ? Subject::Dependencies : Subject::Timeline;
   return deliver(job, orRaise(viewFor(path, subject)), path, saves);
 }
+#else
+py::bytes draw(const Job &, bool, const std::string &, bool) {
+  raiseInPython(nameOf(Code::Usage).str(),
+                "cannot draw: this build has no Graphviz, since SCHEDC_TOOLS was off");
+}
+#endif
 
 py::bytes compile(const Job &job, const std::string &target, const std::string &path, bool saves) {
   return deliver(job, orRaise(targetFor(target, path)).write, path, saves);
