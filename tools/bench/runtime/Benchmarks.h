@@ -9,9 +9,6 @@ namespace schedc::bench {
 void overhead();
 /// Simulated against measured step times, with stages of known duration.
 void prediction();
-/// One rank's share of the step that tools/bench/step_time.py times in PyTorch. Takes the
-/// schedule, the device, the microbatches, the rows in each, the width and the number of steps.
-void stepTime(const std::vector<std::string> &arguments);
 
 inline double median(std::vector<double> samples) {
   std::ranges::sort(samples);
