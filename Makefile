@@ -10,7 +10,7 @@ with_runtime = -DSCHEDC_RUNTIME=ON \
   -DSCHEDC_PYTHON="$$(source scripts/environment.sh && torch_python)"
 
 .PHONY: all schedc everything configured demo test test-periodic test-tsan lint bench \
-  gpu-bundle gpu-check gpu-rehearsal clean
+  gpu-bundle gpu-build gpu-test gpu-time gpu-check gpu-rehearsal clean
 .NOTPARALLEL:
 
 all:
@@ -50,10 +50,14 @@ test-tsan:
 gpu-bundle:
 	@scripts/gpu-bundle.sh
 
+gpu-build gpu-test gpu-time:
+	@scripts/gpu-check.sh $(@:gpu-%=%)
+
 gpu-check:
 	@scripts/gpu-check.sh
 
 gpu-rehearsal: gpu-bundle
+	@$(if $(SCHEDC_PYTHON),,scripts/setup.sh runtime python)
 	@scripts/gpu-check.sh --rehearse
 
 lint: configured

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Packs what a GPU machine with no network lacks into gpu-bundle/: the parts of LLVM, GoogleTest,
-# CLI11 and Gloo's headers that the runtime and its tests use. Copy it there with the checkout.
+# CLI11 and Gloo's headers that the Python package, the runtime and its tests use. Git ignores the
+# folder, so copy it into the checkout there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/environment.sh

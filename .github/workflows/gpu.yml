@@ -9,5 +9,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-      - run: scripts/setup.sh runtime
-      - run: make gpu-bundle gpu-check
+      - run: scripts/setup.sh runtime python && make gpu-bundle
+      - run: make gpu-build
+        id: build
+      - run: make gpu-test
+      - run: make gpu-time
+        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
