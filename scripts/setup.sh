@@ -55,7 +55,7 @@ for part; do
       apt_install libgloo-dev
       [[ $(torch_python) != "$torch_venv/bin/python" ]] || venv_install "$torch_venv" "torch==$torch_version" numpy
       ;;
-    test) apt_install libgtest-dev libgmock-dev chromium ;;
+    test) apt_install libgtest-dev libgmock-dev chromium iproute2 ;;
     python)
       "$(torch_python)" -c 'import sysconfig, os, sys; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
         apt_install python3-dev

@@ -20,6 +20,7 @@ foreach(file IN LISTS files)
   python_test(${name} default ${file})
 endforeach()
 set_tests_properties(Python.test_install PROPERTIES LABELS periodic TIMEOUT 3000)
+set_tests_properties(Python.test_cut_link PROPERTIES LABELS periodic)
 
 python_test(compiled_with_inductor periodic tests/python/test_composition.py
   tests/python/test_split_backward.py -k compiled)
