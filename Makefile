@@ -45,7 +45,7 @@ test-tsan:
 	@$(call configure,$(with_runtime) -DSCHEDC_SANITIZE=thread -DSCHEDC_TOOLS=OFF -DSCHEDC_SUITES=runtime)
 	@$(call compile,runtime-tests doubles-tests)
 	@TSAN_OPTIONS=report_mutex_bugs=0:suppressions=$(CURDIR)/scripts/tsan.supp \
-	  ctest --test-dir $(BUILD) -j $(JOBS) -R 'ConformanceOn(Threads|CudaDoubles)' --output-on-failure
+	  ctest --test-dir $(BUILD) -j $(JOBS) -R 'ConformanceOn(Threads|LazyGroupDoubles)' --output-on-failure
 
 gpu-bundle:
 	@scripts/gpu-bundle.sh

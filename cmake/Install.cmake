@@ -8,7 +8,7 @@ if(SCHEDC_TOOLS)
   install(DIRECTORY docs TYPE DOC COMPONENT command)
 endif()
 
-if(SCHEDC_RUNTIME)
+if(TARGET schedc::runtime)
   install(TARGETS schedc_runtime_shared schedc-train COMPONENT runtime)
   install(DIRECTORY runtime/include/ TYPE INCLUDE COMPONENT runtime)
   set_target_properties(schedc_runtime_shared schedc-train PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,5 +1,6 @@
-# Defines torch_cpu and, where LibTorch has CUDA and its headers are found, torch_cuda and
-# cuda_headers. LibTorch is the one in SCHEDC_PYTHON's torch package, or the one at TORCH_ROOT.
+# Defines torch_cpu and, where LibTorch has CUDA, torch_cuda. If the CUDA toolkit is there too, it
+# defines nccl and nccl_headers. LibTorch is the one in SCHEDC_PYTHON's torch package, or the one at
+# TORCH_ROOT.
 #
 # Torch's own CMake package would also demand nvcc, and a GPU to ask for its architecture.
 if(SKBUILD)
@@ -37,9 +38,15 @@ target_include_directories(torch_cpu SYSTEM INTERFACE
   ${TORCH_ROOT}/include ${TORCH_ROOT}/include/torch/csrc/api/include)
 target_link_libraries(torch_cpu INTERFACE ${TORCH_ROOT}/lib/libtorch_cpu.so ${TORCH_ROOT}/lib/libc10.so)
 
-if(NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
+# The Python package needs no more: `import torch` loads the accelerator's library.
+if(SKBUILD OR NOT EXISTS ${TORCH_ROOT}/lib/libtorch_cuda.so)
   return()
 endif()
+
+# Nothing refers to libtorch_cuda by name: loading it is what registers the CUDA operators.
+add_library(torch_cuda INTERFACE)
+target_link_libraries(torch_cuda INTERFACE torch_cpu
+  "-Wl,--push-state,--no-as-needed,${TORCH_ROOT}/lib/libtorch_cuda.so,--pop-state")
 
 # A process must not load a second NCCL or CUDA runtime, so torch's own come before the toolkit's.
 find_package(CUDAToolkit QUIET)
@@ -51,15 +58,14 @@ find_library(nccl_library libnccl.so.2 HINTS ${cuda_places} PATH_SUFFIXES lib li
 find_library(cudart_library NAMES libcudart.so.13 libcudart.so.12 NAMES_PER_DIR HINTS ${cuda_places}
   PATH_SUFFIXES lib lib64 NO_CACHE)
 if(NOT (cuda_include AND nccl_include AND nccl_library AND cudart_library))
-  message(NOTICE "schedc: building without CUDA, since the CUDA toolkit or NCCL was not found")
+  message(NOTICE "schedc: building without native NCCL, since the CUDA toolkit or NCCL was not found. "
+    "GPUs then need process groups.")
   return()
 endif()
 
-add_library(cuda_headers INTERFACE)
-target_include_directories(cuda_headers SYSTEM INTERFACE ${nccl_include} ${cuda_include})
+add_library(nccl_headers INTERFACE)
+target_include_directories(nccl_headers SYSTEM INTERFACE ${nccl_include} ${cuda_include})
 
-# Nothing refers to libtorch_cuda by name: loading it is what registers the CUDA operators.
-add_library(torch_cuda INTERFACE)
-target_link_libraries(torch_cuda INTERFACE torch_cpu cuda_headers
-  "-Wl,--push-state,--no-as-needed,${TORCH_ROOT}/lib/libtorch_cuda.so,--pop-state"
-  ${TORCH_ROOT}/lib/libc10_cuda.so ${nccl_library} ${cudart_library})
+add_library(nccl INTERFACE)
+target_link_libraries(nccl INTERFACE nccl_headers ${TORCH_ROOT}/lib/libc10_cuda.so ${nccl_library}
+  ${cudart_library})

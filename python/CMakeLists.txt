@@ -31,9 +31,10 @@ endif()
 if(SCHEDC_RUNTIME)
   # It takes torch's process groups, so it must use torch's own copy of pybind11 where there is one.
   compile_in_batches()
-  add_extension(_runtime bindings/LeafWatch.cpp bindings/PythonFrontend.cpp bindings/Runtime.cpp)
+  add_extension(_runtime bindings/LeafWatch.cpp bindings/ProcessGroups.cpp
+    bindings/PythonFrontend.cpp bindings/Runtime.cpp)
   target_include_directories(_runtime SYSTEM PRIVATE ${TORCH_ROOT}/include ${pybind11_include})
-  target_link_libraries(_runtime PRIVATE schedc::runtime ${TORCH_ROOT}/lib/libtorch_python.so)
+  target_link_libraries(_runtime PRIVATE schedc_runtime_core ${TORCH_ROOT}/lib/libtorch_python.so)
   file(CONFIGURE OUTPUT ${package}/torch_version.txt CONTENT "${TORCH_VERSION}\n")
   install(FILES ${package}/torch_version.txt DESTINATION schedc COMPONENT python)
 endif()

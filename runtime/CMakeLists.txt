@@ -1,7 +1,7 @@
 compile_in_batches()
 
-# schedc_runtime is what a trainer links. It is built in three parts, so that the tests can link
-# the first two against doubles of CUDA and NCCL.
+# All that a trainer with process groups needs, such as the Python package. It takes nothing but
+# LibTorch: no headers of CUDA, NCCL or Gloo.
 add_library(schedc_runtime_core STATIC
   Batch.cpp
   CompiledSchedule.cpp
@@ -11,50 +11,63 @@ add_library(schedc_runtime_core STATIC
   Recorder.cpp
   Scatter.cpp
   Stage.cpp
+  control/Activity.cpp
+  control/Agreement.cpp
+  control/Mailbox.cpp
+  control/OwnAddress.cpp
+  control/TcpChannel.cpp
+  control/ThreadChannel.cpp
+  control/Watchdog.cpp
   execute/Aliasing.cpp
   execute/Autograd.cpp
   execute/Executor.cpp
-  execute/Layout.cpp
   execute/Messenger.cpp
   execute/Ownership.cpp
   execute/Products.cpp
   execute/SplitBackward.cpp
   execute/Survey.cpp
   execute/Tape.cpp
-  mesh/Activity.cpp
-  mesh/Group.cpp
-  mesh/HostStreams.cpp
-  mesh/Mailbox.cpp
+  mesh/Membership.cpp
   mesh/MeshImpl.cpp
   mesh/Threads.cpp
-  mesh/Watchdog.cpp
-  mesh/Worker.cpp
-  replicate/Bucket.cpp
+  replicate/Buckets.cpp
+  replicate/PlacedGradient.cpp
+  replicate/Reducer.cpp
   replicate/Replication.cpp
+  replicate/Shards.cpp
   replicate/Ties.cpp
+  streams/DeviceStreams.cpp
+  streams/HostStreams.cpp
+  streams/Worker.cpp
+  transport/Layout.cpp
+  transport/ProcessGroupTransport.cpp
   transport/ThreadTransport.cpp
 )
+set_target_properties(schedc_runtime_core PROPERTIES UNITY_BUILD_BATCH_SIZE 14)
 target_include_directories(schedc_runtime_core PUBLIC include)
 target_link_libraries(schedc_runtime_core PUBLIC torch_cpu schedc_dsl schedc_simulator)
+if(SKBUILD)
+  return()
+endif()
 
+# What a C++ trainer links. It adds Mesh::fromEnvironment, which makes its own Gloo groups and NCCL
+# communicators.
 find_path(GLOO_INCLUDE_DIR gloo/context.h REQUIRED)
-add_library(schedc_runtime STATIC
-  mesh/Backend.cpp
-  mesh/Environment.cpp
-  transport/ProcessGroupTransport.cpp
-)
+add_library(schedc_runtime STATIC mesh/Environment.cpp mesh/GlooGroup.cpp)
 target_include_directories(schedc_runtime SYSTEM PRIVATE ${GLOO_INCLUDE_DIR})
-target_link_libraries(schedc_runtime PUBLIC schedc_runtime_core)
+target_link_libraries(schedc_runtime PUBLIC schedc_runtime_core PRIVATE $<TARGET_NAME_IF_EXISTS:torch_cuda>)
 add_library(schedc::runtime ALIAS schedc_runtime)
 
-if(TARGET torch_cuda)
-  add_library(schedc_runtime_cuda STATIC cuda/CudaStreams.cpp cuda/NcclTransport.cpp)
-  target_link_libraries(schedc_runtime_cuda PUBLIC schedc_runtime_core cuda_headers)
+if(TARGET nccl)
+  # By itself, so that the tests can link it against a double of NCCL.
+  add_library(schedc_runtime_nccl STATIC transport/NcclTransport.cpp)
+  target_link_libraries(schedc_runtime_nccl PUBLIC schedc_runtime_core nccl_headers)
 
-  target_sources(schedc_runtime PRIVATE cuda/TorchCuda.cpp)
-  target_compile_definitions(schedc_runtime PRIVATE SCHEDC_HAS_CUDA)
-  target_link_libraries(schedc_runtime PRIVATE schedc_runtime_cuda torch_cuda)
+  target_compile_definitions(schedc_runtime PRIVATE SCHEDC_HAS_NCCL)
+  target_link_libraries(schedc_runtime PRIVATE schedc_runtime_nccl nccl)
 endif()
+
+add_subdirectory(models)
 
 # What is installed: one library with the compiler and LLVM inside it, and out of sight.
 file(CONFIGURE OUTPUT Empty.cpp CONTENT "")

@@ -3,7 +3,6 @@
 #include "compiler/lowering/Lower.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Recorder.h"
-#include "runtime/mesh/Notes.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -18,14 +17,21 @@ public:
       : place(std::move(place)), mesh(this->place.impl()), schedule(schedule),
         loss(std::move(loss)), options(std::move(options)), recorder(mesh) {}
 
+  ~Impl() { mesh.finish(); }
+  Impl(const Impl &) = delete;
+  Impl &operator=(const Impl &) = delete;
+
   void setUp(std::vector<Stage> own) {
     mesh.guard([&] {
+      if (options.gatheredStages < 1)
+        throwUsage("at least 1 stage must be gathered at a time, not {0}", options.gatheredStages);
       adopt(std::move(own));
       lowerPrograms();
       agree();
       connect();
       replication.emplace(mesh, stages, options);
       executor.emplace(mesh, stages, loss, options, *replication);
+      mesh.drain();
     });
   }
 
@@ -58,7 +64,7 @@ public:
       plan.weights = weightsOf(plan.facts);
       rememberSignatures(plan.facts);
       if (trains)
-        replication->beginStep();
+        replication->beginStep(replicatedByTrainer());
       result = executor->run(plan);
       if (trains)
         replication->endStep();
@@ -111,20 +117,30 @@ private:
     }
   }
 
+  std::vector<ReplicatedWeights> replicatedByTrainer() const {
+    if (options.frontend && options.frontend->findReplicatedWeights)
+      return options.frontend->findReplicatedWeights();
+    return {};
+  }
+
   void lowerPrograms() {
-    const auto &[source, costs, memoryLimit] = schedule.impl();
+    const Source &source = schedule.impl().source;
     const Collectives collectives = collectivesFor(mesh, options);
     const Collectives forInference = {.shard = collectives.shard};
+    const auto lowerWith = [&](const Source &rows, Collectives wanted) {
+      return lowerForRuntime(rows, schedule.impl().costs,
+                             {wanted, schedule.impl().memoryLimit, options.gatheredStages,
+                              /*receivesSpin=*/!mesh.device.is_cpu()});
+    };
     if (schedule.isInference()) {
-      inference = orThrow(lower(source, costs, forInference, memoryLimit));
+      inference = orThrow(lowerWith(source, forInference));
       return;
     }
-    training = orThrow(lower(source, costs, collectives, memoryLimit));
+    training = orThrow(lowerWith(source, collectives));
     // With no backwards to hold them back, forwards may fill more slots. Only a trainer that
     // evaluates needs to hear of it.
     llvm::Expected<ProvedProgram> forwards =
-        lower(Source(orThrow(verifySchedule(forwardsOf(*source.schedule())))), costs, forInference,
-              memoryLimit);
+        lowerWith(Source(orThrow(verifySchedule(forwardsOf(*source.schedule())))), forInference);
     if (forwards)
       inference = std::move(*forwards);
     else
@@ -139,29 +155,16 @@ private:
 
   const Program &mainProgram() const { return training ? **training : **inference; }
 
-  /// Before anything is sent: a rank with another program would hang, or swap tensors silently.
   void agree() {
     const Program &program = mainProgram();
     const std::string terms =
-        text("{0:x-16}{1}{2}",
+        text("{0:x-16}{1}{2}{3}",
              fingerprintOf(program) ^ (training && inference ? fingerprintOf(**inference) : 0),
              options.dynamicShapes ? " with dynamic shapes" : "",
-             options.reduction == Reduction::Sum ? " summing losses" : "");
-    const std::string name =
-        program.provenance.file ? printable(program.provenance.file->name) : "a schedule";
-    const std::string mine = text("{0}: {1} for {2}", terms, name, program.shape.str());
-    for (Group *group : {&mesh.pipeline, &mesh.replicas}) {
-      for (const auto &[member, theirs] :
-           llvm::enumerate(mesh.exchangeNotes(*group, mine, "comparing programs"))) {
-        if (llvm::StringRef(theirs).split(':').first == terms)
-          continue;
-        mesh.activity =
-            beforeFirstInstruction(program, *group, static_cast<int>(member), "comparing programs");
-        throw Error("mismatch",
-                    text("the programs differ: here it is {0}, and on {1} {2} it is {3}", mine,
-                         group->noun, member, theirs));
-      }
-    }
+             options.reduction == Reduction::Sum ? " summing losses" : "",
+             mesh.replicas.size > 1 ? text(" in buckets of {0} bytes", options.bucketBytes) : "");
+    for (Group *group : {&mesh.pipeline, &mesh.replicas})
+      agreeOnProgram(*group, program, mesh.pipeline.self, terms, mesh.activity);
   }
 
   void connect() {
@@ -170,11 +173,6 @@ private:
       if (each.isTransfer())
         peers.insert(mainProgram().peerOf(each));
     mesh.connect(mesh.pipeline, peers);
-  }
-
-  Activity beforeFirstInstruction(const Program &program, const Group &group, int peer,
-                                  const char *what) const {
-    return {&program, mesh.pipeline.self, 0, what, &group, peer};
   }
 
   MicrobatchFacts factsOf(const Batch &batch, const std::string &circumstances) const {
@@ -189,39 +187,27 @@ private:
             hasRows ? batch.inputs.front().size(0) : 1};
   }
 
-  /// The first stage's rank tells the others, who need its outputs before they can start anyway.
-  /// So this is no barrier: that rank may begin a step while the others finish the last.
   std::vector<MicrobatchFacts> shareFacts(bool trains, const StepPlan &plan) {
     const std::string kind = trains ? "step" : "evaluate";
     // A rank that alone remembered a shape would decode messages by it.
     const std::string call = (std::exchange(hasForgotten, false) ? "forgetShapes and " : "") + kind;
-    const int first = schedule.rankOf(0);
-    if (mesh.pipeline.self != first) {
-      const std::string note = mesh.receiveNote(
-          beforeFirstInstruction(*plan.program, mesh.pipeline, first, "starting a step"),
-          Mailbox::Topic::Step);
-      const auto [theirCall, facts] = llvm::StringRef(note).split(':');
-      if (theirCall != call)
-        throw Error(
-            "mismatch",
-            text(
-                "this rank called {0}, but rank {1} called {2}: all ranks must make the same calls",
-                call, first, theirCall));
-      return valuesIn<MicrobatchFacts>(facts.str());
-    }
+    const bool isFirst = mesh.pipeline.self == schedule.rankOf(0);
+    return agreeOnStep(mesh.pipeline, *plan.program, call,
+                       isFirst ? factsOf(kind, plan.microbatches) : std::vector<MicrobatchFacts>(),
+                       mesh.activity);
+  }
 
+  std::vector<MicrobatchFacts> factsOf(const std::string &kind,
+                                       const std::vector<Batch> &microbatches) const {
     // Autocast and frozen parameters change what travels, too.
     std::string circumstances =
         text("{0} {1} ", kind, c10::impl::tls_local_dispatch_key_set().excluded_.raw_repr());
     for (const at::Tensor &parameter : replication->optimized())
       circumstances += parameter.requires_grad() ? '1' : '0';
     std::vector<MicrobatchFacts> facts;
-    facts.reserve(plan.microbatches.size());
-    for (const Batch &batch : plan.microbatches)
+    facts.reserve(microbatches.size());
+    for (const Batch &batch : microbatches)
       facts.push_back(factsOf(batch, circumstances));
-    for (int rank = 0; rank < mesh.pipeline.size; ++rank)
-      if (rank != first)
-        mesh.pipeline.mailbox->send(rank, Mailbox::Topic::Step, call + ":" + noteOf(facts));
     return facts;
   }
 

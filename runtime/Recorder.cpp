@@ -2,7 +2,7 @@
 
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
-#include "runtime/mesh/Notes.h"
+#include "runtime/control/Notes.h"
 #include "simulator/views/ChromeTrace.h"
 
 namespace schedc {

@@ -1,11 +1,12 @@
 #include "schedc/Scatter.h"
 
-#include "runtime/execute/Layout.h"
+#include "runtime/control/Notes.h"
 #include "runtime/mesh/MeshImpl.h"
-#include "runtime/mesh/Notes.h"
+#include "runtime/transport/Layout.h"
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
 namespace schedc {
@@ -33,6 +34,10 @@ public:
   Mesh::Impl &mesh;
 
 private:
+  at::Tensor bufferFor(const Layout &layout) const {
+    return at::empty({layout.bytes()}, at::TensorOptions(mesh.device).dtype(at::kByte));
+  }
+
   void send(Group &group, int peer, const Parcel &parcel) {
     std::vector<size_t> lengths;
     Tensors tensors;
@@ -45,10 +50,10 @@ private:
     group.mailbox->send(peer, Mailbox::Topic::Setup, noteOf(lengths));
     group.mailbox->send(peer, Mailbox::Topic::Setup, layout.encode());
     mesh.connect(group, {peer});
-    const at::Tensor buffer = mesh.streams->allocate(layout.bytes());
-    layout.pack(tensors, buffer, *mesh.streams);
-    mesh.communicateNow(Activity::with(group, peer, what),
-                        [&group, peer, buffer] { group.transport->send(buffer, peer); });
+    const at::Tensor buffer = bufferFor(layout);
+    layout.pack(tensors, buffer);
+    mesh.communicateInTurn(group, Activity::with(group, peer, what),
+                           [&group, peer, buffer] { group.transport->send(buffer, peer); });
   }
 
   Parcel receive(Group &group, int peer) {
@@ -57,11 +62,11 @@ private:
         valuesIn<size_t>(mesh.receiveNote(activity, Mailbox::Topic::Setup));
     const Layout layout = Layout::decode(mesh.receiveNote(activity, Mailbox::Topic::Setup));
     mesh.connect(group, {peer});
-    const at::Tensor buffer = mesh.streams->allocate(layout.bytes());
-    mesh.communicateNow(activity,
-                        [&group, peer, buffer] { group.transport->receive(buffer, peer); });
+    const at::Tensor buffer = bufferFor(layout);
+    mesh.communicateInTurn(group, activity,
+                           [&group, peer, buffer] { group.transport->receive(buffer, peer); });
 
-    const Tensors tensors = layout.unpack(buffer, *mesh.streams);
+    const Tensors tensors = layout.unpack(buffer);
     Parcel parcel;
     auto next = tensors.begin();
     for (const size_t length : lengths) {
@@ -88,6 +93,7 @@ std::vector<Parcel> gatherParcels(const Mesh &place, const Parcel &own,
       for (int replica = 0; replica < place.replicas() && place.rank() == root; ++replica)
         courier.carry(mesh.replicas, replica, 0, all[replica * senders.size() + at] = parcel);
     }
+    mesh.drain(); // Results are gathered to be read, so this is where a failure should show.
   });
   return place.rank() == root && place.replica() == 0 ? all : std::vector<Parcel>();
 }

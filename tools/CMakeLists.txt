@@ -9,7 +9,7 @@ target_include_directories(schedc_cli SYSTEM PUBLIC ${CLI11_INCLUDE_DIR})
 target_compile_definitions(schedc_cli PRIVATE SCHEDC_VERSION="${PROJECT_VERSION}")
 target_link_libraries(schedc_cli PUBLIC schedc_dsl)
 
-if(SCHEDC_RUNTIME)
+if(TARGET schedc::runtime)
   add_subdirectory(train)
   if(SCHEDC_TESTS)
     add_subdirectory(bench/runtime)

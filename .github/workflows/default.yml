@@ -17,7 +17,7 @@ jobs:
       - run: bash .ci/run
   test-with-cuda:
     runs-on: ubuntu-24.04
-    # The image brings the CUDA headers, so that the CUDA back end is built and run on its doubles.
+    # The image brings the CUDA headers, so that native NCCL is built and run on its double.
     container: nvidia/cuda:13.0.1-devel-ubuntu24.04
     timeout-minutes: 120
     steps:

@@ -24,6 +24,7 @@ std::vector<int> findPredecessors(const RankProgram &rank) {
 std::vector<int> splitCells(RankProgram &rank) {
   std::vector<Instruction> &list = rank.instructions;
   std::vector<bool> wasFirstHalf;
+  wasFirstHalf.reserve(list.size());
   for (Instruction &instruction : list)
     wasFirstHalf.push_back(std::exchange(instruction.step.joinsNext, false));
   std::vector<int> predecessors = findPredecessors(rank);
@@ -63,8 +64,10 @@ void interleave(RankProgram &rank, std::vector<Interval> &times, Receives receiv
         return true;
       if (list[transfer].op == Op::Send || predecessors[cell] >= transfer)
         return false;
-      return receives == Receives::AsWritten ? cell < transfer
-                                             : oldTimes[cell].end <= oldTimes[transfer].start;
+      if (receives == Receives::AsWritten)
+        return cell < transfer;
+      const double slack = oldTimes[transfer].start - oldTimes[cell].end;
+      return receives == Receives::WhenDue ? slack >= 0 : slack > 0;
     });
     place(transfer);
   }

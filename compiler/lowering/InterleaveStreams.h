@@ -9,6 +9,9 @@ enum class Receives : uint8_t {
   /// After every cell that has ended when the transfer starts. A receive that is posted sooner
   /// only spins on the GPU, beside the compute.
   WhenDue,
+  /// The same, but ahead of a cell that ends just as the transfer starts. Where waiting is free,
+  /// that hides a transfer which the costs took to be instant.
+  BeforeDue,
   /// Where they are, as in a program file, which may have been made for other costs.
   AsWritten,
 };

@@ -27,22 +27,18 @@ TimedProgram orderTransfers(const Source &source, const Costs &costs) {
                           : insertTransfers(source.schedule(), costs);
 }
 
-struct Lowering {
-  Collectives collectives;
-  MemoryLimit limit;
-  int gatheredStages = defaultGatheredStages;
-  Cells cells = Cells::Whole;
-};
-
-llvm::Expected<ProvedProgram> runPasses(const Source &source, const Lowering &how) {
-  TimedProgram timed = orderTransfers(source, how.limit.costs);
+llvm::Expected<ProvedProgram> runPasses(const Source &source, const Costs &costs,
+                                        const RuntimeLowering &how, Cells cells) {
+  TimedProgram timed = orderTransfers(source, costs);
   assignSlots(timed); // Before anything moves, so that the memory is what `check` reports.
-  interleaveStreams(timed, source.isProgramFile() ? Receives::AsWritten : Receives::WhenDue,
-                    how.cells);
+  const Receives receives = source.isProgramFile() ? Receives::AsWritten
+                            : how.receivesSpin     ? Receives::WhenDue
+                                                   : Receives::BeforeDue;
+  interleaveStreams(timed, receives, cells);
   insertCollectives(timed, how.collectives, how.gatheredStages);
   timed.times.clear(); // The proof has no use for them, and needs the room.
   assignEvents(timed.program);
-  return proveProgram(std::move(timed.program), how.limit);
+  return proveProgram(std::move(timed.program), MemoryLimit{costs, how.memoryLimit});
 }
 
 } // namespace
@@ -55,20 +51,17 @@ TimedProgram orderInstructions(const Source &source, const Costs &costs, Collect
 
 llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
                                     std::optional<Collectives> collectives, double memoryLimit) {
-  const MemoryLimit limit{costs, memoryLimit};
   if (source.isProgramFile() && (!collectives || *collectives == collectivesOf(*source.written())))
-    return proveProgram(*source.written(), limit);
-  return runPasses(source, {collectives.value_or(Collectives{}), limit});
+    return proveProgram(*source.written(), MemoryLimit{costs, memoryLimit});
+  return runPasses(source, costs, {collectives.value_or(Collectives{}), memoryLimit}, Cells::Whole);
 }
 
-llvm::Expected<ProvedProgram> lowerWithoutOverlap(const Source &source, const Costs &costs,
-                                                  Collectives collectives, double memoryLimit,
-                                                  int gatheredStages) {
-  const Lowering how{collectives, {costs, memoryLimit}, gatheredStages, Cells::Split};
+llvm::Expected<ProvedProgram> lowerForRuntime(const Source &source, const Costs &costs,
+                                              const RuntimeLowering &how) {
   const bool hasOverlap =
       llvm::any_of(source.schedule()->steps, [](const Step &step) { return step.joinsNext; });
-  if (!hasOverlap && source.isProgramFile() && gatheredStages == defaultGatheredStages)
-    return lower(source, costs, collectives, memoryLimit);
+  if (!hasOverlap && source.isProgramFile() && how.gatheredStages == defaultGatheredStages)
+    return lower(source, costs, how.collectives, how.memoryLimit);
 
   // It is fastest to order the transfers for the halves. That may take another slot, so the order
   // for whole cells is the second choice.
@@ -76,13 +69,13 @@ llvm::Expected<ProvedProgram> lowerWithoutOverlap(const Source &source, const Co
     Schedule halves = *source.schedule();
     for (Step &step : halves.steps)
       step.joinsNext = false;
-    llvm::Expected<ProvedProgram> program =
-        runPasses(Source(llvm::cantFail(verifySchedule(std::move(halves)))), how);
+    llvm::Expected<ProvedProgram> program = runPasses(
+        Source(llvm::cantFail(verifySchedule(std::move(halves)))), costs, how, Cells::Split);
     if (program)
       return program;
     llvm::consumeError(program.takeError());
   }
-  return runPasses(source, how);
+  return runPasses(source, costs, how, Cells::Split);
 }
 
 } // namespace schedc

@@ -18,11 +18,18 @@ llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
                                     std::optional<Collectives> collectives = {},
                                     double memoryLimit = Costs::unlimited);
 
-/// The same for a runtime that runs the halves of an overlapped cell in turn. Each half becomes a
-/// cell of its own, so that the first half's output can leave before the second starts.
-llvm::Expected<ProvedProgram> lowerWithoutOverlap(const Source &source, const Costs &costs,
-                                                  Collectives collectives,
-                                                  double memoryLimit = Costs::unlimited,
-                                                  int gatheredStages = defaultGatheredStages);
+struct RuntimeLowering {
+  Collectives collectives = {};
+  double memoryLimit = Costs::unlimited;
+  int gatheredStages = defaultGatheredStages;
+  /// Whether a receive that waits takes anything from the compute, as its kernel does on a GPU. If
+  /// not, it is posted before the cell that ends as its transfer starts, and not after.
+  bool receivesSpin = true;
+};
+
+/// The same for the runtime, which runs the halves of an overlapped cell in turn. Each half becomes
+/// a cell of its own, so that the first half's output can leave before the second starts.
+llvm::Expected<ProvedProgram> lowerForRuntime(const Source &source, const Costs &costs,
+                                              const RuntimeLowering &how);
 
 } // namespace schedc

@@ -2,6 +2,7 @@
 
 #include "python/bindings/Errors.h"
 #include "python/bindings/LeafWatch.h"
+#include "python/bindings/ProcessGroups.h"
 #include "python/bindings/PythonFrontend.h"
 #include "schedc/Pipeline.h"
 
@@ -61,6 +62,7 @@ struct Callbacks {
   /// From the microbatch to the loss of the last stage's outputs, which may be of any structure.
   std::function<at::Tensor(int)> loss;
   ReplicaHooks hooks;
+  std::vector<DdpFacts> wrappers;
 };
 
 /// A stage's parameters, its tied weights, and whether it splits its backward.
@@ -68,21 +70,27 @@ using StageFacts = std::tuple<Tensors, std::map<std::string, at::Tensor>, bool>;
 /// The leaves to pass over, and a LeafWatch's listener, which also gets the microbatch.
 using LeafRequest = std::pair<Tensors, std::function<bool(const at::Tensor &, int)>>;
 
+using MaybeGroup = std::optional<ProcessGroupPointer>;
+
 class Runner {
 public:
-  Runner(const CompiledSchedule &schedule,
-         const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &group, c10::Device device,
-         double timeout, bool dynamicShapes, const std::map<int, StageFacts> &own) {
-    PipelineOptions options{
-        .reduction = Reduction::Sum, .dynamicShapes = dynamicShapes, .frontend = frontend};
+  Runner(const CompiledSchedule &schedule, const MaybeGroup &group, const MaybeGroup &carrier,
+         c10::Device device, double timeout, bool dynamicShapes, int gatheredStages,
+         const std::map<int, StageFacts> &own) {
+    PipelineOptions options{.reduction = Reduction::Sum,
+                            .dynamicShapes = dynamicShapes,
+                            .frontend = frontend,
+                            .gatheredStages = gatheredStages};
     options.hooks = {[this](int stage) { lent->hooks.gather(stage); },
                      [this](int stage) { lent->hooks.release(stage); },
-                     [this](int stage) { lent->hooks.reduce(stage); }};
+                     [this](int stage) { lent->hooks.reduce(stage); },
+                     [this](int stage) { lent->hooks.awaitGather(stage); }};
+    frontend->findReplicatedWeights = [this] { return groups->weightsOf(lent->wrappers); };
     const MeshOptions place{.device = device,
                             .timeout = std::chrono::duration<double>(timeout),
                             .whileWaiting = checkSignals};
     outsidePython([&] {
-      const Mesh mesh = Mesh::fromProcessGroups(group.value_or(nullptr), nullptr, place);
+      groups.emplace(group.value_or(nullptr), carrier.value_or(nullptr), place);
       std::vector<Stage> stages;
       for (const auto &[number, facts] : own) {
         Stage &stage = stages.emplace_back();
@@ -92,9 +100,19 @@ public:
       const Loss loss = [this](const Tensors &, const Tensors &) {
         return lent->loss(pipeline->currentMicrobatch());
       };
-      pipeline.emplace(schedule, mesh, std::move(stages), loss, options);
+      pipeline.emplace(schedule, groups->mesh, std::move(stages), loss, options);
     });
   }
+
+  /// It may wait for the device, and for threads that need the GIL to let go of a tensor.
+  ~Runner() {
+    PyThreadState *const thread = PyEval_SaveThread();
+    pipeline.reset();
+    groups.reset();
+    PyEval_RestoreThread(thread);
+  }
+  Runner(const Runner &) = delete;
+  Runner &operator=(const Runner &) = delete;
 
   /// `inputs` are there only for their shapes.
   void run(bool trains, const std::vector<Tensors> &inputs, const Callbacks &callbacks,
@@ -118,6 +136,14 @@ public:
       watch->rethrow();
   }
 
+  std::vector<bool> anyReplica(const ProcessGroupPointer &group, const std::vector<bool> &flags) {
+    return outsidePython([&] { return groups->anyOf(group, flags); });
+  }
+
+  void synchronize() {
+    outsidePython([&] { groups->mesh.synchronize(); });
+  }
+
   void forgetShapes() { pipeline->forgetShapes(); }
   std::map<int, std::string> unsplitStages() const { return pipeline->unsplitStages(); }
 
@@ -134,6 +160,7 @@ private:
 
   const std::shared_ptr<Frontend> frontend = makePythonFrontend();
   const Callbacks *lent = nullptr;
+  std::optional<ProcessGroups> groups;
   std::optional<Pipeline> pipeline;
 };
 
@@ -149,16 +176,18 @@ void define(py::module_ &module) {
       .def_property_readonly("stages", &CompiledSchedule::stages)
       .def("stages_of", &CompiledSchedule::stagesOf);
   py::class_<Runner>(module, "Runner")
-      .def(py::init<const CompiledSchedule &,
-                    const std::optional<c10::intrusive_ptr<c10d::ProcessGroup>> &, c10::Device,
-                    double, bool, const std::map<int, StageFacts> &>())
+      .def(py::init<const CompiledSchedule &, const MaybeGroup &, const MaybeGroup &, c10::Device,
+                    double, bool, int, const std::map<int, StageFacts> &>())
       .def("run",
            [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
               const decltype(Callbacks::forward) &forward, const decltype(Callbacks::loss) &loss,
-              const Hook &gather, const Hook &release, const Hook &reduce,
-              const std::optional<LeafRequest> &leaves) {
-             runner.run(trains, inputs, {forward, loss, {gather, release, reduce}}, leaves);
+              const Hook &gather, const Hook &awaitGather, const Hook &release, const Hook &reduce,
+              const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves) {
+             runner.run(trains, inputs,
+                        {forward, loss, {gather, release, reduce, awaitGather}, wrappers}, leaves);
            })
+      .def("any_replica", &Runner::anyReplica)
+      .def("synchronize", &Runner::synchronize)
       .def("forget_shapes", &Runner::forgetShapes)
       .def("unsplit_stages", &Runner::unsplitStages);
 }

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch.distributed import ProcessGroup
@@ -25,10 +25,12 @@ class Runner:
         self,
         schedule: CompiledSchedule,
         group: ProcessGroup | None,
+        carrier: ProcessGroup | None,
         device: torch.device,
         timeout: float,
         dynamic_shapes: bool,
-        stages: dict[int, tuple[_Tensors, dict[str, torch.Tensor], bool]],
+        gathered_stages: int,
+        stages: Mapping[int, tuple[_Tensors, dict[str, torch.Tensor], bool]],
         /,
     ) -> None: ...
     def run(
@@ -38,10 +40,14 @@ class Runner:
         forward: Callable[[int, int, _Tensors, str], tuple[_Tensors, str]],
         loss: Callable[[int], torch.Tensor],
         gather: _Hook,
+        await_gather: _Hook,
         release: _Hook,
         reduce: _Hook,
+        wrappers: Sequence[tuple[int, ProcessGroup, _Tensors, bool, int, object]],
         leaves: tuple[_Tensors, Callable[[torch.Tensor, int], bool]] | None,
         /,
     ) -> None: ...
+    def any_replica(self, group: ProcessGroup, flags: list[bool], /) -> list[bool]: ...
+    def synchronize(self) -> None: ...
     def forget_shapes(self) -> None: ...
     def unsplit_stages(self) -> dict[int, str]: ...

@@ -32,32 +32,33 @@ int64_t gradientWritesOf(const Stage &stage) {
 
 Executor::Executor(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const Loss &loss,
                    const PipelineOptions &options, Replication &replication)
-    : mesh(mesh), streams(*mesh.streams), stages(stages), loss(loss), options(options),
+    : mesh(mesh), streams(*mesh.pipeline.streams), stages(stages), loss(loss), options(options),
       replication(replication),
       frontend(options.frontend ? options.frontend : std::make_shared<Frontend>()),
-      messenger(mesh.pipeline, streams, options.dynamicShapes) {}
+      messenger(mesh.pipeline, mesh.device, options.dynamicShapes) {}
 
 StepResult Executor::run(const StepPlan &stepPlan) {
   plan = &stepPlan;
   const RankProgram &own = plan->program->ranks[mesh.pipeline.self];
   instructions = own.instructions;
   isTraining = !plan->program.schedule().isInference();
-  messenger.reserve(own.slots);
+  messenger.beginStep(own);
   withoutGradient.clear();
   for (const auto &[number, stage] : stages) {
     flights[number].resize(plan->program->shape.microbatches);
+    backwardsLeft[number] = plan->program->shape.microbatches;
     for (const at::Tensor &weight : stage.parameters)
       if (isTraining && weight.requires_grad() && weight.is_leaf() && !weight.grad().defined())
         withoutGradient.push_back(weight);
   }
 
   const c10::AutoGradMode gradients(isTraining);
-  // Slots and shards were last used by the previous step's compute and the optimizer.
-  streams.fence();
   for (int index = 0; index < std::ssize(instructions); ++index)
     issue(index);
-  streams.drain();
-  messenger.dropOutgrown();
+  mesh.join();
+  if (plan->measurements)
+    mesh.drain();
+  messenger.endStep();
   return std::exchange(result, {});
 }
 
@@ -68,43 +69,55 @@ void Executor::issue(int index) {
   if (each.waits != none)
     streams.wait(each.stream(), each.waits);
 
-  if (each.stream() == Stream::Communication) {
-    communicate(index);
-  } else if (!plan->measurements) {
-    compute(each);
-  } else {
-    Measurement &measurement = plan->measurements[index];
-    const int64_t before = options.memoryInUse ? options.memoryInUse() : 0;
-    writtenBytes = 0;
-    streams.stamp(Stream::Compute, &measurement.start);
-    compute(each);
-    streams.stamp(Stream::Compute, &measurement.end);
-    measurement.growth = options.memoryInUse ? options.memoryInUse() - before : 0;
-    measurement.messageBytes = writtenBytes;
-  }
+  const bool computes = each.stream() == Stream::Compute;
+  if (computes)
+    replication.awaitGather(each.action().stage);
+  if (!plan->measurements)
+    computes ? compute(each) : communicate(each);
+  else if (computes)
+    computeMeasured(each, plan->measurements[index]);
+  else
+    communicateMeasured(each, plan->measurements[index]);
 
   if (each.records != none)
     streams.record(each.stream(), each.records);
 }
 
-void Executor::communicate(int index) {
-  const Instruction &each = instructions[index];
-  // A measured transfer keeps to its place, so that its times are its own.
-  if (each.isTransfer() && !plan->measurements)
-    if (Transport::Ending ending = messenger.beginEarly(transferOf(each)))
-      return mesh.communicateLazily(mesh.activity, std::move(ending));
+void Executor::communicate(const Instruction &each) {
+  if (each.op == Op::Gather)
+    return replication.gather(each.action().stage);
+  if (each.op == Op::Reduce)
+    return replication.reduce(each.action().stage);
+  const Messenger::Transfer transfer = transferOf(each);
+  mesh.communicate(mesh.pipeline, mesh.activity, messenger.jobFor(transfer));
+  messenger.markIssued(transfer);
+}
 
-  const int stage = each.action().stage;
-  std::function<void()> job = each.op == Op::Gather   ? replication.gather(stage)
-                              : each.op == Op::Reduce ? replication.reduce(stage)
-                                                      : messenger.jobFor(transferOf(each));
-  if (plan->measurements)
-    job = [this, job = std::move(job), measurement = &plan->measurements[index]] {
-      streams.stamp(Stream::Communication, &measurement->start);
-      job();
-      streams.stamp(Stream::Communication, &measurement->end);
-    };
-  mesh.communicate(mesh.activity, std::move(job));
+void Executor::communicateMeasured(const Instruction &each, Measurement &measurement) {
+  Group &group = each.isTransfer() ? mesh.pipeline : replication.groupOf(each.action().stage);
+  const auto stamp = [&](double *seconds) {
+    mesh.communicate(group, mesh.activity,
+                     [&group, seconds] { group.streams->stamp(Stream::Communication, seconds); });
+  };
+  if (!each.isTransfer())
+    group.streams->fence();
+  stamp(&measurement.start);
+  communicate(each);
+  stamp(&measurement.end);
+}
+
+void Executor::computeMeasured(const Instruction &each, Measurement &measurement) {
+  // Slots count apart from activations, and tensors pass between the two without a copy.
+  const auto memoryOutsideSlots = [&] {
+    return options.memoryInUse ? options.memoryInUse() - messenger.netBytesWritten() : 0;
+  };
+  const int64_t before = memoryOutsideSlots();
+  writtenBytes = 0;
+  streams.stamp(Stream::Compute, &measurement.start);
+  compute(each);
+  streams.stamp(Stream::Compute, &measurement.end);
+  measurement.growth = memoryOutsideSlots() - before;
+  measurement.messageBytes = writtenBytes;
 }
 
 Messenger::Transfer Executor::transferOf(const Instruction &each) {
@@ -124,9 +137,17 @@ Messenger::Kind Executor::kindOf(Action producer) const {
 
 void Executor::compute(const Instruction &each) {
   const Action action = each.action();
-  microbatch = action.microbatch;
   if (each.op == Op::Release)
-    return replication.release(action.stage);
+    replication.release(action.stage);
+  else if (givesWeightGradient(action.pass) && --backwardsLeft[action.stage] == 0)
+    replication.runLastBackward(action.stage, [&] { runAction(each); });
+  else
+    runAction(each);
+}
+
+void Executor::runAction(const Instruction &each) {
+  const Action action = each.action();
+  microbatch = action.microbatch;
   const auto separate = [&] { separateFirstGradients(withoutGradient); };
   if (action.pass == Pass::Forward)
     forward(each);
@@ -266,7 +287,7 @@ const Layout &Executor::give(const Instruction &each, Message message, const Lay
   const Action action = each.action();
   if (each.writes != none) {
     writtenBytes = layout.bytes();
-    return messenger.write(each.writes, kindOf(action), message, layout,
+    return messenger.write(each.writes, kindOf(action), std::move(message), layout,
                            plan->program->shape.destinationOf(action));
   }
   for (at::Tensor &tensor : message.tensors)

@@ -2,19 +2,13 @@
 #pragma once
 
 #include "compiler/proof/ProveProgram.h"
+#include "runtime/control/Agreement.h"
 #include "runtime/execute/Messenger.h"
 #include "runtime/execute/Tape.h"
 #include "runtime/replicate/Replication.h"
 #include "schedc/Pipeline.h"
 
 namespace schedc {
-
-/// What the first stage's rank tells the others about a microbatch.
-struct MicrobatchFacts {
-  /// Equal for microbatches whose inputs have the same shapes.
-  uint64_t signature = 0;
-  int64_t rows = 1;
-};
 
 /// What became of one instruction in a measured step.
 struct Measurement {
@@ -43,8 +37,9 @@ public:
   Executor(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const Loss &loss,
            const PipelineOptions &options, Replication &replication);
 
-  /// Issues every instruction, and only then waits for the communication stream. Call it within
-  /// `Mesh::Impl::guard`, and keep `plan` alive until that returns.
+  /// Issues every instruction, and then has the compute stream wait for the others. On a device the
+  /// host does not wait, unless the step is measured. Call it within `Mesh::Impl::guard`, and keep
+  /// `plan` alive until that returns.
   StepResult run(const StepPlan &plan);
 
   int currentMicrobatch() const { return microbatch; }
@@ -70,7 +65,10 @@ private:
   };
 
   void issue(int index);
-  void communicate(int index);
+  void communicate(const Instruction &each);
+  void communicateMeasured(const Instruction &each, Measurement &measurement);
+  void computeMeasured(const Instruction &each, Measurement &measurement);
+  void runAction(const Instruction &each);
   Messenger::Transfer transferOf(const Instruction &each);
   void compute(const Instruction &each);
   void forward(const Instruction &each);
@@ -103,6 +101,8 @@ private:
   int microbatch = 0;
   /// The parameters that have none yet.
   Tensors withoutGradient;
+  /// By stage: how many B or W are still to come.
+  std::map<int, int> backwardsLeft;
   int64_t writtenBytes = 0;
   StepResult result;
 };

@@ -1,7 +1,8 @@
-// What a language binding knows of a backward, and LibTorch does not.
+// What a language binding knows of a model and its backward, and LibTorch does not.
 #pragma once
 
 #include "runtime/execute/Postponement.h"
+#include "runtime/replicate/Buckets.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 
@@ -13,6 +14,9 @@ public:
   using Recomputed = std::function<void(const Tensors &inputs, const Tensors &outputs)>;
 
   virtual ~Frontend() = default;
+
+  /// At the start of each training step: the weights that have replicas which the mesh has not.
+  std::function<std::vector<ReplicatedWeights>()> findReplicatedWeights;
 
   /// Calls `body`, which is a B, I or W, in the surroundings that the language's backward has.
   virtual void runBackward(llvm::function_ref<void()> body) { body(); }

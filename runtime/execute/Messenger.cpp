@@ -1,8 +1,13 @@
 #include "runtime/execute/Messenger.h"
 
+#include "runtime/execute/Ownership.h"
+#include "runtime/transport/Borrow.h"
+
 #include "llvm/ADT/STLExtras.h"
 
-#include <cstring>
+#include <ATen/ops/empty.h>
+
+#include <span>
 
 namespace schedc {
 namespace {
@@ -21,31 +26,76 @@ std::pair<Marks, Layout> decodeAnnouncement(llvm::StringRef note) {
           Layout::decode(layout.str())};
 }
 
+int64_t capacityOf(const at::Tensor &memory) {
+  return memory.defined() ? static_cast<int64_t>(memory.storage().nbytes()) : 0;
+}
+
+/// A tensor that takes the memory over must not bring more along than its own bytes.
+bool canCarry(const at::Tensor &memory, const Layout &layout, int64_t bytes) {
+  return layout.isOneTensor() ? capacityOf(memory) == bytes : capacityOf(memory) >= bytes;
+}
+
+std::span<uint8_t> hostBytesOf(const at::Tensor &memory) {
+  return {static_cast<uint8_t *>(memory.storage().mutable_data()), memory.storage().nbytes()};
+}
+
+// A message of one gradient has no room for a mark, so all its bits are set if there is none. In
+// every floating-point type that is a NaN. A real gradient of just those NaNs gets another NaN.
+constexpr uint8_t allBits = 0xFF;
+
+bool meansNoGradient(std::span<const uint8_t> bytes) {
+  return llvm::all_of(bytes, [](uint8_t byte) { return byte == allBits; });
+}
+
+void markGradient(std::span<uint8_t> bytes, bool isAbsent) {
+  if (isAbsent)
+    std::ranges::fill(bytes, allBits);
+  else if (meansNoGradient(bytes))
+    bytes.front() = allBits - 1;
+}
+
 } // namespace
 
-void Messenger::reserve(int slotCount) { slots.resize(std::max<size_t>(slots.size(), slotCount)); }
+void Messenger::beginStep(const RankProgram &program) {
+  slots.resize(program.slots);
+  firstEvent = program.events;
+}
 
-void Messenger::dropOutgrown() {
+void Messenger::endStep() {
   for (Slot &slot : slots)
-    slot.outgrown.clear();
+    slot.memory.reset();
 }
 
 int64_t Messenger::bytesOf(const Layout &layout) const {
+  if (layout.isOneTensor())
+    return layout.usedBytes();
   const auto marks = static_cast<int64_t>(streams.isHostMemory() ? layout.count() : 0);
   return std::max(layout.bytes(), padded(layout.usedBytes() + marks));
 }
 
-void Messenger::shape(Slot &slot, const Layout &layout) {
-  const int64_t bytes = bytesOf(layout);
-  if (!slot.memory.defined() || slot.memory.numel() < bytes)
-    slot.outgrown.push_back(std::exchange(slot.memory, streams.allocate(bytes)));
-  if (!slot.message.defined() || slot.message.numel() != bytes)
-    slot.message = slot.memory.narrow(0, 0, bytes);
-  slot.layout = layout;
+at::Tensor Messenger::messageIn(const Slot &slot) const {
+  return borrow(slot.memory.storage().mutable_data(), bytesOf(slot.layout),
+                at::TensorOptions(device).dtype(at::kByte));
 }
 
-const Layout &Messenger::write(int slot, const Kind &kind, const Message &message,
-                               const Layout &layout, int peer) {
+/// The compute stream has waited for the slot's last send, so its memory may go.
+void Messenger::fill(Slot &slot, Tensors tensors) const {
+  const Layout &layout = slot.layout;
+  if (layout.isOneTensor() && layout.isStorageOf(tensors.front()) &&
+      tensors.front().device() == device) {
+    slot.memory.reset();
+    slot.memory = owned(std::move(tensors.front()));
+    return;
+  }
+  if (!canCarry(slot.memory, layout, bytesOf(layout))) {
+    slot.memory.reset();
+    slot.memory = at::empty({bytesOf(layout)}, at::TensorOptions(device).dtype(at::kByte));
+  }
+  layout.pack(tensors, slot.memory);
+}
+
+const Layout &Messenger::write(int slot, const Kind &kind, Message message, const Layout &layout,
+                               int peer) {
   const Layout &agreed = announcesAll || kind.areGradients
                              ? layout
                              : sent.try_emplace(kind, Agreement{layout}).first->second.layout;
@@ -55,21 +105,25 @@ const Layout &Messenger::write(int slot, const Kind &kind, const Message &messag
                  "forget their shapes)",
                  kind.stage, layout.str(), peer, agreed.str());
   Slot &into = slots[slot];
-  shape(into, agreed);
-  agreed.pack(message.tensors, into.memory, streams);
-  into.marks = message.marks;
-  if (streams.isHostMemory())
-    llvm::copy(message.marks, into.memory.data_ptr<uint8_t>() + agreed.usedBytes());
+  into.layout = agreed;
+  into.marks = std::move(message.marks);
+  netBytes -= capacityOf(into.memory);
+  fill(into, std::move(message.tensors));
+  netBytes += capacityOf(into.memory);
+  if (streams.isHostMemory() && !agreed.isOneTensor())
+    llvm::copy(into.marks, hostBytesOf(into.memory).begin() + agreed.usedBytes());
+  else if (streams.isHostMemory() && kind.areGradients)
+    markGradient(hostBytesOf(into.memory), into.marks.front());
   return into.layout;
 }
 
 Message Messenger::read(int slot) {
-  const Slot &from = slots[slot];
-  Message message{from.layout.unpack(from.memory, streams), from.marks};
-  if (streams.isHostMemory()) {
-    const uint8_t *marks = from.memory.const_data_ptr<uint8_t>() + from.layout.usedBytes();
-    message.marks.assign(marks, marks + from.layout.count());
-  }
+  Slot &from = slots[slot];
+  if (!from.layout.isOneTensor())
+    return {from.layout.unpack(from.memory), from.marks};
+  netBytes -= capacityOf(from.memory);
+  Message message{Tensors(1), from.marks};
+  message.tensors.front() = from.layout.tensorOver(std::exchange(from.memory, {}));
   return message;
 }
 
@@ -106,54 +160,43 @@ void Messenger::awaitAnnouncement(const Transfer &receive) {
   } else {
     slot.marks = agreed.marks.value_or(Marks());
   }
-  shape(slot, receive.gradients ? *receive.gradients : agreed.layout);
+  slot.layout = receive.gradients ? *receive.gradients : agreed.layout;
 }
 
-/// Null if the sender will announce it.
-const Layout *Messenger::foreseeLayout(const Transfer &receive) {
-  const Agreement &agreed = received[receive.kind];
-  if (needsAnnouncement(receive.kind, agreed))
-    return nullptr;
-  return receive.gradients ? receive.gradients : &agreed.layout;
-}
-
-Transport::Ending Messenger::beginEarly(const Transfer &transfer) {
-  if (!pipeline.transport->runsUnattended())
-    return {};
-  if (transfer.isSend) {
-    announce(transfer);
-    return pipeline.transport->beginSend(slots[transfer.slot].message, transfer.peer);
+void Messenger::receive(const Transfer &transfer) {
+  awaitAnnouncement(transfer);
+  Slot &slot = slots[transfer.slot];
+  const Layout &layout = slot.layout;
+  if (!canCarry(slot.memory, layout, bytesOf(layout))) {
+    if (slot.memory.defined())
+      streams.freeAfter(firstEvent + transfer.slot, std::move(slot.memory));
+    slot.memory = streams.allocate(bytesOf(layout));
   }
+  pipeline.transport->receive(messageIn(slot), transfer.peer);
 
-  // An earlier send may still be reading the slot, so the message lands beside it. Only for a small
-  // one is that copy worth the time that it saves.
-  constexpr int64_t small = int64_t{64} << 10;
-  const Layout *layout = receivesInLine == 0 ? foreseeLayout(transfer) : nullptr;
-  if (!layout || layout->bytes() > small)
-    return {};
-  const at::Tensor landing = streams.allocate(bytesOf(*layout));
-  return [this, &slot = slots[transfer.slot], landing, layout,
-          ending = pipeline.transport->beginReceive(landing, transfer.peer)] {
-    if (!ending())
-      return false;
-    shape(slot, *layout);
-    std::memcpy(slot.message.data_ptr(), landing.const_data_ptr(), landing.nbytes());
-    return true;
-  };
+  if (!streams.isHostMemory())
+    return;
+  const std::span<const uint8_t> bytes = hostBytesOf(slot.memory);
+  if (layout.isOneTensor()) {
+    slot.marks = {transfer.kind.areGradients && meansNoGradient(bytes)};
+  } else {
+    const auto marks = bytes.subspan(layout.usedBytes(), layout.count());
+    slot.marks.assign(marks.begin(), marks.end());
+  }
 }
 
-std::function<void()> Messenger::jobFor(const Transfer &transfer) {
-  if (transfer.isSend) {
-    announce(transfer);
-    return
-        [this, transfer] { pipeline.transport->send(slots[transfer.slot].message, transfer.peer); };
-  }
-  ++receivesInLine;
+Job Messenger::jobFor(const Transfer &transfer) {
+  if (!transfer.isSend)
+    return [this, transfer] { receive(transfer); };
+  announce(transfer);
   return [this, transfer] {
-    awaitAnnouncement(transfer);
-    pipeline.transport->receive(slots[transfer.slot].message, transfer.peer);
-    --receivesInLine;
+    pipeline.transport->send(messageIn(slots[transfer.slot]), transfer.peer);
   };
+}
+
+void Messenger::markIssued(const Transfer &transfer) {
+  if (transfer.isSend)
+    streams.record(Stream::Communication, firstEvent + transfer.slot);
 }
 
 } // namespace schedc

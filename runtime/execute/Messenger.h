@@ -1,7 +1,8 @@
 // A rank's buffer slots, and the sends and receives that go through them.
 #pragma once
 
-#include "runtime/execute/Layout.h"
+#include "runtime/control/Group.h"
+#include "runtime/transport/Layout.h"
 
 #include "llvm/ADT/SmallVector.h"
 
@@ -21,6 +22,10 @@ struct Message {
 /// A slot belongs to one stream at a time, as the program's proof shows, so nothing here locks.
 /// `write` and `read` are for the compute stream, and the transfers for jobs of the other.
 ///
+/// A message of one dense tensor is not copied. The producer's tensor becomes the slot's memory, if
+/// nothing else refers to it, and the memory that a receive fills becomes the consumer's tensor.
+/// So a slot never holds more than its latest message. Several tensors are packed and unpacked.
+///
 /// A receiver must know a message's size before it arrives. Both ends of a boundary remember the
 /// layout that went with each `signature` of the first stage's inputs, so the sender has to
 /// announce only a new one, and in the steady state no host waits for another.
@@ -30,12 +35,13 @@ struct Message {
 /// gradients lack one are the marks of all later ones announced too.
 class Messenger {
 public:
-  Messenger(Group &pipeline, Streams &streams, bool announcesAll)
-      : pipeline(pipeline), streams(streams), announcesAll(announcesAll) {}
+  Messenger(Group &pipeline, c10::Device device, bool announcesAll)
+      : pipeline(pipeline), streams(*pipeline.streams), device(device), announcesAll(announcesAll) {
+  }
 
-  /// Between steps.
-  void reserve(int slotCount);
-  void dropOutgrown();
+  /// Between steps. Call `endStep` once the compute stream has waited for all transfers.
+  void beginStep(const RankProgram &program);
+  void endStep();
   void forgetLayouts() {
     sent.clear();
     received.clear();
@@ -52,10 +58,11 @@ public:
   };
 
   /// Returns the layout in which it travels, whose memory formats are those of the kind's first.
-  const Layout &write(int slot, const Kind &kind, const Message &message, const Layout &layout,
-                      int peer);
+  const Layout &write(int slot, const Kind &kind, Message message, const Layout &layout, int peer);
   const Layout &layoutIn(int slot) const { return slots[slot].layout; }
   Message read(int slot);
+  /// The bytes that `write` has brought into slots, less those that it and `read` have taken out.
+  int64_t netBytesWritten() const { return netBytes; }
 
   struct Transfer {
     bool isSend;
@@ -66,20 +73,16 @@ public:
     const Layout *gradients = nullptr;
   };
 
-  /// Each transfer becomes a job through one of these two, which the host calls in the program's
-  /// order. The first is empty if the transfer has to wait for its place in the stream.
-  Transport::Ending beginEarly(const Transfer &transfer);
-  std::function<void()> jobFor(const Transfer &transfer);
+  /// The host calls this in the program's order, and `markIssued` once the job is on the stream.
+  Job jobFor(const Transfer &transfer);
+  void markIssued(const Transfer &transfer);
 
 private:
   struct Slot {
     Layout layout;
     Marks marks;
+    /// A tensor of any type, whose storage starts with the message.
     at::Tensor memory;
-    /// The part of `memory` that the message fills.
-    at::Tensor message;
-    /// Smaller memory from earlier in the step, which a stream may still be using.
-    Tensors outgrown;
   };
 
   /// What both ends know about a kind of message.
@@ -90,22 +93,25 @@ private:
   };
 
   int64_t bytesOf(const Layout &layout) const;
-  void shape(Slot &slot, const Layout &layout);
+  at::Tensor messageIn(const Slot &slot) const;
+  void fill(Slot &slot, Tensors tensors) const;
   bool needsAnnouncement(const Kind &kind, const Agreement &agreed) const;
   void announce(const Transfer &send);
   void awaitAnnouncement(const Transfer &receive);
-  const Layout *foreseeLayout(const Transfer &receive);
+  void receive(const Transfer &transfer);
 
   Group &pipeline;
   Streams &streams;
+  const c10::Device device;
   const bool announcesAll;
   std::vector<Slot> slots;
+  /// Each slot has an event for the end of its latest send, numbered after the program's own.
+  int firstEvent = 0;
+  int64_t netBytes = 0;
   /// The host's.
   std::map<Kind, Agreement> sent;
+  /// The jobs'.
   std::map<Kind, Agreement> received;
-  /// Receives that wait for their place. Until they have ended, `received` is their jobs', and no
-  /// later receive may overtake them.
-  std::atomic<int> receivesInLine = 0;
 };
 
 } // namespace schedc

@@ -1,11 +1,19 @@
-// Joins the processes that torchrun, or the user, started: by their variables, or by their groups.
+// Joins the processes that torchrun, or the user, started, by their variables.
 
+#include "runtime/control/OwnAddress.h"
+#include "runtime/mesh/GlooGroup.h"
 #include "runtime/mesh/MeshImpl.h"
 #include "runtime/transport/ProcessGroupTransport.h"
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#ifdef SCHEDC_HAS_NCCL
+#include "runtime/mesh/NativeNccl.h"
+
+#include <c10/cuda/CUDAStream.h>
+#endif
 
 namespace schedc {
 namespace {
@@ -41,13 +49,50 @@ struct Launch {
   }
 };
 
-std::array<Membership, 2> meet(const Launch &launch, int replicas,
-                               std::chrono::milliseconds timeout, bool overGloo) {
+/// Makes it the current one, as a launcher's script would.
+c10::Device chooseDevice(c10::Device device) {
+  if (device.is_cpu())
+    return c10::kCPU;
+  if (!device.is_cuda())
+    throwUsage("ranks on {0} need process groups: call Mesh::fromProcessGroups", device.str());
+  for (const char *name : {"LOCAL_RANK", "RANK"})
+    if (unsigned rank = 0;
+        !device.has_index() && !llvm::StringRef(std::getenv(name)).getAsInteger(10, rank))
+      device.set_index(static_cast<c10::DeviceIndex>(rank % countDevices(device.type())));
+  device = resolveDevice(device);
+  c10::impl::getDeviceGuardImpl(device.type())->setDevice(device);
+  return device;
+}
+
+std::array<Membership, 2> joinOverNccl([[maybe_unused]] const std::array<Seat, 2> &seats,
+                                       [[maybe_unused]] c10::Device device,
+                                       [[maybe_unused]] const MeshOptions &options) {
+#ifdef SCHEDC_HAS_NCCL
+  const auto stream = [device] { return c10::cuda::getCurrentCUDAStream(device.index()).stream(); };
+  return nativeMemberships(seats, ncclAddress(), options, {device, stream});
+#else
+  throwUsage("cannot use CUDA without process groups: this build found no CUDA toolkit. Install "
+             "one and build again, or call Mesh::fromProcessGroups");
+#endif
+}
+
+Membership joinOverGloo(const Seat &seat, const std::string &host, Seconds timeout) {
+  Membership membership = membershipAt(seat, host, timeout);
+  if (seat.size > 1)
+    membership.makeTransport =
+        [group = makeGlooGroup(seat, host, c10dTimeoutFor(timeout))](Mailbox &, Alarm &) {
+          return makeProcessGroupTransport(group, c10::kCPU, *group);
+        };
+  return membership;
+}
+
+std::array<Membership, 2> meet(const Launch &launch, c10::Device device,
+                               const MeshOptions &options) {
   c10d::TCPStoreOptions where;
   where.port = launch.port;
   where.isServer = launch.place == 0 && !launch.hasLauncherStore;
   where.waitWorkers = false;
-  where.timeout = timeout;
+  where.timeout = c10dTimeoutFor(options.timeout);
   where.multiTenant = true;
   const auto server = c10::make_intrusive<c10d::TCPStore>(launch.host, where);
   const std::string run = "schedc-" + launch.attempt;
@@ -55,61 +100,46 @@ std::array<Membership, 2> meet(const Launch &launch, int replicas,
   const auto store =
       c10::make_intrusive<c10d::PrefixStore>(text("{0}/{1}", run, generation), server);
 
-  std::array<Membership, 2> in =
-      membershipsOf(launch.place, launch.places / replicas, replicas, store);
-  for (Membership &group : in)
-    if (overGloo && group.size > 1)
-      group = membershipOf(
-          makeGlooGroup(group.store, group.self, group.size, timeout, launch.isLoopback()));
-  return in;
+  const std::array<Seat, 2> seats =
+      seatsOf(launch.place, launch.places / options.replicas, options.replicas, store);
+  if (!device.is_cpu())
+    return joinOverNccl(seats, device, options);
+  const bool staysOnLoopback = launch.isLoopback() && !std::getenv("GLOO_SOCKET_IFNAME");
+  const std::string host = staysOnLoopback ? "127.0.0.1" : glooAddress();
+  return {joinOverGloo(seats[0], host, options.timeout),
+          joinOverGloo(seats[1], host, options.timeout)};
 }
 
 } // namespace
 
 Mesh Mesh::fromEnvironment(const MeshOptions &options) {
   checkOptions(options);
-  const Backend backend = backendFor(options.device);
+  const c10::Device device = chooseDevice(options.device);
   const Launch launch;
   if (launch.places % options.replicas != 0)
     throwUsage("WORLD_SIZE is {0}, which {1} replicas do not divide", launch.places,
                options.replicas);
 
   if (launch.places == 1)
-    return Mesh(std::make_shared<Impl>(backend, Membership(), Membership(), options));
+    return Mesh(std::make_shared<Impl>(device, Membership(), Membership(), options));
 
-  // c10d's own timeouts come a little after ours, so that ours, which says more, is the one seen.
-  const auto patience = std::chrono::ceil<std::chrono::milliseconds>(options.timeout + 25 * glance);
-  Worker worker;
-  auto meeting = worker.post(
-      [launch, replicas = options.replicas, patience, overGloo = !backend.makeTransport] {
-        return meet(launch, replicas, patience, overGloo);
-      });
   std::array<Membership, 2> in;
   try {
-    if (meeting.wait_for(options.timeout) != std::future_status::ready)
-      throwRuntime("{0}", timeoutMessage(options.timeout));
-    in = meeting.get();
+    in = Alarm(options.timeout, {}).await(Worker().post([=] {
+      return meet(launch, device, options);
+    }));
   } catch (const std::exception &) {
     throwRuntime("process {0} of {1} could not meet the others at {2}:{3}: {4}", launch.place,
                  launch.places, printable(launch.host), launch.port, describeCurrentException());
   }
-  if (backend.makeTransport)
-    in[0].makeTransport = in[1].makeTransport = backend.makeTransport;
-
-  const auto impl = std::make_shared<Impl>(backend, in[0], in[1], options);
-  impl->saysFarewell = !launch.hasLauncherStore;
+  const auto impl = std::make_shared<Impl>(device, in[0], in[1], options);
+  // This process may serve the store, which the others have needed until now.
+  impl->guard([&] {
+    for (Group *group : {&impl->replicas, &impl->pipeline})
+      if (group->size > 1)
+        impl->anyOf(*group, {}, "connecting");
+  });
   return Mesh(impl);
-}
-
-Mesh Mesh::fromProcessGroups(const c10::intrusive_ptr<c10d::ProcessGroup> &pipeline,
-                             const c10::intrusive_ptr<c10d::ProcessGroup> &replicas,
-                             const MeshOptions &options) {
-  if (const int size = replicas ? replicas->getSize() : 1;
-      options.replicas != 1 && options.replicas != size)
-    throwUsage("the options ask for {0} replicas, but their group has {1}", options.replicas, size);
-  const Backend backend = backendFor(options.device);
-  return Mesh(std::make_shared<Mesh::Impl>(backend, membershipOf(pipeline, backend.device),
-                                           membershipOf(replicas, backend.device), options));
 }
 
 } // namespace schedc

@@ -1,8 +1,8 @@
 // The inside of a Mesh: what the rest of the runtime communicates through.
 #pragma once
 
-#include "runtime/mesh/Watchdog.h"
-#include "schedc/Mesh.h"
+#include "runtime/control/Watchdog.h"
+#include "runtime/mesh/Membership.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 
@@ -10,59 +10,73 @@ namespace schedc {
 
 class Mesh::Impl {
 public:
-  Impl(const Backend &backend, const Membership &inPipeline, const Membership &inReplicas,
+  /// `device` comes from `resolveDevice`, and stands in for that of the options.
+  Impl(c10::Device device, const Membership &inPipeline, const Membership &inReplicas,
        const MeshOptions &options);
   ~Impl();
   Impl(const Impl &) = delete;
   Impl &operator=(const Impl &) = delete;
 
-  /// Every public call that involves other ranks runs inside this. If `body` throws, the other
-  /// ranks are told, all waiting stops, and the Error says where this rank was.
+  /// Every public call that involves other ranks runs inside this, with the mesh's device as the
+  /// current one. If `body` throws, the other ranks are told, all waiting stops, and the Error says
+  /// where this rank was.
   void guard(llvm::function_ref<void()> body);
 
-  /// Appends a job to the communication stream, under the watchdog's eye.
-  void communicate(const Activity &what, std::function<void()> job) {
-    watchdog->expect(what);
-    streams->communicate(std::move(job));
+  // Call the rest within `guard`, unless it says otherwise.
+
+  /// Joins replicas that the trainer keeps in a group of its own, as DDP and FSDP do.
+  Group &addReplicas(const Membership &membership);
+
+  /// Appends a job to the group's communication stream, under the watchdog's eye.
+  void communicate(Group &group, const Activity &what, Job job) {
+    watchdog->expect(group, what);
+    group.streams->communicate(std::move(job));
   }
-  void communicateLazily(const Activity &what, std::function<bool()> hasEnded) {
-    watchdog->expect(what);
-    streams->communicateLazily(std::move(hasEnded));
-  }
-  /// The same for one job outside a program: after all compute so far, and waiting for its end.
-  void communicateNow(const Activity &what, std::function<void()> job);
+  /// The same for a job outside a program: after all compute so far, and before all that follows.
+  void communicateInTurn(Group &group, const Activity &what, Job job);
+  /// `Streams::join` and `Streams::drain` for all groups.
+  void join();
+  void drain();
 
   /// Connects the pairs that are not yet. Each of `peers` must list this member in turn.
   void connect(Group &group, const std::set<int> &peers);
   std::string receiveNote(const Activity &from, Mailbox::Topic topic);
-  /// Everybody's `note`, in the order of the members.
-  std::vector<std::string> exchangeNotes(Group &group, const std::string &note, const char *what);
+  /// For each flag, whether any member of `group` has it set. Only hosts take part.
+  std::vector<bool> anyOf(Group &group, const std::vector<bool> &flags, const char *what);
 
-  /// Tells the other ranks to stop waiting, and why.
+  /// Outside `guard`: tells the other ranks to stop waiting, and why.
   void announce(const std::string &news);
+  /// Outside `guard`, before something goes that unfinished jobs refer to. Waits for the device. It
+  /// cannot throw, so it ends the process if that shows a failure which the trainer has not seen.
+  void finish() noexcept;
 
   /// "rank 2", or "rank 2 of replica 1".
   std::string name() const;
 
   const c10::Device device;
   Alarm alarm;
-  const std::unique_ptr<Streams> streams;
-  Group pipeline;
-  Group replicas;
+  /// The two below, and those of `addReplicas`.
+  std::list<Group> groups;
+  Group &pipeline;
+  Group &replicas;
   /// What the host thread is doing.
   Activity activity;
-  /// One of the ranks serves the store, and must be the last to go.
-  bool saysFarewell = false;
 
 private:
+  void enter(Group &group, const Membership &membership);
+  void readGroupTimeouts();
   [[noreturn]] void giveUp();
-  void sayFarewell();
+  /// `ownAccount` is used if this is the first cause. `isSeen`: an exception will tell the trainer.
+  void shutDown(const std::string &ownAccount, const std::string &code = "runtime",
+                bool isSeen = true);
 
   std::optional<Watchdog> watchdog;
   std::optional<Error> failure;
+  /// How many failures the meshes of this process had thrown at this one's latest call.
+  int failuresBeforeCall = 0;
 };
 
-/// Refuses a number of replicas or a timeout that makes no sense.
+/// Refuses a number of replicas, a timeout or a count of SMs that makes no sense.
 void checkOptions(const MeshOptions &options);
 
 } // namespace schedc

@@ -5,9 +5,23 @@
 #include "runtime/transport/ThreadTransport.h"
 
 #include <ATen/Parallel.h>
-#include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 namespace schedc {
+namespace {
+
+/// One for each member.
+std::vector<Membership> makeThreadGroup(int size) {
+  const std::vector<std::shared_ptr<Channel>> channels = makeThreadChannels(size);
+  const auto ends =
+      std::make_shared<std::vector<std::unique_ptr<Transport>>>(makeThreadTransports(size));
+  std::vector<Membership> members(size);
+  for (int self = 0; self < size; ++self)
+    members[self] = {self, size, [end = channels[self]] { return end; },
+                     [ends, self](Mailbox &, Alarm &) { return std::move((*ends)[self]); }};
+  return members;
+}
+
+} // namespace
 
 void forEachPlace(int places, const std::function<void(int)> &body) {
   orThrow(inParallel(places, [&](int place) {
@@ -25,21 +39,15 @@ void runOnThreads(int ranks, const MeshOptions &options, const std::function<voi
   if (!options.device.is_cpu())
     throwUsage("ranks on threads run on the CPU: for CUDA, start a process for each rank");
 
-  // For each axis, its groups; for each group, its members' ends.
-  std::array<std::vector<std::vector<std::unique_ptr<Transport>>>, 2> ends;
-  std::generate_n(std::back_inserter(ends[0]), options.replicas,
-                  [&] { return makeThreadTransports(ranks); });
-  std::generate_n(std::back_inserter(ends[1]), ranks,
-                  [&] { return makeThreadTransports(options.replicas); });
-  const auto store = c10::make_intrusive<c10d::HashStore>();
+  std::vector<std::vector<Membership>> pipelines(options.replicas);
+  std::ranges::generate(pipelines, [&] { return makeThreadGroup(ranks); });
+  std::vector<std::vector<Membership>> replicasOf(ranks);
+  std::ranges::generate(replicasOf, [&] { return makeThreadGroup(options.replicas); });
 
   forEachPlace(ranks * options.replicas, [&](int place) {
-    std::array<Membership, 2> in = membershipsOf(place, ranks, options.replicas, store);
-    for (const int axis : {0, 1})
-      in[axis].makeTransport = [&, axis](Mailbox &) {
-        return std::move(ends[axis][in[1 - axis].self][in[axis].self]);
-      };
-    const Mesh mesh(std::make_shared<Mesh::Impl>(hostBackend(), in[0], in[1], options));
+    const auto [rank, replica] = std::div(place, options.replicas);
+    const Mesh mesh(std::make_shared<Mesh::Impl>(c10::kCPU, pipelines[replica][rank],
+                                                 replicasOf[rank][replica], options));
     try {
       body(mesh);
     } catch (...) {

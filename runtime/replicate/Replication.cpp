@@ -1,12 +1,12 @@
 #include "runtime/replicate/Replication.h"
 
-#include "runtime/execute/Layout.h"
+#include "runtime/control/Agreement.h"
+#include "runtime/transport/Layout.h"
 
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/xxhash.h"
 
 #include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
@@ -21,15 +21,15 @@ Collectives collectivesFor(const Mesh::Impl &mesh, const PipelineOptions &option
 
 Replication::Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages,
                          const PipelineOptions &options)
-    : mesh(mesh), hooks(options.hooks), ties(mesh, stages) {
-  llvm::MapVector<c10::TensorImpl *, std::pair<at::Tensor, int>> homes;
+    : mesh(mesh), options(options), ties(mesh, stages) {
   const auto add = [&](const at::Tensor &parameter, int stage) {
     if (!parameter.defined())
       throwUsage("stage {0} lists an undefined parameter", stage);
-    int &home =
-        homes.insert({parameter.unsafeGetTensorImpl(), {parameter, stage}}).first->second.second;
-    if (home != stage || ties.contains(parameter))
-      home = shared;
+    const auto [entry, isNew] = homes.try_emplace(parameter.unsafeGetTensorImpl(), stage);
+    if (isNew)
+      parameters.push_back(parameter);
+    else if (entry->second != stage)
+      entry->second = shared;
   };
   for (const auto &[number, stage] : stages) {
     for (const at::Tensor &parameter : stage.parameters)
@@ -38,135 +38,193 @@ Replication::Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages,
       add(parameter, number);
   }
 
-  std::map<int, Tensors> byStage;
-  for (const auto &[key, entry] : homes) {
-    parameters.push_back(entry.first);
-    byStage[entry.second].push_back(entry.first);
-  }
   forOptimizer = parameters;
   if (mesh.replicas.size > 1)
-    makeBuckets(byStage, options.shardParameters);
+    copyFirstReplica();
+  if (mesh.replicas.size > 1 && options.shardParameters)
+    makeShards();
 }
 
-void Replication::makeBuckets(const std::map<int, Tensors> &parametersByStage, bool shards) {
-  const std::string mine = Layout(parameters).encode();
+void Replication::copyFirstReplica() {
+  const std::string mine = std::to_string(llvm::xxHash64(Layout(parameters).encode()));
   for (const auto &[replica, theirs] :
-       llvm::enumerate(mesh.exchangeNotes(mesh.replicas, mine, "comparing parameters")))
+       llvm::enumerate(exchangeNotes(mesh.replicas, mine, "comparing parameters", mesh.activity)))
     if (theirs != mine)
       throwUsage("replica {0} has other parameters than this one: they must agree in number, shape "
                  "and type",
                  replica);
 
-  llvm::DenseMap<c10::TensorImpl *, at::Tensor> standIns;
-  for (const auto &[stage, own] : parametersByStage) {
-    std::map<std::pair<at::ScalarType, bool>, Tensors> kinds;
-    for (const at::Tensor &parameter : own) {
-      if (parameter.device() != mesh.device)
-        throwUsage("a parameter is on {0}, but the mesh is on {1}", parameter.device().str(),
-                   mesh.device.str());
-      kinds[{parameter.scalar_type(), parameter.requires_grad()}].push_back(parameter);
-    }
-    for (auto &[kind, members] : kinds) {
-      const Bucket &bucket =
-          buckets[stage].emplace_back(mesh, std::move(members), shards && stage != shared);
-      for (const auto &[member, standIn] : llvm::zip(bucket.members(), bucket.optimized()))
-        standIns[member.unsafeGetTensorImpl()] = standIn;
-    }
+  const c10::NoGradGuard noGradients;
+  for (const at::Tensor &parameter : parameters) {
+    if (parameter.device() != mesh.device)
+      throwUsage("a parameter is on {0}, but the mesh is on {1}", parameter.device().str(),
+                 mesh.device.str());
+    wasTrained.push_back(parameter.requires_grad());
+    // A sum to which only replica 0 adds anything is a broadcast.
+    const at::Tensor sum = at::zeros(parameter.sizes(), parameter.options());
+    if (mesh.replicas.self == 0)
+      sum.copy_(parameter);
+    mesh.communicateInTurn(mesh.replicas, Activity::with(mesh.replicas, none, "copying parameters"),
+                           mesh.replicas.transport->allReduce(sum));
+    parameter.copy_(sum);
   }
-  for (at::Tensor &parameter : forOptimizer)
-    parameter = standIns.lookup(parameter.unsafeGetTensorImpl());
 }
 
-void Replication::beginStep() {
+void Replication::makeShards() {
+  std::map<std::tuple<int, at::ScalarType, bool>, Tensors> kinds;
+  for (const at::Tensor &parameter : parameters)
+    if (const int stage = homes.at(parameter.unsafeGetTensorImpl());
+        stage != shared && !ties.contains(parameter))
+      kinds[{stage, parameter.scalar_type(), parameter.requires_grad()}].push_back(parameter);
+
+  llvm::DenseMap<c10::TensorImpl *, at::Tensor> slices;
+  for (auto &[kind, members] : kinds) {
+    const Shards &made = shards[std::get<0>(kind)].emplace_back(mesh.replicas, std::move(members));
+    for (const auto &[member, slice] : llvm::zip(made.members(), made.optimized()))
+      slices[member.unsafeGetTensorImpl()] = slice;
+  }
+  for (at::Tensor &parameter : forOptimizer)
+    if (const at::Tensor slice = slices.lookup(parameter.unsafeGetTensorImpl()); slice.defined())
+      parameter = slice;
+}
+
+Reducer &Replication::reducerOf(int stage) {
+  return reducers.try_emplace(stage, mesh).first->second;
+}
+
+void Replication::beginStep(std::vector<ReplicatedWeights> others) {
   ties.beginStep();
-  for (auto &[stage, own] : buckets)
-    for (Bucket &bucket : own)
-      bucket.beginStep();
+  std::vector<ReplicatedWeights> sets = std::move(others);
+  if (mesh.replicas.size > 1)
+    sets.push_back(
+        {shared, &mesh.replicas, {}, ReplicatedWeights::Reduce::Sum, options.bucketBytes});
+  for (const auto &[parameter, own, isTrained] : llvm::zip(parameters, forOptimizer, wasTrained)) {
+    if (parameter.requires_grad() != isTrained)
+      throwUsage("a parameter was frozen or unfrozen: with replicas, that needs a new Pipeline");
+    if (isTrained && own.is_same(parameter))
+      sets.back().weights.push_back(parameter);
+  }
+
+  std::map<int, std::vector<ReplicatedWeights>> byStage = sortByStage(sets);
+  for (const auto &[stage, own] : byStage)
+    reducerOf(stage);
+  for (auto &[stage, reducer] : reducers)
+    reducer.beginStep(std::move(byStage[stage]));
+  for (auto &[stage, own] : shards)
+    for (Shards &each : own)
+      if (each.isTrained)
+        each.beginStep();
+}
+
+/// Each weight goes to the stage after whose last backward it is complete, and goes there once.
+std::map<int, std::vector<ReplicatedWeights>>
+Replication::sortByStage(const std::vector<ReplicatedWeights> &sets) const {
+  std::map<int, std::vector<ReplicatedWeights>> byStage;
+  llvm::DenseMap<c10::TensorImpl *, const ReplicatedWeights *> setOf;
+  for (const ReplicatedWeights &set : sets) {
+    std::map<int, Tensors> parts;
+    for (const at::Tensor &weight : set.weights) {
+      const auto [first, isNew] = setOf.try_emplace(weight.unsafeGetTensorImpl(), &set);
+      if (first->second->replicas != set.replicas || first->second->reduce != set.reduce)
+        throwUsage("stage {0} shares a weight with another module, but they differ in their "
+                   "replicas or in no_sync",
+                   set.stage);
+      const auto home = homes.find(weight.unsafeGetTensorImpl());
+      if (isNew) // One that was added after the first step may be any stage's.
+        parts[home == homes.end() ? shared : home->second].push_back(weight);
+    }
+    for (auto &[stage, weights] : parts)
+      byStage[stage].push_back({stage, set.replicas, std::move(weights), set.reduce,
+                                set.bucketBytes,
+                                stage == set.stage ? set.lent : std::vector<GradientMemory>()});
+  }
+  return byStage;
 }
 
 void Replication::endStep() {
-  for (const Bucket &bucket : buckets[shared]) {
-    bucket.collect();
-    mesh.communicateNow(Activity::with(mesh.replicas, none, "summing shared gradients"),
-                        [&bucket] { bucket.reduce(); });
+  if (const auto found = reducers.find(shared); found != reducers.end()) {
+    found->second.reduceRest();
+    mesh.join();
   }
-  const Tensors unused = findUnused();
-  for (auto &[stage, own] : buckets)
-    for (Bucket &bucket : own)
-      bucket.endStep();
-  for (const at::Tensor &parameter : unused)
-    parameter.mutable_grad().reset();
+  for (auto &[stage, reducer] : reducers)
+    reducer.endStep();
+  for (auto &[stage, own] : shards)
+    for (Shards &each : own)
+      if (each.isTrained)
+        each.endStep(mesh.anyOf(mesh.replicas, each.usage(), "finding unused weights"));
   ties.sumGradients();
 }
 
-Tensors Replication::findUnused() {
-  Tensors trained;
-  std::vector<int> uses;
-  for (const auto &[stage, own] : buckets) {
-    for (const Bucket &bucket : own) {
-      if (!bucket.isTrained)
-        continue;
-      llvm::append_range(trained, bucket.optimized());
-      llvm::append_range(uses, bucket.usage());
-    }
+void Replication::startCollective(Job job) {
+  mesh.replicas.streams->fence();
+  mesh.communicate(mesh.replicas, mesh.activity, std::move(job));
+}
+
+void Replication::gather(int stage) {
+  gathering.insert(stage);
+  if (options.hooks.gather)
+    options.hooks.gather(stage);
+  for (const Shards &each : shards[stage]) {
+    startCollective(each.gather());
+    mesh.replicas.streams->record(Stream::Communication, /*event=*/stage);
   }
-  if (trained.empty())
-    return {};
-  const at::Tensor counts = at::tensor(uses).to(mesh.device, at::kFloat, /*non_blocking=*/true);
-  mesh.communicateNow(Activity::with(mesh.replicas, none, "finding unused weights"),
-                      [this, counts] { mesh.replicas.transport->allReduce(counts); });
-  if (!llvm::is_contained(uses, 0))
-    return {};
-
-  const at::Tensor onHost = counts.cpu();
-  Tensors unused;
-  for (const auto &[index, parameter] : llvm::enumerate(trained))
-    if (onHost.const_data_ptr<float>()[index] == 0)
-      unused.push_back(parameter);
-  return unused;
 }
 
-std::function<void()> Replication::gather(int stage) {
-  if (hooks.gather)
-    hooks.gather(stage);
-  const std::list<Bucket> &own = buckets[stage];
-  for (const Bucket &bucket : own)
-    bucket.allocate();
-  return [&own] { std::ranges::for_each(own, &Bucket::gather); };
+void Replication::awaitGather(int stage) {
+  if (gathering.erase(stage) == 0)
+    return;
+  if (!shards[stage].empty())
+    mesh.replicas.streams->wait(Stream::Compute, /*event=*/stage);
+  if (options.hooks.awaitGather)
+    options.hooks.awaitGather(stage);
 }
 
-std::function<void()> Replication::reduce(int stage) {
-  if (hooks.reduce)
-    hooks.reduce(stage);
-  const std::list<Bucket> &own = buckets[stage];
-  for (const Bucket &bucket : own)
-    if (bucket.collect()) // Its copies come after the event that the program waits for.
-      mesh.streams->fence();
-  return [&own] { std::ranges::for_each(own, &Bucket::reduce); };
+void Replication::runLastBackward(int stage, llvm::function_ref<void()> backward) {
+  // A hook may still change the gradients before they are reduced.
+  if (options.hooks.reduce && mesh.replicas.size > 1)
+    return backward();
+  reducerOf(stage).runLastBackward(backward);
+}
+
+void Replication::reduce(int stage) {
+  if (options.hooks.reduce)
+    options.hooks.reduce(stage);
+  reducerOf(stage).reduceRest();
+  for (const Shards &each : shards[stage])
+    if (each.isTrained)
+      startCollective(each.reduce());
 }
 
 void Replication::release(int stage) {
-  if (hooks.release)
-    hooks.release(stage);
-  std::ranges::for_each(buckets[stage], &Bucket::release);
+  if (options.hooks.release)
+    options.hooks.release(stage);
+  std::ranges::for_each(shards[stage], &Shards::release);
+}
+
+Group &Replication::groupOf(int stage) {
+  if (Group *group = reducerOf(stage).group())
+    return *group;
+  return mesh.replicas.size > 1 ? mesh.replicas : mesh.pipeline;
 }
 
 Tensors Replication::wholeParameters() {
-  llvm::DenseMap<c10::TensorImpl *, at::Tensor> copies;
-  for (const auto &[stage, own] : buckets) {
-    for (const Bucket &bucket : own) {
-      bucket.allocate();
-      mesh.communicateNow(Activity::with(mesh.replicas, none, "gathering parameters"),
-                          [&bucket] { bucket.gather(); });
-      for (const at::Tensor &member : bucket.members())
-        copies[member.unsafeGetTensorImpl()] = member.detach().clone();
-      bucket.release();
+  llvm::DenseMap<c10::TensorImpl *, at::Tensor> gathered;
+  for (const auto &[stage, own] : shards) {
+    for (const Shards &each : own) {
+      mesh.communicateInTurn(mesh.replicas,
+                             Activity::with(mesh.replicas, none, "gathering parameters"),
+                             each.gather());
+      for (const at::Tensor &member : each.members())
+        gathered[member.unsafeGetTensorImpl()] = member.detach().clone();
+      each.release();
     }
   }
   Tensors result;
-  for (const at::Tensor &parameter : parameters)
-    result.push_back(copies.empty() ? parameter.detach().clone()
-                                    : copies.lookup(parameter.unsafeGetTensorImpl()));
+  for (const at::Tensor &parameter : parameters) {
+    const at::Tensor copy = gathered.lookup(parameter.unsafeGetTensorImpl());
+    result.push_back(copy.defined() ? copy : parameter.detach().clone());
+  }
+  mesh.drain(); // They are for a checkpoint, which must not come from a step that has failed.
   return result;
 }
 
@@ -181,10 +239,10 @@ at::Tensor Replication::clipGradientNorm(double maxNorm) {
                                           c10::promoteTypes(own.scalar_type(), at::kFloat))
                        .square());
   }
-  for (const Group *group : {&mesh.replicas, &mesh.pipeline})
+  for (Group *group : {&mesh.replicas, &mesh.pipeline})
     if (group->size > 1)
-      mesh.communicateNow(Activity::with(*group, none, "summing the gradient norm"),
-                          [group, squares] { group->transport->allReduce(squares); });
+      mesh.communicateInTurn(*group, Activity::with(*group, none, "summing the gradient norm"),
+                             group->transport->allReduce(squares));
 
   at::Tensor norm = squares.sqrt().squeeze();
   constexpr double guardAgainstZero = 1e-6; // As in torch.nn.utils.clip_grad_norm_.

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "compiler/proof/CheckCollectives.h"
-#include "runtime/replicate/Bucket.h"
+#include "runtime/replicate/Reducer.h"
+#include "runtime/replicate/Shards.h"
 #include "runtime/replicate/Ties.h"
 #include "schedc/Pipeline.h"
 
@@ -13,40 +14,58 @@ namespace schedc {
 /// The instructions that a program needs on this mesh with these options.
 Collectives collectivesFor(const Mesh::Impl &mesh, const PipelineOptions &options);
 
-/// Call its functions within `Mesh::Impl::guard`.
+/// Its collectives run on the replicas' own stream, so that no transfer waits for them. Call its
+/// functions within `Mesh::Impl::guard`.
 class Replication {
 public:
   Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const PipelineOptions &options);
 
-  /// Around each training step.
-  void beginStep();
+  /// Around each training step. `others` have replicas that the trainer keeps itself.
+  void beginStep(std::vector<ReplicatedWeights> others = {});
   void endStep();
 
-  /// The program's instructions. The first two return their job for the communication stream.
-  std::function<void()> gather(int stage);
-  std::function<void()> reduce(int stage);
+  /// The program's instructions. The first two only start their collectives.
+  void gather(int stage);
+  void reduce(int stage);
   void release(int stage);
+  /// Before each use of the stage on the compute stream.
+  void awaitGather(int stage);
+  /// Calls `backward`, which is the stage's last B or W, and starts to reduce within it.
+  void runLastBackward(int stage, llvm::function_ref<void()> backward);
+  /// The group on whose stream the stage's collectives run.
+  Group &groupOf(int stage);
 
   const Tensors &optimized() const { return forOptimizer; }
   Tensors wholeParameters();
   at::Tensor clipGradientNorm(double maxNorm);
 
 private:
-  /// Tied weights, and those that several stages of this rank use, belong to no one stage. They
-  /// are never sharded, and are reduced after the program.
+  /// A weight that several stages of this rank use belongs to no one stage. It is never sharded,
+  /// and is reduced after the program.
   static constexpr int shared = -1;
 
-  void makeBuckets(const std::map<int, Tensors> &parametersByStage, bool shards);
-  /// What the optimizer updates, where no replica has a gradient for it.
-  Tensors findUnused();
+  void copyFirstReplica();
+  void makeShards();
+  Reducer &reducerOf(int stage);
+  std::map<int, std::vector<ReplicatedWeights>>
+  sortByStage(const std::vector<ReplicatedWeights> &sets) const;
+  /// Appends a collective to the replicas' stream, after all compute so far.
+  void startCollective(Job job);
 
   Mesh::Impl &mesh;
-  const ReplicaHooks &hooks;
+  const PipelineOptions &options;
   Ties ties;
   Tensors parameters;
   Tensors forOptimizer;
-  /// By stage. Empty without replicas.
-  std::map<int, std::list<Bucket>> buckets;
+  /// Each parameter's stage.
+  llvm::DenseMap<c10::TensorImpl *, int> homes;
+  /// With replicas: whether each parameter needed a gradient at first.
+  std::vector<bool> wasTrained;
+  /// Both by stage.
+  std::map<int, Reducer> reducers;
+  std::map<int, std::list<Shards>> shards;
+  /// The stages whose gather the compute stream has not waited for yet.
+  std::set<int> gathering;
 };
 
 } // namespace schedc

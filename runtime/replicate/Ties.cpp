@@ -1,11 +1,11 @@
 #include "runtime/replicate/Ties.h"
 
-#include "runtime/execute/Layout.h"
+#include "runtime/control/Agreement.h"
+#include "runtime/transport/Layout.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/JSON.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros_like.h>
@@ -27,6 +27,13 @@ at::Tensor checksumOf(const at::Tensor &weight) {
   const size_t width = weight.element_size();
   const at::ScalarType bits = width == 1 ? at::kChar : width == 2 ? at::kShort : at::kInt;
   return weight.detach().reshape({-1}).view(bits).sum(at::kLong);
+}
+
+[[noreturn]] void throwApart(const std::string &name, int stage, int rank, int other,
+                             const char *how) {
+  throwUsage("the tied weight {0} of stage {1} has come apart: its copies on ranks {2} and {3} "
+             "{4}. Load, freeze, clip and update all copies alike, or make a new pipeline",
+             quote(name), stage, rank, other, how);
 }
 
 } // namespace
@@ -60,8 +67,9 @@ void Ties::findHolders() {
   llvm::json::Object own;
   for (const auto &[name, tie] : ties)
     own[name] = llvm::json::Array{Layout({tie.parameter}).str(), identityOf(tie.parameter)};
-  const std::vector<std::string> notes = mesh.exchangeNotes(
-      mesh.pipeline, text("{0}", llvm::json::Value(std::move(own))), "comparing tied weights");
+  const std::vector<std::string> notes =
+      exchangeNotes(mesh.pipeline, text("{0}", llvm::json::Value(std::move(own))),
+                    "comparing tied weights", mesh.activity);
 
   std::vector<std::string> allNames;
   for (int rank = 0; rank < mesh.pipeline.size; ++rank) {
@@ -106,7 +114,7 @@ bool Ties::isCopy(const at::Tensor &parameter) const {
 }
 
 Tensors Ties::exchange(const Tie &tie, const at::Tensor &own) const {
-  const Group &pipeline = mesh.pipeline;
+  Group &pipeline = mesh.pipeline;
   const at::Tensor mine = own.contiguous();
   Tensors all;
   for (const int holder : tie.holders) {
@@ -114,14 +122,14 @@ Tensors Ties::exchange(const Tie &tie, const at::Tensor &own) const {
         all.emplace_back(holder == pipeline.self ? mine : at::empty_like(mine));
     if (holder == pipeline.self)
       continue;
-    mesh.communicateNow(Activity::with(pipeline, holder, "exchanging a tied weight"),
-                        [&pipeline, holder, mine, theirs] {
-                          if (pipeline.self < holder)
-                            pipeline.transport->send(mine, holder);
-                          pipeline.transport->receive(theirs, holder);
-                          if (pipeline.self > holder)
-                            pipeline.transport->send(mine, holder);
-                        });
+    mesh.communicateInTurn(pipeline, Activity::with(pipeline, holder, "exchanging a tied weight"),
+                           [&pipeline, holder, mine, theirs] {
+                             if (pipeline.self < holder)
+                               pipeline.transport->send(mine, holder);
+                             pipeline.transport->receive(theirs, holder);
+                             if (pipeline.self > holder)
+                               pipeline.transport->send(mine, holder);
+                           });
   }
   return all;
 }
@@ -133,25 +141,31 @@ void Ties::beginStep() const {
 }
 
 bool Ties::compareCopies(const std::string &name, const Tie &tie) const {
-  enum Fact : uint8_t { Checksum, IsTrained, HasGradient, Count };
-  const at::Tensor own = at::empty({Count}, tie.parameter.options().dtype(at::kLong));
-  own[Checksum].copy_(checksumOf(tie.parameter));
-  own[IsTrained].fill_(tie.parameter.requires_grad());
-  own[HasGradient].fill_(tie.parameter.grad().defined());
-  // The exchange has waited for the device already.
-  const at::Tensor facts = at::stack(exchange(tie, own)).cpu();
-  const auto factsOf = facts.accessor<int64_t, 2>();
-
-  bool hasGradient = false;
-  for (int copy = 0; copy < std::ssize(tie.holders); ++copy) {
-    const bool isFrozenAlike = factsOf[copy][IsTrained] == factsOf[0][IsTrained];
-    if (!isFrozenAlike || factsOf[copy][Checksum] != factsOf[0][Checksum])
-      throwUsage("the tied weight {0} of stage {1} has come apart: its copies on ranks {2} and {3} "
-                 "{4}. Load, freeze, clip and update all copies alike, or make a new pipeline",
-                 quote(name), tie.stage, tie.holders.front(), tie.holders[copy],
-                 isFrozenAlike ? "differ" : "are not both frozen");
-    hasGradient = hasGradient || factsOf[copy][HasGradient] != 0;
+  enum Fact : uint8_t { IsTrained, HasGradient };
+  const std::string own = {tie.parameter.requires_grad() ? 'y' : 'n',
+                           tie.parameter.grad().defined() ? 'y' : 'n'};
+  const auto others = llvm::make_filter_range(
+      tie.holders, [&](int holder) { return holder != mesh.pipeline.self; });
+  for (const int holder : others)
+    mesh.pipeline.mailbox->send(holder, Mailbox::Topic::Tie, own);
+  bool hasGradient = own[HasGradient] == 'y';
+  for (const int holder : others) {
+    const std::string theirs = mesh.receiveNote(
+        Activity::with(mesh.pipeline, holder, "comparing a tied weight"), Mailbox::Topic::Tie);
+    const auto [lower, higher] = std::minmax(holder, mesh.pipeline.self);
+    if (theirs[IsTrained] != own[IsTrained])
+      throwApart(name, tie.stage, lower, higher, "are not both frozen");
+    hasGradient = hasGradient || theirs[HasGradient] == 'y';
   }
+
+  mesh.pipeline.streams->readLater(
+      at::stack(exchange(tie, checksumOf(tie.parameter))),
+      [name, stage = tie.stage, holders = tie.holders](const at::Tensor &checksums) {
+        const auto *sums = checksums.const_data_ptr<int64_t>();
+        for (size_t copy = 1; copy < holders.size(); ++copy)
+          if (sums[copy] != sums[0])
+            throwApart(name, stage, holders.front(), holders[copy], "differ");
+      });
   return hasGradient;
 }
 

@@ -19,7 +19,8 @@ public:
   /// Drops what earlier steps added to the copies, which the lowest holder brings to the sum.
   void beginStep() const;
   /// Gives every holder the same sum, to the last bit, or none if none has a gradient. Throws if
-  /// the copies have come apart.
+  /// the copies have come apart. On a device their values are compared without a wait, so that
+  /// may be left to a later step.
   void sumGradients() const;
 
 private:

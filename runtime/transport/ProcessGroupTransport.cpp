@@ -1,18 +1,9 @@
 #include "runtime/transport/ProcessGroupTransport.h"
 
-#include "runtime/Errors.h"
+#include "runtime/streams/Worker.h"
 
-#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
-
-// LibTorch ships this header without Gloo's own. It holds Gloo's types by pointer only, so the
-// distribution's headers serve whatever Gloo is inside LibTorch.
-#define USE_C10D_GLOO
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-
-#include <filesystem>
-#include <fstream>
-#include <sched.h>
 
 namespace schedc {
 namespace {
@@ -33,39 +24,46 @@ auto startReduceScatter(Group &group, at::Tensor &part, at::Tensor &whole) {
     return group._reduce_scatter_base(part, whole);
 }
 
-/// Gloo's socket thread spins while another thread holds a connection's lock. With no core to spare
-/// it preempts that very holder, and a transfer then takes a whole time slice. As a batch thread it
-/// keeps its share of the processor, but waits its turn when it wakes.
-void stopGlooPreempting() {
-  std::error_code ignored;
-  for (const auto &task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
-    std::string name;
-    std::ifstream(task.path() / "comm") >> name;
-    const pid_t thread = std::stoi(task.path().filename());
-    if (const sched_param plain{};
-        name == "gloo_tcp_loop" && sched_getscheduler(thread) == SCHED_OTHER)
-      sched_setscheduler(thread, SCHED_BATCH, &plain);
+/// Null for a group that does its work without one.
+c10::intrusive_ptr<c10d::Backend> backendOf(c10d::ProcessGroup &group, c10::DeviceType type) {
+  const bool hasOne = std::ranges::count(group.getDeviceTypes(), type, &c10::Device::type) > 0;
+  return hasOne ? group.getBackend(type) : nullptr;
+}
+
+using OptionsPointer = c10::intrusive_ptr<c10d::Backend::Options>;
+
+OptionsPointer optionsOf(c10d::ProcessGroup &group, c10::DeviceType type) {
+  try {
+    const c10::intrusive_ptr<c10d::Backend> backend = backendOf(group, type);
+    return backend ? backend->getBackendOptions() : nullptr;
+  } catch (const c10::Error &) {
+    return nullptr; // Not every back end has them.
   }
 }
 
-/// Null if something else carries the group's tensors on the CPU.
-c10::intrusive_ptr<c10d::Backend> glooIn(c10d::ProcessGroup &group) {
-  if (std::ranges::count(group.getDeviceTypes(), c10::kCPU, &c10::Device::type) == 0)
-    return nullptr;
-  c10::intrusive_ptr<c10d::Backend> backend = group.getBackend(c10::kCPU);
-  return backend->getBackendName() == "gloo" ? backend : nullptr;
+Seconds timeoutIn(const OptionsPointer &options) {
+  return options && options->timeout.count() > 0 ? options->timeout : Seconds::max();
 }
 
+using Work = c10::intrusive_ptr<c10d::Work>;
+
+/// On a device, waiting for a Work only makes the current stream wait. The group's streams, one for
+/// each pair, are thereby chained through ours, and run in the proved order.
 class ProcessGroupTransport final : public Transport {
 public:
-  ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group, c10::Device device)
-      : group(std::move(group)), gloo(device.is_cpu() ? glooIn(*this->group) : nullptr),
-        greeting(device.is_cpu() ? at::Tensor() : at::empty({1}, device)) {}
+  ProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> processGroup, c10::Device device,
+                        c10d::ProcessGroup &original)
+      : group(std::move(processGroup)), device(device), backend(backendOf(*group, device.type())),
+        options(optionsOf(*group, device.type())),
+        originalOptions(optionsOf(original, device.type())),
+        isGloo(backend && backend->getBackendName() == "gloo"), greeting(at::zeros({1}, device)) {}
 
   /// NCCL's group makes a pair's communicator at its first use, and blocks the host to do so.
   void connect(int peer) override {
-    if (!isOnDevice())
-      return stopGlooPreempting();
+    if (device.is_cpu())
+      return;
+    if (isGloo)
+      throwUsage("Gloo cannot send tensors that are on {0}: use an NCCL group", device.str());
     if (group->getRank() < peer)
       send(greeting, peer);
     receive(greeting, peer);
@@ -73,50 +71,45 @@ public:
       send(greeting, peer);
   }
 
-  void send(const at::Tensor &bytes, int peer) override { finish(beginSend(bytes, peer)); }
-  void receive(const at::Tensor &bytes, int peer) override { finish(beginReceive(bytes, peer)); }
-
-  bool runsUnattended() const override { return gloo != nullptr; }
-
-  Ending beginSend(const at::Tensor &bytes, int peer) override {
-    // If the socket thread is waiting for this core, let it go first: once we hold the connection's
-    // lock, it would spin through the whole of any time slice that it got.
-    if (gloo)
-      sched_yield();
-    return begin(bytes,
-                 [&](auto &carrier, auto &tensors) { return carrier.send(tensors, peer, tag); });
+  // These go straight to Gloo, since the dispatcher costs a fifth of a small transfer.
+  void send(const at::Tensor &bytes, int peer) override {
+    std::vector tensors = {bytes};
+    // If Gloo's socket thread is waiting for this core, let it go first: once we hold the
+    // connection's lock, it would spin through the whole of any time slice that it got.
+    if (isGloo)
+      std::this_thread::yield();
+    finishTransfer(isGloo ? backend->send(tensors, peer, tag) : group->send(tensors, peer, tag));
   }
 
-  Ending beginReceive(const at::Tensor &bytes, int peer) override {
-    return begin(bytes,
-                 [&](auto &carrier, auto &tensors) { return carrier.recv(tensors, peer, tag); });
+  void receive(const at::Tensor &bytes, int peer) override {
+    std::vector tensors = {bytes};
+    finishTransfer(isGloo ? backend->recv(tensors, peer, tag) : group->recv(tensors, peer, tag));
   }
 
-  void allReduce(const at::Tensor &values) override {
-    std::vector tensors = {values};
-    finishCollective(group->allreduce(tensors));
+  Job allReduce(const at::Tensor &values) override {
+    return collective(
+        [this, tensors = std::vector{values}]() mutable { return group->allreduce(tensors); });
   }
 
-  void allGather(const at::Tensor &whole, const at::Tensor &part) override {
-    std::array tensors = {whole, part};
-    finishCollective(startAllGather(*group, tensors[0], tensors[1]));
+  Job allGather(const at::Tensor &whole, const at::Tensor &part) override {
+    return collective([this, tensors = std::array{whole, part}]() mutable {
+      return startAllGather(*group, tensors[0], tensors[1]);
+    });
   }
 
-  void reduceScatter(const at::Tensor &part, const at::Tensor &whole) override {
-    if (whole.is_cpu()) { // Gloo's own cannot be polled, and does just this.
-      allReduce(whole);
-      part.copy_(whole.view({group->getSize(), -1})[group->getRank()]);
-      return;
-    }
-    std::array tensors = {part, whole};
-    finishCollective(startReduceScatter(*group, tensors[0], tensors[1]));
+  Job reduceScatter(const at::Tensor &part, const at::Tensor &whole) override {
+    if (device.is_cpu()) // Gloo's own cannot be polled, and does just this.
+      return [this, part, whole, sum = allReduce(whole)] {
+        sum();
+        part.copy_(whole.view({group->getSize(), -1})[group->getRank()]);
+      };
+    return collective([this, tensors = std::array{part, whole}]() mutable {
+      return startReduceScatter(*group, tensors[0], tensors[1]);
+    });
   }
 
-  /// To Gloo, aborting a transfer means ending one wait for it. The transfer itself goes on.
-  void poll() override {
-    const std::lock_guard lock(mutex);
-    if (pending)
-      pending->abort();
+  Seconds timeout() const override {
+    return std::min(timeoutIn(options), timeoutIn(originalOptions));
   }
 
   void abort() override {
@@ -124,98 +117,69 @@ public:
     isAborted = true;
     if (pending)
       pending->abort();
-    if (isOnDevice())
-      group->abort(); // Nothing less stops a kernel that waits for a peer.
+    // Nothing less stops a kernel that waits for a peer. The call can block for the group's whole
+    // timeout and then throw, so it gets a thread that nobody waits for. That thread first gives
+    // the peers time to act on our news: their groups end the process when a connection breaks.
+    if (!device.is_cpu() && !abortThread)
+      abortThread.emplace().post([doomed = group] {
+        std::this_thread::sleep_for(2 * stallThreshold);
+        doomed->abort();
+      });
   }
 
 private:
   /// Keeps our messages apart from the trainer's own, where the back end has tags.
   static constexpr int tag = 0x5C4ED;
 
-  bool isOnDevice() const { return greeting.defined(); }
-
-  void setPending(c10::intrusive_ptr<c10d::Work> work) {
-    const std::lock_guard lock(mutex);
-    pending = std::move(work);
+  void checkNotAborted() const {
     if (isAborted)
       throwRuntime("the transfer was aborted");
   }
 
-  /// Goes straight to Gloo, since the dispatcher costs a fifth of a small transfer.
-  template <typename Start> Ending begin(const at::Tensor &bytes, Start start) {
-    try {
-      std::vector tensors = {bytes};
-      const std::lock_guard lock(beginning);
-      return endingOf(gloo ? start(*gloo, tensors) : start(*group, tensors));
-    } catch (...) {
-      return [failure = std::current_exception()]() -> bool { std::rethrow_exception(failure); };
-    }
+  void setPending(Work work) {
+    const std::lock_guard lock(mutex);
+    checkNotAborted();
+    pending = std::move(work);
   }
 
-  /// On a device, waiting only makes the current stream wait.
-  Ending endingOf(c10::intrusive_ptr<c10d::Work> work) {
-    return [this, work = std::move(work)] {
-      setPending(gloo ? work : nullptr);
-      const bool hasEnded = work->wait() || !gloo;
-      setPending({});
-      return hasEnded;
+  void finishTransfer(const Work &work) {
+    setPending(isGloo ? work : nullptr); // Only Gloo's wait can be aborted by itself.
+    work->wait();
+    setPending({});
+  }
+
+  /// On a device the job starts it, so that it follows the communication stream. On the CPU jobs
+  /// run on another thread, so it starts here. Gloo's cannot be aborted, but can be polled.
+  Job collective(const std::function<Work()> &start) {
+    if (!device.is_cpu())
+      return [start] { start()->wait(); };
+    return [this, work = start()] {
+      for (Backoff backoff; !work->isCompleted(); backoff.pause())
+        checkNotAborted();
+      work->wait();
     };
   }
 
-  static void finish(const Ending &ending) {
-    while (!ending()) {
-    }
-  }
-
-  /// Gloo's collectives cannot be aborted, but can be polled.
-  void finishCollective(const c10::intrusive_ptr<c10d::Work> &work) {
-    for (Backoff backoff; !isOnDevice() && !work->isCompleted(); backoff.pause())
-      if (isAborted)
-        throwRuntime("the collective was aborted");
-    work->wait();
-  }
-
   const c10::intrusive_ptr<c10d::ProcessGroup> group;
-  const c10::intrusive_ptr<c10d::Backend> gloo;
+  const c10::Device device;
+  const c10::intrusive_ptr<c10d::Backend> backend;
+  const OptionsPointer options;
+  const OptionsPointer originalOptions;
+  const bool isGloo;
   const at::Tensor greeting;
-  /// The host may begin a send while a job begins a receive, and a group counts both with no lock.
-  std::mutex beginning;
+
   std::mutex mutex;
-  c10::intrusive_ptr<c10d::Work> pending;
+  Work pending;
   std::atomic<bool> isAborted = false;
+  std::optional<Worker> abortThread;
 };
 
 } // namespace
 
-Membership membershipOf(const c10::intrusive_ptr<c10d::ProcessGroup> &group, c10::Device device) {
-  if (!group || group->getSize() == 1)
-    return {};
-  if (!group->getStore())
-    throwUsage("the process group has no store, which the ranks need to agree on shapes");
-  // NCCL's group waits on its store with the store's lock held, so our notes need a connection of
-  // their own.
-  return {group->getRank(), group->getSize(),
-          device.is_cpu() ? group->getStore() : group->getStore()->clone(),
-          [=](Mailbox &) { return std::make_unique<ProcessGroupTransport>(group, device); }};
-}
-
-c10::intrusive_ptr<c10d::ProcessGroup> makeGlooGroup(const c10::intrusive_ptr<c10d::Store> &store,
-                                                     int member, int size,
-                                                     std::chrono::milliseconds timeout,
-                                                     bool isLoopbackOnly) {
-  using Gloo = c10d::ProcessGroupGloo;
-  const auto options = Gloo::Options::create(timeout);
-  if (const llvm::StringRef interfaces = std::getenv("GLOO_SOCKET_IFNAME"); !interfaces.empty())
-    options->devices = {Gloo::createDeviceForInterface(interfaces.split(',').first.str())};
-  else
-    options->devices = {isLoopbackOnly ? Gloo::createDeviceForHostname("127.0.0.1")
-                                       : Gloo::createDefaultDevice()};
-
-  auto group = c10::make_intrusive<c10d::ProcessGroup>(store, member, size);
-  group->setBackend(c10::kCPU, c10d::ProcessGroup::GLOO,
-                    c10::make_intrusive<Gloo>(store, member, size, options));
-  group->setDefaultBackend(c10d::ProcessGroup::GLOO);
-  return group;
+std::unique_ptr<Transport> makeProcessGroupTransport(c10::intrusive_ptr<c10d::ProcessGroup> group,
+                                                     c10::Device device,
+                                                     c10d::ProcessGroup &original) {
+  return std::make_unique<ProcessGroupTransport>(std::move(group), device, original);
 }
 
 } // namespace schedc

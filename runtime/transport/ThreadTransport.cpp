@@ -38,20 +38,26 @@ public:
   void send(const at::Tensor &bytes, int peer) override { meet(bytes, peer, /*isSend=*/true); }
   void receive(const at::Tensor &bytes, int peer) override { meet(bytes, peer, /*isSend=*/false); }
 
-  void allReduce(const at::Tensor &values) override {
-    sumAt(0, values, values);
-    broadcast(0, values);
+  Job allReduce(const at::Tensor &values) override {
+    return [this, values] {
+      sumAt(0, values, values);
+      broadcast(0, values);
+    };
   }
 
-  void allGather(const at::Tensor &whole, const at::Tensor &part) override {
-    shareOf(whole, self).copy_(part);
-    for (int member = 0; member < members; ++member)
-      broadcast(member, shareOf(whole, member));
+  Job allGather(const at::Tensor &whole, const at::Tensor &part) override {
+    return [this, whole, part] {
+      shareOf(whole, self).copy_(part);
+      for (int member = 0; member < members; ++member)
+        broadcast(member, shareOf(whole, member));
+    };
   }
 
-  void reduceScatter(const at::Tensor &part, const at::Tensor &whole) override {
-    for (int member = 0; member < members; ++member)
-      sumAt(member, part, shareOf(whole, member));
+  Job reduceScatter(const at::Tensor &part, const at::Tensor &whole) override {
+    return [this, part, whole] {
+      for (int member = 0; member < members; ++member)
+        sumAt(member, part, shareOf(whole, member));
+    };
   }
 
   void abort() override {

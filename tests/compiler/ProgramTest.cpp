@@ -66,7 +66,7 @@ TEST(Lowering, KeepsAsManyStagesGatheredAsItIsTold) {
   const Source source = sourceNamed("interleaved-1f1b", {2, 6, 6});
   for (const int wanted : {1, 2, defaultGatheredStages, 6}) {
     const ProvedProgram program = valueOf(
-        lowerWithoutOverlap(source, costsFor(source), allCollectives, Costs::unlimited, wanted));
+        lowerForRuntime(source, costsFor(source), {allCollectives, Costs::unlimited, wanted}));
     for (const RankProgram &rank : program->ranks) {
       int gathered = 0;
       int most = 0;

@@ -174,11 +174,13 @@ TEST(RandomSchedule, WithWrittenTransfersLowersAsFastAndSplitsItsCells) {
     const std::string csv = csvOf(generator.soundSchedule(5, 6, /*writesTransfers=*/true));
     SCOPED_TRACE(csv);
     const Source source = valueOf(readCsv(csv));
+    if (!source.written()) // No tensor leaves its rank.
+      continue;
     Costs costs = randomCosts(generator, source.shape().stages());
     costs.bandwidth = seed % 2 == 0 ? Costs::unlimited : 2;
     ASSERT_EQ(makespanOf(*valueOf(lower(source, costs)), costs),
               makespanOf(*source.written(), costs));
-    valueOf(lowerWithoutOverlap(source, costs, {true, true}, Costs::unlimited, 1));
+    valueOf(lowerForRuntime(source, costs, {{true, true}, Costs::unlimited, 1, seed % 3 == 0}));
   }
 }
 

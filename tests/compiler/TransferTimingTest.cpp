@@ -92,7 +92,7 @@ TEST(Receives, ThatAreWrittenEarlyArePostedWhenDue) {
 TEST(OverlappedCells, ThatRunInTurnSendAfterEachHalf) {
   const Source source = sourceNamed("dualpipe-v", {4, 16});
   const Costs costs = costsFor(source, R"({"latency": 1})");
-  const Program program = *valueOf(lowerWithoutOverlap(source, costs, {}));
+  const Program program = *valueOf(lowerForRuntime(source, costs, {}));
   expectForwardsSentAtOnce(program);
   EXPECT_EQ(valueOf(simulate(source, costs)).makespan(), 135);
   EXPECT_EQ(makespanOf(program, costs), 116);
@@ -106,7 +106,7 @@ TEST(OverlappedCells, OfAProgramFileDoSoWithinItsSlots) {
   llvm::raw_string_ostream out(json);
   writeProgram(*written, out);
   const Source file = valueOf(Source::readProgramFile(fileOf("program.json", json)));
-  const Program program = *valueOf(lowerWithoutOverlap(file, costs, {}));
+  const Program program = *valueOf(lowerForRuntime(file, costs, {}));
   expectForwardsSentAtOnce(program);
   EXPECT_LE(makespanOf(program, costs), makespanOf(*written, costs));
   for (const auto &[rank, original] : llvm::zip(program.ranks, written->ranks))
@@ -118,7 +118,7 @@ TEST(OverlappedCells, FitInTurnWhereverTheyFitTogether) {
     const Source source = sourceNamed("dualpipe-v", {ranks, 20});
     const Costs costs = costsFor(source, R"({"message": 5, "bandwidth": 7, "latency": 1})");
     const double least = std::ranges::max(valueOf(memoryModelOf(source, costs)).peaks());
-    EXPECT_THAT(rowsOf(valueOf(lowerWithoutOverlap(source, costs, {}, least))->schedule()),
+    EXPECT_THAT(rowsOf(valueOf(lowerForRuntime(source, costs, {.memoryLimit = least}))->schedule()),
                 testing::Not(testing::HasSubstr("|")));
   }
 }

@@ -10,17 +10,20 @@ add_library(conformance OBJECT
   conformance/Gradients.cpp
   conformance/Replicas.cpp
   conformance/Ties.cpp
+  conformance/Waste.cpp
 )
 target_link_libraries(conformance PUBLIC test_support schedc_models)
 
 # LibTorch takes a second to load, so CTest runs a suite at a time, and not each test by itself.
 function(add_suite name label program filter)
   add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter})
-  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500 ENVIRONMENT OMP_NUM_THREADS=1
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1500
+    ENVIRONMENT "OMP_NUM_THREADS=1;GLOO_SOCKET_IFNAME=lo;NCCL_SOCKET_IFNAME=lo"
     SKIP_RETURN_CODE ${skipped_status})
 endfunction()
 
 add_executable(runtime-tests
+  ControlTest.cpp
   InManyProcesses.cpp
   InOneProcess.cpp
   Launch.cpp
@@ -45,15 +48,27 @@ foreach(shard RANGE 3)
     GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${shard})
 endforeach()
 
-# This program links neither CUDA nor NCCL: a call that the doubles lack, such as any that would
-# make the host wait, is a link error.
-if(TARGET schedc_runtime_cuda)
-  add_executable(doubles-tests doubles/DoublesTest.cpp doubles/FakeCuda.cpp doubles/FakeNccl.cpp)
-  target_link_libraries(doubles-tests PRIVATE conformance suite_main schedc_runtime_cuda)
-  add_suite(Runtime.ConformanceOnCudaDoubles default doubles-tests Doubles/*)
-  add_suite(Runtime.ConformanceOnOneHardwareQueue default doubles-tests DoublesWithOneQueue/*)
-  add_suite(Runtime.CudaDoublesHaveTeeth default doubles-tests -*/Conformance.*)
+# This program links neither CUDA nor NCCL.
+add_executable(doubles-tests
+  doubles/FakeDevice.cpp
+  doubles/FakeOperators.cpp
+  doubles/FakeProcessGroup.cpp
+  doubles/Launchers.cpp
+  doubles/ProcessGroupTest.cpp
+  doubles/TeethTest.cpp
+)
+target_link_libraries(doubles-tests PRIVATE conformance suite_main)
+# Every operator of the suite runs through these two.
+set_source_files_properties(doubles/FakeDevice.cpp doubles/FakeOperators.cpp PROPERTIES
+  COMPILE_OPTIONS -O1)
+add_suite(Runtime.ConformanceOnLazyGroupDoubles default doubles-tests LazyGroups/*)
+add_suite(Runtime.ConformanceOnEagerGroupDoubles default doubles-tests EagerGroupsWithOneQueue/*)
+add_suite(Runtime.Doubles default doubles-tests -*/Conformance.*)
+if(TARGET schedc_runtime_nccl)
+  target_sources(doubles-tests PRIVATE doubles/FakeNccl.cpp doubles/NativeNcclTest.cpp)
+  target_link_libraries(doubles-tests PRIVATE schedc_runtime_nccl)
+  add_suite(Runtime.ConformanceOnNcclDoubles default doubles-tests NativeNccl/*)
 else()
-  add_test(NAME Runtime.ConformanceOnCudaDoubles COMMAND ${CMAKE_COMMAND} -E echo "skipped: this build has no CUDA")
-  set_tests_properties(Runtime.ConformanceOnCudaDoubles PROPERTIES LABELS default SKIP_REGULAR_EXPRESSION skipped)
+  add_test(NAME Runtime.ConformanceOnNcclDoubles COMMAND ${CMAKE_COMMAND} -E echo "skipped: this build has no NCCL")
+  set_tests_properties(Runtime.ConformanceOnNcclDoubles PROPERTIES LABELS default SKIP_REGULAR_EXPRESSION skipped)
 endif()

@@ -1,7 +1,7 @@
 // The conformance suite with a process for each rank. The test starts this program again, once for
 // each rank, with only itself selected.
 
-#include "runtime/mesh/Streams.h"
+#include "runtime/streams/Streams.h"
 #include "tests/runtime/Launch.h"
 #include "tests/runtime/conformance/Conformance.h"
 
@@ -32,7 +32,7 @@ void launchProcesses(int ranks, const MeshOptions &options, const RankBody &body
 
 std::string lacksGpu() {
   try {
-    backendFor(c10::kCUDA);
+    countDevices(c10::kCUDA);
     return "";
   } catch (const Error &error) {
     return error.what();

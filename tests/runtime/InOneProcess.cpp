@@ -1,7 +1,7 @@
 // The conformance suite with a thread for each rank: on our own transport, and on Gloo's sockets.
 
+#include "runtime/mesh/GlooGroup.h"
 #include "runtime/mesh/Threads.h"
-#include "runtime/transport/ProcessGroupTransport.h"
 #include "tests/runtime/conformance/Conformance.h"
 
 #include <torch/csrc/distributed/c10d/HashStore.hpp>
@@ -18,9 +18,8 @@ void launchProcessGroups(int ranks, const MeshOptions &options, const RankBody &
   const auto store = c10::make_intrusive<c10d::HashStore>();
   forEachPlace(ranks * options.replicas, [&](int place) {
     std::vector<c10::intrusive_ptr<c10d::ProcessGroup>> groups;
-    for (const Membership &in : membershipsOf(place, ranks, options.replicas, store))
-      groups.push_back(makeGlooGroup(in.store, in.self, in.size, std::chrono::seconds(60),
-                                     /*isLoopbackOnly=*/true));
+    for (const Seat &seat : seatsOf(place, ranks, options.replicas, store))
+      groups.push_back(makeGlooGroup(seat, "127.0.0.1", std::chrono::minutes(5)));
     body(Mesh::fromProcessGroups(groups[0], groups[1], options));
   });
 }

@@ -22,8 +22,8 @@ class Census final : public c10::Allocator {
 public:
   static constexpr int64_t activationFloats = 5003;
   static constexpr int64_t messageFloats = 1001;
-  /// A slot is its message, padded.
-  static constexpr int64_t slotBytes = 4016;
+  /// A message is two tensors, which are packed into a slot with padding.
+  static constexpr int64_t slotBytes = 4032;
 
   struct Tally {
     std::atomic<int> live = 0;
@@ -73,7 +73,7 @@ void runCounted(const CompiledSchedule &schedule, const PipelineOptions &options
     const Stage stage{[&](const Tensors &in) {
                         const at::Tensor saved = at::ones({Census::activationFloats + mesh.rank()})
                                                      .narrow(0, 0, Census::messageFloats);
-                        return Tensors{in[0].add(weight.mul(saved))};
+                        return Tensors{in[0].add(weight.mul(saved)), weight.mul(2)};
                       },
                       {weight}};
     const Loss sum = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
@@ -92,7 +92,7 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
       continue;
     const auto &[source, costs, memoryLimit] = schedule.impl();
     const std::vector<double> proved = orThrow(memoryModelOf(source, costs)).peaks();
-    const ProvedProgram program = orThrow(lower(source, costs));
+    const ProvedProgram program = orThrow(lowerForRuntime(source, costs, {}));
     const Census census;
     runCounted(schedule);
 
@@ -103,6 +103,33 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
     }
     EXPECT_LE(census.slots.most, provedSlots);
     EXPECT_GT(census.slots.most, 0);
+  }
+}
+
+TEST(LiveMemory, TensorsThatTravelWithNoCopyKeepToTheProvedSlots) {
+  for (const dsl::LibraryEntry &entry : dsl::library()) {
+    const CompiledSchedule schedule = compile(entry.name.str(), 4, 9);
+    if (schedule.isInference())
+      continue;
+    const ProvedProgram program = orThrow(
+        lowerForRuntime(schedule.impl().source, schedule.impl().costs, {.receivesSpin = false}));
+    // The ranks' outputs have two sizes, and no stage saves one.
+    const Census census;
+    runOnThreads(4, {}, [&](const Mesh &mesh) {
+      const at::Tensor weight = at::ones({1}).requires_grad_();
+      const Stage stage{[&](const Tensors &in) {
+        const int64_t floats = mesh.rank() < 2 ? Census::slotBytes / 4 : 1;
+        return Tensors{in[0].sum().add(weight).expand({floats}).clone()};
+      }};
+      const Loss sum = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
+      Pipeline(schedule, mesh, std::vector(schedule.stagesOf(mesh.rank()).size(), stage), sum)
+          .step({{at::ones({9, 1})}});
+    });
+    int proved = 0;
+    for (const RankProgram &rank : program->ranks)
+      proved += rank.slots + 1; // And the tensor that its stage is working on.
+    EXPECT_LE(census.slots.most, proved) << entry.name.str();
+    EXPECT_EQ(census.slots.live, 0);
   }
 }
 

@@ -4,7 +4,7 @@
 #include "dsl/Load.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
-#include "tests/models/Reference.h"
+#include "runtime/models/Reference.h"
 #include "tools/common/CommandLine.h"
 #include "tools/train/MemoryProbe.h"
 #include "tools/train/Train.h"

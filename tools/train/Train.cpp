@@ -1,9 +1,9 @@
 #include "tools/train/Train.h"
 
 #include "compiler/Text.h"
-#include "runtime/mesh/Streams.h"
+#include "runtime/models/Reference.h"
+#include "runtime/streams/Streams.h"
 #include "schedc/Scatter.h"
-#include "tests/models/Reference.h"
 #include "tools/train/MemoryProbe.h"
 
 #include "llvm/ADT/STLExtras.h"

@@ -1,7 +1,7 @@
-"""Makes DDP and FSDP2 reduce a stage's gradients once, where the program says."""
+"""Has a stage's DDP and FSDP2 wrappers gather and reduce where the program says."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -22,21 +22,33 @@ class _Usage(NamedTuple):
     groups: list[dist.ProcessGroup]
 
 
+class DdpFacts(NamedTuple):
+    """What the runtime needs to average one wrapper's gradients in its place."""
+
+    stage: int
+    group: dist.ProcessGroup
+    weights: list[torch.Tensor]
+    #: False while the trainer accumulates under `no_sync()`.
+    averages: bool
+    bucket_bytes: int
+    #: The wrapper's own, whose memory the gradients use.
+    reducer: object
+
+
 class Replicas:
     """The data-parallel wrappers within one stage, for the length of one step.
 
-    A weight may go unused on some replicas only, so each brings zeros for those that it has not
-    used. `drop_unused` takes them away again where no replica had more.
+    Under FSDP a weight may go unused on some replicas only, so each brings zeros for those that it
+    has not used. `drop_unused` takes them away again where no replica had more.
     """
 
-    def __init__(
-        self, modules: list[torch.nn.Module], device: torch.device, step: ExitStack
-    ) -> None:
-        self._device, self._step = device, step
+    def __init__(self, stage: int, modules: list[torch.nn.Module], step: ExitStack) -> None:
+        self._stage, self._step = stage, step
         self._was_gathered = False
+        self._gathers: list[Any] = []
         self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
-        self._replicated: list[DistributedDataParallel] = []
         self._usage: list[_Usage] = []
+        self.ddp: list[DdpFacts] = []
         for each in modules:
             if isinstance(each, DistributedDataParallel):
                 self._take_over_ddp(each, step)
@@ -57,8 +69,21 @@ class Replicas:
             raise NotImplementedError(
                 "DDP's static_graph and communication hooks are not supported"
             )
-        if ddp.require_backward_grad_sync:  # Or the trainer is accumulating under no_sync().
-            self._replicated.append(ddp)
+        weights = [
+            weight
+            for name, weight in ddp.module.named_parameters()
+            if weight.requires_grad and name not in ddp.parameters_to_ignore
+        ]
+        self.ddp.append(
+            DdpFacts(
+                self._stage,
+                ddp.process_group,
+                weights,
+                ddp.require_backward_grad_sync,
+                ddp.bucket_bytes_cap,
+                getattr(ddp, "reducer", None),
+            )
+        )
         step.enter_context(ddp.no_sync())
 
     @staticmethod
@@ -68,7 +93,10 @@ class Replicas:
         module.set_requires_gradient_sync(reduces, recurse=False)
 
     def gather(self) -> None:
-        for handle in [each.unshard(async_op=True) for each in self._sharded]:
+        self._gathers = [each.unshard(async_op=True) for each in self._sharded]
+
+    def await_gather(self) -> None:
+        for handle in self._gathers:
             handle.wait()
         if not self._was_gathered:
             for _, whole in self.shards_and_wholes():
@@ -87,8 +115,6 @@ class Replicas:
                 yield each.sharded_param, each.unsharded_param
 
     def reduce(self) -> None:
-        for ddp in self._replicated:
-            self._average(ddp)
         if not self._sharded:
             return
         # FSDP offers no public way to reduce without a backward.
@@ -102,16 +128,15 @@ class Replicas:
             if (state := each._get_fsdp_state())._is_root:
                 state._root_post_backward_final_callback()
 
-    def drop_unused(self) -> None:
-        """Call it after the step, since it reads from the device if a weight went unused here."""
-        for weights, used_here, groups in self._usage:
-            uses = torch.tensor(used_here, dtype=torch.float).to(self._device, non_blocking=True)
+    def drop_unused(
+        self, any_replica: Callable[[dist.ProcessGroup, list[bool]], list[bool]]
+    ) -> None:
+        """Call it after the step. `any_replica` tells which flags any member of a group has set."""
+        for weights, used, groups in self._usage:
             for group in groups:
-                dist.all_reduce(uses, group=group)
-            if all(used_here):
-                continue
-            for weight, count in zip(weights, uses.tolist(), strict=True):
-                if count == 0:
+                used = any_replica(group, used)
+            for weight, is_used in zip(weights, used, strict=True):
+                if not is_used:
                     weight.grad = None
 
     def _fsdp_groups(self) -> list[Any]:
@@ -138,29 +163,6 @@ class Replicas:
                     each.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
             shards = [each.sharded_param for each in members]
             self._usage.append(_Usage(shards, used, mesh.get_all_groups()))
-
-    def _average(self, ddp: DistributedDataParallel) -> None:
-        """What earlier steps added is equal on all replicas, so averaging leaves it as it is."""
-        weights = [
-            weight
-            for name, weight in ddp.module.named_parameters()
-            if weight.requires_grad and name not in ddp.parameters_to_ignore
-        ]
-        if weights:
-            used = [weight.grad is not None for weight in weights]
-            self._usage.append(_Usage(weights, used, [ddp.process_group]))
-        by_type = defaultdict(list)
-        for weight in weights:
-            if weight.grad is None:
-                weight.grad = torch.zeros_like(weight)
-            by_type[weight.dtype].append(weight.grad)
-        for gradients in by_type.values():
-            flat = torch.cat([each.reshape(-1) for each in gradients])
-            dist.all_reduce(flat.div_(ddp.process_group.size()), group=ddp.process_group)
-            for gradient, piece in zip(
-                gradients, flat.split([each.numel() for each in gradients]), strict=True
-            ):
-                gradient.copy_(piece.view_as(gradient))
 
 
 def _copy_first_gradient(weight: torch.Tensor) -> RemovableHandle:

@@ -9,6 +9,7 @@ import torch
 
 from schedc.pipelining.microbatches import Microbatches
 from schedc.pipelining.native import CompiledSchedule, Runner
+from schedc.pipelining.nccl import transfer_group
 from schedc.pipelining.outputs import merge
 from schedc.pipelining.replicas import Replicas
 from schedc.pipelining.scaling import Scaling
@@ -24,6 +25,9 @@ class Schedule:
     `costs` is a costs file that guides the order of the transfers. `timeout` is the longest wait
     for any one message, in seconds. Set `dynamic_shapes` if the shapes between stages depend on
     more than the shapes of the first stage's inputs.
+
+    Under FSDP, a rank keeps `gathered_stages` stages whole at most. Under NCCL, a transfer takes
+    `max_transfer_sms` SMs at most, or with 0 as many as NCCL likes.
     """
 
     def __init__(
@@ -41,7 +45,13 @@ class Schedule:
         costs: StrPath | None = None,
         timeout: float = 600,
         dynamic_shapes: bool = False,
+        gathered_stages: int = 3,
+        max_transfer_sms: int = 4,
     ) -> None:
+        if gathered_stages < 1:
+            raise ValueError(f"gathered_stages must be at least 1, not {gathered_stages}")
+        if max_transfer_sms < 0:
+            raise ValueError(f"max_transfer_sms must be at least 0, not {max_transfer_sms}")
         given = list(stages) if isinstance(stages, Sequence) else [stages]
         if not given or not all(isinstance(each, PipelineStage) for each in given):
             raise TypeError("stages must be schedc.pipelining.PipelineStage objects")
@@ -58,6 +68,8 @@ class Schedule:
         self._costs = os.fspath(costs or "")
         self._timeout = timeout
         self._dynamic_shapes = dynamic_shapes
+        self._gathered_stages = gathered_stages
+        self._max_transfer_sms = max_transfer_sms
         self._compiled: CompiledSchedule | None = None
         self._runner: Runner | None = None
         #: Each stage's tied weights, as the runner has them.
@@ -101,6 +113,11 @@ class Schedule:
         """Runs the forwards alone, with no gradients. Without a target there is no loss."""
         batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
         return self._run(False, batch, loss_kwargs, losses, return_outputs)
+
+    def synchronize(self) -> None:
+        """Waits for the GPU to finish the steps so far, and raises if one of them has failed."""
+        if self._runner:
+            self._runner.synchronize()
 
     def forget_shapes(self) -> None:
         """Call this on all ranks after freezing or unfreezing a stage other than the first."""
@@ -159,17 +176,21 @@ class Schedule:
                         f"stages of one rank must share one tensor for the tied weight {name!r}"
                     )
         stage = self._any_stage
-        return Runner(
-            self._compiled,
-            stage.group,
-            stage.device,
-            self._timeout,
-            self._dynamic_shapes,
-            {
-                index: (each.parameters(), self._ties[index], each.splits_backward())
-                for index, each in self._stages.items()
-            },
-        )
+        facts = {
+            index: (each.parameters(), self._ties[index], each.splits_backward())
+            for index, each in self._stages.items()
+        }
+        with transfer_group(stage.group, stage.device, self._max_transfer_sms) as carrier:
+            return Runner(
+                self._compiled,
+                stage.group,
+                carrier,
+                stage.device,
+                self._timeout,
+                self._dynamic_shapes,
+                self._gathered_stages,
+                facts,
+            )
 
     def _check_ties(self, index: int) -> None:
         now, then = self._stages[index].checked_ties(), self._ties[index]
@@ -213,10 +234,7 @@ class Schedule:
     def _execute(self, runner: Runner, step: Step) -> None:
         modules = {index: stage.modules() for index, stage in self._stages.items()}
         with ExitStack() as stack:
-            replicas = {
-                index: Replicas(own, self._stages[index].device, stack)
-                for index, own in modules.items()
-            }
+            replicas = {index: Replicas(index, own, stack) for index, own in modules.items()}
             scaling = None
             if step.trains and self.scale_grads and self._n_microbatches > 1:
                 scaling = Scaling(_parameters_of(modules.values()), self._n_microbatches)
@@ -225,6 +243,9 @@ class Schedule:
             def gather(index: int) -> None:
                 self._check_ties(index)  # Within the step, so that the other ranks hear of it.
                 replicas[index].gather()
+
+            def await_gather(index: int) -> None:
+                replicas[index].await_gather()
                 if scaling:
                     for shard, whole in replicas[index].shards_and_wholes():
                         scaling.add_sharded(shard, whole)
@@ -235,12 +256,14 @@ class Schedule:
                 step.forward,
                 step.loss,
                 gather,
+                await_gather,
                 lambda index: replicas[index].release(),
                 lambda index: replicas[index].reduce(),
+                [wrapper for each in replicas.values() for wrapper in each.ddp],
                 (scaling.known_leaves(), scaling.before_accumulating) if scaling else None,
             )
             for each in replicas.values():
-                each.drop_unused()
+                each.drop_unused(runner.any_replica)
 
 
 def _parameters_of(stages: Iterable[list[torch.nn.Module]]) -> list[torch.Tensor]:

@@ -19,12 +19,17 @@ namespace schedc {
 struct MeshOptions {
   /// Copies of the whole pipeline, each with its own share of the data.
   int replicas = 1;
-  /// For CUDA with no index, `LOCAL_RANK` chooses the GPU.
+  /// With no index, it is the current device. `fromEnvironment` goes by `LOCAL_RANK` instead, and
+  /// makes its choice the current device.
   c10::Device device = c10::kCPU;
-  /// The longest that a rank waits for any one message. It must cover the pipeline's filling.
+  /// The longest that a rank waits for any one message. It must cover the pipeline's filling. If
+  /// a process group's own timeout is shorter, nine tenths of that is the limit.
   std::chrono::duration<double> timeout = std::chrono::minutes(10);
   /// Called now and then, on the thread that is waiting in a step. It may throw to end the step.
   std::function<void()> whileWaiting = {};
+  /// The most SMs that a transfer between stages takes under native NCCL, or 0 for NCCL's choice. A
+  /// process group keeps its own setting.
+  int maxTransferSms = 4;
 };
 
 /// One rank's place among pipeline ranks x replicas, with its streams and its connections.
@@ -43,6 +48,10 @@ public:
   static Mesh fromProcessGroups(const c10::intrusive_ptr<c10d::ProcessGroup> &pipeline,
                                 const c10::intrusive_ptr<c10d::ProcessGroup> &replicas,
                                 const MeshOptions &options = {});
+
+  /// On a GPU, a step returns before its work has ended, so a later call may be the one that throws
+  /// for it. This waits for that work. Call it before saving a checkpoint.
+  void synchronize() const;
 
   int rank() const;
   int ranks() const;

@@ -24,6 +24,8 @@ struct ReplicaHooks {
   std::function<void(int stage)> gather = {};
   std::function<void(int stage)> release = {};
   std::function<void(int stage)> reduce = {};
+  /// Comes before a stage's first compute after `gather`, which therefore only has to start.
+  std::function<void(int stage)> awaitGather = {};
 };
 
 class Frontend;
@@ -43,6 +45,12 @@ struct PipelineOptions {
   std::function<int64_t()> memoryInUse = {};
   /// For language bindings, such as the Python package's. A trainer leaves it empty.
   std::shared_ptr<Frontend> frontend = {};
+  /// With sharding: how many of a rank's stages may be whole at once, the one that computes
+  /// included. More hide slow gathers, and fewer save memory.
+  int gatheredStages = 3;
+  /// With replicas: about how many bytes of gradients are summed at a time. A stage's earlier
+  /// buckets travel while its last backward computes the later ones.
+  int64_t bucketBytes = int64_t{25} << 20;
 };
 
 struct StepOptions {

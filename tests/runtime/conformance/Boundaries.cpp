@@ -1,6 +1,5 @@
 // What crosses a boundary behaves as if there were none, or the step says why it cannot.
 
-#include "runtime/mesh/MeshImpl.h"
 #include "tests/runtime/conformance/Conformance.h"
 
 #include <ATen/ops/arange.h>
@@ -138,7 +137,7 @@ TEST_P(Conformance, AnOutputThatGoesUnusedLaterIsNotDifferentiated) {
   };
   onRanks(2, [&](const Mesh &mesh) {
     // A device needs to be told that this may happen.
-    const bool isOnDevice = !mesh.impl().streams->isHostMemory();
+    const bool isOnDevice = !mesh.device().is_cpu();
     Chain(mesh, {nanInSecondRow, usesItInFirstRow})
         .expectTrainsLikeUnsplit(schedulesFor(mesh)[0], {.dynamicShapes = isOnDevice});
   });
@@ -153,12 +152,14 @@ void expectWriteToAnAliasIsRefused(const Mesh &mesh) {
   const Forward doubles = [](const Tensors &in, const Tensors &) {
     return Tensors{in[0].mul_(2).add(in[1])};
   };
-  EXPECT_THAT(failureOf([&] {
-                Chain(mesh, {withView, passesOn, doubles})
-                    .expectTrainsLikeUnsplit(
-                        mesh.ranks() == 1 ? "0F0,1F0,2F0,2B0,1B0,0B0,0F1,1F1,2F1,2B1,1B1,0B1"
-                                          : "0F0,2F0,2B0,0B0,0F1,2F1,2B1,0B1\n1F0,1B0,1F1,1B1");
-              }),
+  EXPECT_THAT(failureOf(mesh,
+                        [&] {
+                          Chain(mesh, {withView, passesOn, doubles})
+                              .expectTrainsLikeUnsplit(
+                                  mesh.ranks() == 1
+                                      ? "0F0,1F0,2F0,2B0,1B0,0B0,0F1,1F1,2F1,2B1,1B1,0B1"
+                                      : "0F0,2F0,2B0,0B0,0F1,2F1,2B1,0B1\n1F0,1B0,1F1,1B1");
+                        }),
               testing::HasSubstr("stage 2 changed its input 0 in place, but in stage 1 that tensor "
                                  "shares memory with another output"));
 }

@@ -65,4 +65,11 @@ std::string failureOf(const std::function<void()> &body) {
   return "(it did not fail)";
 }
 
+std::string failureOf(const Mesh &mesh, const std::function<void()> &body) {
+  return failureOf([&] {
+    body();
+    mesh.synchronize();
+  });
+}
+
 } // namespace schedc::test

@@ -2,8 +2,8 @@
 // starting ranks that it has.
 #pragma once
 
+#include "runtime/models/Reference.h"
 #include "schedc/Scatter.h"
-#include "tests/models/Reference.h"
 
 #include <gmock/gmock.h>
 
@@ -69,5 +69,7 @@ CompiledSchedule compileCsv(const std::string &csv);
 
 /// The message of the Error that `body` throws.
 std::string failureOf(const std::function<void()> &body);
+/// The same for a step, whose failure on a device may show only once that has finished.
+std::string failureOf(const Mesh &mesh, const std::function<void()> &body);
 
 } // namespace schedc::test

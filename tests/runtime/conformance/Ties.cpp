@@ -15,7 +15,7 @@ TEST_P(Conformance, ATieThatJoinsNothingIsRefused) {
       if (mesh.rank() == 1)
         stages[0].tied = {{"tables", stages[0].tied.at("table")}};
     };
-    EXPECT_THAT(failureOf([&] { Twins(mesh, compile("1f1b", 2, 2), "tied", {}, misspell); }),
+    EXPECT_THAT(failureOf(mesh, [&] { Twins(mesh, compile("1f1b", 2, 2), "tied", {}, misspell); }),
                 testing::ContainsRegex("the tied weight 'tables?' of stage . joins nothing.*did "
                                        "you mean 'tables?'"));
   });
@@ -41,7 +41,7 @@ TEST_P(Conformance, OneWeightUnderTwoNamesIsRefused) {
     const auto nameTwice = [](std::vector<Stage> &stages) {
       stages[0].tied["head"] = stages[0].tied.at("table");
     };
-    EXPECT_THAT(failureOf([&] { Twins(mesh, compile("1f1b", 2, 2), "tied", {}, nameTwice); }),
+    EXPECT_THAT(failureOf(mesh, [&] { Twins(mesh, compile("1f1b", 2, 2), "tied", {}, nameTwice); }),
                 HasSubstr("has another name already"));
   });
 }
@@ -52,7 +52,7 @@ std::string failureAfterChangingOneCopy(const Mesh &mesh, void (*change)(const a
   twins.step(batch);
   if (mesh.rank() == 1)
     change(twins.model.layers.back().tied.at("table"));
-  return failureOf([&] { twins.pipeline.step(batch); });
+  return failureOf(mesh, [&] { twins.pipeline.step(batch); });
 }
 
 TEST_P(Conformance, CopiesThatDifferInOneElementHaveComeApart) {

@@ -1,7 +1,7 @@
 #include "tests/runtime/doubles/FakeNccl.h"
 
 #include "runtime/transport/ThreadTransport.h"
-#include "tests/runtime/doubles/FakeCuda.h"
+#include "tests/runtime/doubles/FakeDevice.h"
 
 #include <ATen/ops/from_blob.h>
 
@@ -16,6 +16,7 @@
 namespace fake_nccl {
 
 using schedc::Transport;
+using schedc::fake::Bytes;
 using schedc::fake::reportViolation;
 using Kernel = std::function<void(Transport &)>;
 
@@ -43,11 +44,22 @@ std::mutex registry;
 std::map<std::string, std::shared_ptr<Clique>> cliques;
 thread_local std::optional<std::vector<GroupedCall>> openGroup;
 thread_local std::shared_ptr<Wire> newestWire;
+thread_local std::vector<int> ctaLimits;
 
 at::Tensor tensorAt(const void *address, size_t count, ncclDataType_t type) {
   const std::map<ncclDataType_t, at::ScalarType> types = {
       {ncclUint8, at::kByte}, {ncclFloat32, at::kFloat}, {ncclFloat64, at::kDouble}};
   return at::from_blob(const_cast<void *>(address), {static_cast<int64_t>(count)}, types.at(type));
+}
+
+Bytes bytesAt(const void *address, size_t count, ncclDataType_t type) {
+  return {address, tensorAt(address, count, type).nbytes()};
+}
+
+/// A handle is the stream's number on the current device, counted from 1.
+c10::Stream streamOf(cudaStream_t handle) {
+  return c10::Stream(c10::Stream::UNSAFE, schedc::fake::currentStream().device(),
+                     reinterpret_cast<intptr_t>(handle) - 1);
 }
 
 } // namespace fake_nccl
@@ -60,23 +72,22 @@ struct ncclComm {
   int size;
   std::shared_ptr<Clique> clique;
   std::shared_ptr<Wire> wire = std::make_shared<Wire>();
-  std::thread::id host = std::this_thread::get_id();
+  /// The thread of the latest call.
+  std::atomic<std::thread::id> host = {};
   std::set<int> connected = {};
   /// The call in progress, which reaches its stream after some polls.
   std::function<void()> pending = {};
   unsigned pollsLeft = 0;
   bool waitsForKernels = false;
 
-  /// The host reads host memory without any event, so for that the call lasts until its kernel
-  /// ends.
-  ncclResult_t issue(cudaStream_t stream, const void *address, Kernel kernel, bool blocks = false) {
+  ncclResult_t issue(cudaStream_t stream, const std::vector<Bytes> &memory, Kernel kernel) {
     if (pending || clique->missing > 0)
       reportViolation("NCCL was called while an earlier call was in progress");
     pollsLeft = schedc::fake::roll(3);
-    waitsForKernels = blocks;
-    pending = [stream, address, wire = wire, kernel = std::move(kernel)] {
+    host = std::this_thread::get_id();
+    pending = [stream, memory, wire = wire, kernel = std::move(kernel)] {
       ++wire->running;
-      schedc::fake::launch(stream, address, [=] {
+      schedc::fake::launch(streamOf(stream), memory, [=] {
         try {
           if (wire->error == ncclSuccess)
             kernel(*wire->end);
@@ -89,15 +100,14 @@ struct ncclComm {
     return ncclInProgress;
   }
 
-  ncclResult_t transfer(cudaStream_t stream, const void *address, int peer, bool isSend,
-                        Kernel kernel) {
+  ncclResult_t transfer(cudaStream_t stream, Bytes memory, int peer, bool isSend, Kernel kernel) {
     if (openGroup) {
       openGroup->push_back({this, stream, peer, isSend, std::move(kernel)});
       return ncclSuccess;
     }
     if (!connected.contains(peer))
       reportViolation("an edge was used before it was connected");
-    return issue(stream, address, std::move(kernel));
+    return issue(stream, {memory}, std::move(kernel));
   }
 };
 
@@ -124,6 +134,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
                                     ncclConfig_t *config) {
   if (config->blocking != 0)
     reportViolation("a blocking communicator cannot be aborted safely");
+  ctaLimits.push_back(config->maxCTAs == NCCL_CONFIG_UNDEF_INT ? 0 : config->maxCTAs);
   const std::lock_guard lock(registry);
   std::shared_ptr<Clique> &clique = cliques[std::string(commId.internal, sizeof commId.internal)];
   if (!clique)
@@ -178,7 +189,7 @@ ncclResult_t ncclGroupEnd() {
   ncclComm &comm = *calls[0].comm;
   comm.connected.insert(calls[0].peer);
   const int first = calls[0].isSend == (comm.rank < calls[0].peer) ? 0 : 1;
-  return comm.issue(calls[0].stream, nullptr, [=](Transport &end) {
+  return comm.issue(calls[0].stream, {}, [=](Transport &end) {
     calls[first].kernel(end);
     calls[1 - first].kernel(end);
   });
@@ -186,16 +197,16 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return comm->transfer(stream, sendbuff, peer, true, [=](Transport &end) {
-    end.send(tensorAt(sendbuff, count, datatype), peer);
-  });
+  return comm->transfer(
+      stream, bytesAt(sendbuff, count, datatype), peer, true,
+      [=](Transport &end) { end.send(tensorAt(sendbuff, count, datatype), peer); });
 }
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return comm->transfer(stream, recvbuff, peer, false, [=](Transport &end) {
-    end.receive(tensorAt(recvbuff, count, datatype), peer);
-  });
+  return comm->transfer(
+      stream, bytesAt(recvbuff, count, datatype), peer, false,
+      [=](Transport &end) { end.receive(tensorAt(recvbuff, count, datatype), peer); });
 }
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
@@ -203,19 +214,18 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
                            cudaStream_t stream) {
   if (sendbuff != recvbuff || op != ncclSum)
     return ncclInvalidArgument;
-  return comm->issue(stream, recvbuff,
-                     [=](Transport &end) { end.allReduce(tensorAt(recvbuff, count, datatype)); });
+  return comm->issue(stream, {bytesAt(recvbuff, count, datatype)},
+                     [=](Transport &end) { end.allReduce(tensorAt(recvbuff, count, datatype))(); });
 }
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
                            ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
   const size_t all = sendcount * comm->size;
   return comm->issue(
-      stream, recvbuff,
+      stream, {bytesAt(recvbuff, all, datatype), bytesAt(sendbuff, sendcount, datatype)},
       [=](Transport &end) {
-        end.allGather(tensorAt(recvbuff, all, datatype), tensorAt(sendbuff, sendcount, datatype));
-      },
-      /*blocks=*/!schedc::fake::isDeviceMemory(recvbuff));
+        end.allGather(tensorAt(recvbuff, all, datatype), tensorAt(sendbuff, sendcount, datatype))();
+      });
 }
 
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
@@ -224,10 +234,20 @@ ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recv
   if (op != ncclSum)
     return ncclInvalidArgument;
   const size_t all = recvcount * comm->size;
-  return comm->issue(stream, recvbuff, [=](Transport &end) {
-    end.reduceScatter(tensorAt(recvbuff, recvcount, datatype), tensorAt(sendbuff, all, datatype));
-  });
+  return comm->issue(stream,
+                     {bytesAt(recvbuff, recvcount, datatype), bytesAt(sendbuff, all, datatype)},
+                     [=](Transport &end) {
+                       end.reduceScatter(tensorAt(recvbuff, recvcount, datatype),
+                                         tensorAt(sendbuff, all, datatype))();
+                     });
 }
 // NOLINTEND(readability-identifier-naming)
+
+CUstream_st *schedc::fake::currentStreamHandle() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it is never followed.
+  return reinterpret_cast<CUstream_st *>(currentStream().id() + 1);
+}
+
+std::vector<int> schedc::fake::ncclCtaLimits() { return ctaLimits; }
 
 void schedc::fake::breakNetwork() { newestWire->error = ncclRemoteError; }

@@ -5,7 +5,6 @@
 #include "tools/common/TextTable.h"
 
 #include <ATen/ops/zeros.h>
-#include <torch/csrc/distributed/c10d/HashStore.hpp>
 
 namespace schedc::bench {
 namespace {
@@ -14,9 +13,9 @@ namespace {
 struct InstantTransport final : Transport {
   void send(const at::Tensor &, int) override {}
   void receive(const at::Tensor &, int) override {}
-  void allReduce(const at::Tensor &) override {}
-  void allGather(const at::Tensor &, const at::Tensor &) override {}
-  void reduceScatter(const at::Tensor &, const at::Tensor &) override {}
+  Job allReduce(const at::Tensor &) override { return {}; }
+  Job allGather(const at::Tensor &, const at::Tensor &) override { return {}; }
+  Job reduceScatter(const at::Tensor &, const at::Tensor &) override { return {}; }
   void abort() override {}
 };
 
@@ -24,11 +23,14 @@ struct InstantTransport final : Transport {
 std::pair<size_t, double> microsecondsEach(int microbatches) {
   const CompiledSchedule schedule("1f1b", {.ranks = 2, .microbatches = microbatches});
   const ProvedProgram program = orThrow(lower(schedule.impl().source, schedule.impl().costs));
-  const auto store = c10::make_intrusive<c10d::HashStore>();
-  const Membership first{0, 2, store,
-                         [](Mailbox &) { return std::make_unique<InstantTransport>(); }};
-  Mesh::Impl mesh(hostBackend(), first, {}, {});
-  Mailbox(store, 1, 2, mesh.alarm).send(0, Mailbox::Topic::Setup, "{}"); // Rank 1 ties no weights.
+  const std::vector<std::shared_ptr<Channel>> channels = makeThreadChannels(2);
+  const std::jthread second([&] { // It only joins, and says that it ties no weights.
+    Alarm alarm(Seconds(60), {});
+    Mailbox(channels[1], 1, 2, alarm).broadcast(Mailbox::Topic::Exchange, "{}");
+  });
+  const Membership first{0, 2, [&] { return channels[0]; },
+                         [](Mailbox &, Alarm &) { return std::make_unique<InstantTransport>(); }};
+  Mesh::Impl mesh(c10::kCPU, first, {}, {});
 
   const std::map<int, Stage> stages = {{0, {[](const Tensors &inputs) { return inputs; }}}};
   const Loss noLoss;

@@ -1,5 +1,5 @@
 #include "runtime/CompiledScheduleImpl.h"
-#include "runtime/mesh/Streams.h"
+#include "runtime/streams/Streams.h"
 #include "simulator/Simulate.h"
 #include "tools/bench/runtime/Benchmarks.h"
 #include "tools/common/TextTable.h"
