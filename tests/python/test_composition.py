@@ -75,6 +75,92 @@ def test_ddp_accumulates_under_no_sync_and_refuses_a_static_graph():
         twins.call(twins.schedule().step, *data(4))
 
 
+def ddp_twins(**options):
+    mesh = mesh_2x2("dp")
+    wrap = functools.partial(DistributedDataParallel, process_group=mesh.get_group("dp"), **options)
+    return Twins("1f1b", 2, wrap=wrap, group=mesh.get_group("pp"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"gradient_as_bucket_view": True}, {"find_unused_parameters": True}],
+    ids=["plain", "bucket_view", "find_unused"],
+)
+@on_ranks(4)
+def test_ddp_reduces_in_buckets_within_the_last_backward_in_its_own_memory(options):
+    twins = ddp_twins(bucket_cap_mb=1e-4, **options)
+    module = twins.stages[0].submod
+    schedule = twins.schedule()
+    share = slice(mesh_2x2("dp").get_local_rank("dp"), None, 2)
+    twins.step(schedule, *data(4), share=share)
+    module.zero_grad()
+    for each in twins.unsplit:
+        each.zero_grad()
+
+    x, y = data(4, 1)
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
+        twins.call(schedule.step, x[share], y[share])
+    mse(twins.forward_unsplit(x), y).backward()
+    twins.assert_equal_gradients()
+
+    def starts_of(word):
+        return [event.time_range.start for event in profile.events() if word in event.name]
+
+    assert len(starts_of("c10d::allreduce_")) > 2
+    assert min(starts_of("c10d::allreduce_")) < max(starts_of("AddmmBackward"))
+    gradient_bytes = sum(each.nbytes for each in module.parameters())
+    for event in profile.events():
+        assert event.cpu_memory_usage + event.device_memory_usage != gradient_bytes
+    storages = {each.grad.untyped_storage().data_ptr() for each in module.parameters()}
+    assert len(storages) == len(module.reducer._get_zeros_like_grad_buckets())
+
+
+@on_ranks(4)
+def test_ddp_leaves_a_gradient_that_the_trainer_has_kept():
+    twins = ddp_twins()
+    module = twins.stages[0].submod
+    schedule = twins.schedule()
+    twins.call(schedule.step, *data(4))
+    kept = [each.grad.detach() for each in module.parameters()]
+    copies = [each.clone() for each in kept]
+    module.zero_grad()
+    twins.step(schedule, *data(4, 1))
+    twins.assert_equal_gradients()
+    assert all(map(torch.equal, kept, copies))
+
+
+@pytest.mark.parametrize("source", ["1f1b", "zbv"])
+@on_ranks(4)
+def test_ddp_with_a_weight_that_two_reentrant_checkpoints_use(source):
+    group = mesh_2x2("dp").get_group("dp")
+
+    def make(stage):
+        shared = SETTINGS["reentrant"](Block())
+        return nn.Sequential(nn.Linear(WIDTH, WIDTH), shared, shared)
+
+    wrap = functools.partial(DistributedDataParallel, process_group=group, bucket_cap_mb=1e-4)
+    accumulate_on_replicas(source, wrap, make=make)
+
+
+@on_ranks(4)
+def test_ddp_with_a_weight_that_an_earlier_stage_borrows():
+    group = mesh_2x2("dp").get_group("dp")
+    wrap = functools.partial(DistributedDataParallel, process_group=group)
+    twins = Twins("interleaved-1f1b", 2, wrap=wrap, group=mesh_2x2("dp").get_group("pp"))
+
+    def lend(lender, borrower):
+        borrower.register_forward_hook(lambda _module, _inputs, out: out * lender.down.bias)
+
+    lend(*(stage.submod.module for stage in reversed(twins.stages)))
+    for rank in range(2):
+        lend(twins.unsplit[rank + 2], twins.unsplit[rank])
+    share = slice(mesh_2x2("dp").get_local_rank("dp"), None, 2)
+    twins.step(twins.schedule(), *data(4), share=share)
+    twins.assert_equal_gradients()
+
+
 def shard(module):
     sharded(module.up)
     return sharded(module)
@@ -102,6 +188,22 @@ def test_fsdp2_gathers_each_stage_once_a_step():
     assert sum(event.name == "c10d::_allgather_base_" for event in profile.events()) == len(
         wrappers
     )
+
+
+@pytest.mark.parametrize(
+    ("gathered_stages", "expected"), [(1, "gwF gwF"), (2, "ggwF wF"), (3, "ggwF wF")]
+)
+@on_ranks(4)
+def test_fsdp2_awaits_a_gather_at_its_first_use(gathered_stages, expected):
+    twins = Twins("looped-bfs", 1, wrap=sharded, group=mesh_2x2("dp").get_group("pp"))
+    schedule = twins.schedule(gathered_stages=gathered_stages)
+    with host_profile() as profile:
+        twins.call(schedule.step, *data(2))
+    mse(twins.forward_unsplit(data(2)[0]), data(2)[1]).backward()
+    twins.assert_equal_gradients()
+    letters = {"FSDP::all_gather": "g", "FSDP::all_gather_copy_out": "w", "aten::layer_norm": "F "}
+    events = sorted(profile.events(), key=lambda event: event.time_range.start)
+    assert "".join(letters.get(event.name.split()[0], "") for event in events).startswith(expected)
 
 
 class Mlp(nn.Module):

@@ -20,8 +20,17 @@ print(layer.bias.grad.item())
 """
 
 
-def run(*command):
-    return subprocess.run(command, capture_output=True, text=True, env=CLEAN)
+def run(*command, **variables):
+    return subprocess.run(command, capture_output=True, text=True, env={**CLEAN, **variables})
+
+
+def flags_that_forbid_headers(folder):
+    """The package must build as if there were no CUDA toolkit and no libgloo-dev."""
+    for name in ("cuda.h", "cuda_runtime_api.h", "cuda_runtime.h", "nccl.h", "gloo/context.h"):
+        header = folder / name
+        header.parent.mkdir(parents=True, exist_ok=True)
+        header.write_text("#error the package must not need this header\n")
+    return f"-I{folder}"
 
 
 @pytest.mark.parametrize(
@@ -44,7 +53,8 @@ def test_pip_installs_the_command_and_the_package(tmp_path, route, has_torch):
         built = run(python, "-m", "pip", "wheel", "--wheel-dir", tmp_path, ROOT)
         assert built.returncode == 0, built.stdout + built.stderr
         (source,) = tmp_path.glob("schedc-*.whl")
-    installed = run(python, "-m", "pip", "install", source)
+    flags = flags_that_forbid_headers(tmp_path / "forbidden")
+    installed = run(python, "-m", "pip", "install", source, CXXFLAGS=flags)
     assert installed.returncode == 0, installed.stdout + installed.stderr
     assert "makespan 33" in run(tmp_path / "bin" / "schedc", "sim", "1f1b", "-p4", "-m8").stdout
     assert "33" in run(python, "-c", "import schedc; print(schedc.simulate('1f1b', 4, 8))").stdout
@@ -53,5 +63,7 @@ def test_pip_installs_the_command_and_the_package(tmp_path, route, has_torch):
     trained = run(python, "-c", TRAIN)
     if has_torch:
         assert trained.stdout == "1.0\n", trained.stderr
+        on_gpu = run(python, "-c", TRAIN.replace('"cpu"', '"cuda"'), CUDA_VISIBLE_DEVICES="")
+        assert "no GPU was found" in on_gpu.stderr or not torch.backends.cuda.is_built()
     else:
         assert "built with no torch" in trained.stderr
