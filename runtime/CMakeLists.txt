@@ -4,10 +4,13 @@ compile_in_batches()
 # LibTorch: no headers of CUDA, NCCL or Gloo.
 add_library(schedc_runtime_core STATIC
   Batch.cpp
+  Calibration.cpp
   CompiledSchedule.cpp
   Errors.cpp
+  MemoryProbe.cpp
   Pipeline.cpp
   Profile.cpp
+  Programs.cpp
   Recorder.cpp
   Scatter.cpp
   Stage.cpp
@@ -24,6 +27,7 @@ add_library(schedc_runtime_core STATIC
   execute/Messenger.cpp
   execute/Ownership.cpp
   execute/Products.cpp
+  execute/ProfilerRange.cpp
   execute/SplitBackward.cpp
   execute/Survey.cpp
   execute/Tape.cpp
@@ -43,7 +47,7 @@ add_library(schedc_runtime_core STATIC
   transport/ProcessGroupTransport.cpp
   transport/ThreadTransport.cpp
 )
-set_target_properties(schedc_runtime_core PROPERTIES UNITY_BUILD_BATCH_SIZE 14)
+set_target_properties(schedc_runtime_core PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
 target_include_directories(schedc_runtime_core PUBLIC include)
 target_link_libraries(schedc_runtime_core PUBLIC torch_cpu schedc_dsl schedc_simulator)
 if(SKBUILD)

@@ -1,8 +1,8 @@
 #include "schedc/Pipeline.h"
 
-#include "compiler/lowering/Lower.h"
+#include "compiler/formats/Files.h"
+#include "runtime/Calibration.h"
 #include "runtime/CompiledScheduleImpl.h"
-#include "runtime/Recorder.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -15,7 +15,8 @@ class Pipeline::Impl {
 public:
   Impl(const CompiledSchedule &schedule, Mesh place, Loss loss, PipelineOptions options)
       : place(std::move(place)), mesh(this->place.impl()), schedule(schedule),
-        loss(std::move(loss)), options(std::move(options)), recorder(mesh) {}
+        loss(std::move(loss)), options(std::move(options)), recorder(mesh),
+        costs(schedule.impl().costs) {}
 
   ~Impl() { mesh.finish(); }
   Impl(const Impl &) = delete;
@@ -26,8 +27,12 @@ public:
       if (options.gatheredStages < 1)
         throwUsage("at least 1 stage must be gathered at a time, not {0}", options.gatheredStages);
       adopt(std::move(own));
-      lowerPrograms();
-      agree();
+      if (schedule.impl().areCostsAssumed && !schedule.impl().source.written() &&
+          !schedule.isInference() && schedule.ranks() > 1)
+        calibration.emplace(mesh);
+      programs = &programsFor(schedule.microbatches());
+      firstFingerprint = programs->fingerprint();
+      agree({&mesh.pipeline, &mesh.replicas});
       connect();
       replication.emplace(mesh, stages, options);
       executor.emplace(mesh, stages, loss, options, *replication);
@@ -36,31 +41,32 @@ public:
   }
 
   std::vector<Batch> splitUp(const Batch &batch) {
-    std::vector<Batch> microbatches;
-    mesh.guard([&] { microbatches = split(batch, schedule.microbatches()); });
-    return microbatches;
+    std::vector<Batch> parts;
+    mesh.guard([&] { parts = split(batch, microbatches()); });
+    return parts;
   }
 
   StepResult run(bool trains, const std::vector<Batch> &given, const StepOptions &stepOptions) {
-    if (trains && !training)
-      throwUsage("this schedule has no backward, so it can only evaluate");
-    const ProvedProgram &program = trains ? *training : inferenceProgram();
-    const std::vector<Batch> nothing(given.empty() ? schedule.microbatches() : 0);
+    if (trains && calibration && calibration->isComplete())
+      lowerForMeasuredCosts();
+    const ProgramPointer &program = programs->select(trains);
+    std::vector<Measurement> measurements = roomToMeasure(program, trains, stepOptions);
+    const std::vector<Batch> nothing(given.empty() ? microbatches() : 0);
     const bool isMean = options.reduction == Reduction::Mean;
     // Outside the guard, which waits for the jobs that refer to it if the step fails.
-    StepPlan plan{.program = program,
+    StepPlan plan{.program = *program,
                   .microbatches = given.empty() ? nothing : given,
                   .facts = {},
                   .weights = {},
                   .gradientScale = stepOptions.scale / (isMean ? mesh.replicas.size : 1),
                   .keepsOutputs = stepOptions.keepOutputs.value_or(!trains),
-                  .measurements = stepOptions.measure ? recorder.beginStep(*program) : nullptr};
+                  .measurements = measurements.empty() ? nullptr : measurements.data()};
     StepResult result;
     mesh.guard([&] {
-      if (std::ssize(plan.microbatches) != schedule.microbatches())
+      if (std::ssize(plan.microbatches) != microbatches())
         throwUsage("the schedule has {0}, but {1} were given",
-                   counted(schedule.microbatches(), "microbatch"), given.size());
-      plan.facts = shareFacts(trains, plan);
+                   counted(microbatches(), "microbatch"), given.size());
+      plan.facts = shareFacts(trains, plan, stepOptions.label);
       plan.weights = weightsOf(plan.facts);
       rememberSignatures(plan.facts);
       if (trains)
@@ -70,8 +76,26 @@ public:
         replication->endStep();
       result.loss = totalOf(result.losses, plan.weights);
     });
+    if (trains && calibration)
+      calibration->addStep(program, measurements);
+    if (stepOptions.measure)
+      recorder.addStep(program, std::move(measurements));
     warnOfUnsplitStages();
     return result;
+  }
+
+  int microbatches() const { return programs->main().shape.microbatches; }
+
+  /// The pipeline's ranks compare their programs as each step starts, and so need no more here.
+  void setMicrobatches(int64_t count) {
+    if (count == microbatches())
+      return;
+    programs = &programsFor(count);
+    mesh.guard([&] { agree({&mesh.replicas}); });
+  }
+
+  std::optional<Costs> collectProfile() {
+    return recorder.collectCosts(stages, options.memoryInUse != nullptr);
   }
 
   void forgetShapes() {
@@ -86,8 +110,6 @@ public:
   const Loss loss;
   const PipelineOptions options;
   std::map<int, Stage> stages;
-  std::optional<ProvedProgram> training;
-  std::optional<ProvedProgram> inference;
   std::optional<Replication> replication;
   std::optional<Executor> executor;
   Recorder recorder;
@@ -98,8 +120,14 @@ private:
   /// The trainer has called `forgetShapes` since the last step.
   bool hasForgotten = false;
   std::set<int> stagesWarnedOf;
-  /// Why there is no `inference`, although there is a `training`.
-  std::optional<Diagnostic> inferenceFault;
+  /// Those that order the transfers.
+  Costs costs;
+  /// Present until the measured costs have replaced the assumed ones.
+  std::optional<Calibration> calibration;
+  /// By the count of microbatches. A device may still be running any of them.
+  std::map<int64_t, Programs> lowered;
+  const Programs *programs = nullptr;
+  uint64_t firstFingerprint = 0;
 
   void adopt(std::vector<Stage> own) {
     if (schedule.ranks() != mesh.pipeline.size)
@@ -123,55 +151,63 @@ private:
     return {};
   }
 
-  void lowerPrograms() {
-    const Source &source = schedule.impl().source;
-    const Collectives collectives = collectivesFor(mesh, options);
-    const Collectives forInference = {.shard = collectives.shard};
-    const auto lowerWith = [&](const Source &rows, Collectives wanted) {
-      return lowerForRuntime(rows, schedule.impl().costs,
-                             {wanted, schedule.impl().memoryLimit, options.gatheredStages,
-                              /*receivesSpin=*/!mesh.device.is_cpu()});
-    };
-    if (schedule.isInference()) {
-      inference = orThrow(lowerWith(source, forInference));
+  Programs lower(int64_t count) const {
+    return {count == schedule.microbatches() ? schedule : withMicrobatches(schedule, count),
+            costs,
+            {.collectives = collectivesFor(mesh, options),
+             .gatheredStages = options.gatheredStages,
+             .receivesSpin = !mesh.device.is_cpu()}};
+  }
+
+  const Programs &programsFor(int64_t count) {
+    if (!lowered.contains(count))
+      lowered.emplace(count, lower(count));
+    return lowered.at(count);
+  }
+
+  void lowerForMeasuredCosts() {
+    const std::optional<Costs> measured = calibration->agreeOnCosts(costs, firstFingerprint);
+    calibration.reset();
+    if (!measured)
       return;
-    }
-    training = orThrow(lowerWith(source, collectives));
-    // With no backwards to hold them back, forwards may fill more slots. Only a trainer that
-    // evaluates needs to hear of it.
-    llvm::Expected<ProvedProgram> forwards =
-        lowerWith(Source(orThrow(verifySchedule(forwardsOf(*source.schedule())))), forInference);
-    if (forwards)
-      inference = std::move(*forwards);
-    else
-      inferenceFault = diagnosticOf(forwards.takeError());
+    costs = *measured;
+    mesh.guard([&] {
+      mesh.drain(); // The programs that go may be running.
+      const int count = microbatches();
+      Programs candidate = lower(count);
+      std::erase_if(lowered, [&](const auto &each) { return each.first != count; });
+      if (isWorthChanging(programs->main(), candidate.main(), costs))
+        lowered.at(count) = std::move(candidate);
+    });
   }
 
-  const ProvedProgram &inferenceProgram() const {
-    if (!inference)
-      throwAsError(refuse(*inferenceFault));
-    return *inference;
+  /// Empty if the step is not to be measured.
+  std::vector<Measurement> roomToMeasure(const ProgramPointer &program, bool trains,
+                                         const StepOptions &stepOptions) const {
+    if (!stepOptions.measure && !(trains && calibration && calibration->wantsStep()))
+      return {};
+    std::vector<Measurement> room((*program)->ranks[mesh.pipeline.self].instructions.size());
+    if (stepOptions.measure)
+      chooseProbes(**program, mesh.pipeline.self, recorder.stepsOf(program), room);
+    return room;
   }
 
-  const Program &mainProgram() const { return training ? **training : **inference; }
-
-  void agree() {
-    const Program &program = mainProgram();
+  void agree(std::initializer_list<Group *> groups) {
     const std::string terms =
-        text("{0:x-16}{1}{2}{3}",
-             fingerprintOf(program) ^ (training && inference ? fingerprintOf(**inference) : 0),
+        text("{0:x-16}{1}{2}{3}{4}", programs->fingerprint(), calibration ? " with no costs" : "",
              options.dynamicShapes ? " with dynamic shapes" : "",
              options.reduction == Reduction::Sum ? " summing losses" : "",
              mesh.replicas.size > 1 ? text(" in buckets of {0} bytes", options.bucketBytes) : "");
-    for (Group *group : {&mesh.pipeline, &mesh.replicas})
-      agreeOnProgram(*group, program, mesh.pipeline.self, terms, mesh.activity);
+    for (Group *group : groups)
+      agreeOnProgram(*group, programs->main(), mesh.pipeline.self, terms, mesh.activity);
   }
 
   void connect() {
+    const Program &program = programs->main();
     std::set<int> peers;
-    for (const Instruction &each : mainProgram().ranks[mesh.pipeline.self].instructions)
+    for (const Instruction &each : program.ranks[mesh.pipeline.self].instructions)
       if (each.isTransfer())
-        peers.insert(mainProgram().peerOf(each));
+        peers.insert(program.peerOf(each));
     mesh.connect(mesh.pipeline, peers);
   }
 
@@ -187,10 +223,16 @@ private:
             hasRows ? batch.inputs.front().size(0) : 1};
   }
 
-  std::vector<MicrobatchFacts> shareFacts(bool trains, const StepPlan &plan) {
+  std::vector<MicrobatchFacts> shareFacts(bool trains, const StepPlan &plan,
+                                          const std::string &label) {
     const std::string kind = trains ? "step" : "evaluate";
     // A rank that alone remembered a shape would decode messages by it.
-    const std::string call = (std::exchange(hasForgotten, false) ? "forgetShapes and " : "") + kind;
+    std::string call = (std::exchange(hasForgotten, false) ? "forgetShapes and " : "") + kind;
+    if (programs->fingerprint() != firstFingerprint)
+      call += text(" with {0} (program {1:x-16})", counted(microbatches(), "microbatch"),
+                   programs->fingerprint());
+    if (!label.empty())
+      call += " on " + quote(label);
     const bool isFirst = mesh.pipeline.self == schedule.rankOf(0);
     return agreeOnStep(mesh.pipeline, *plan.program, call,
                        isFirst ? factsOf(kind, plan.microbatches) : std::vector<MicrobatchFacts>(),
@@ -285,6 +327,8 @@ StepResult Pipeline::evaluateMicrobatches(const std::vector<Batch> &microbatches
 int Pipeline::currentMicrobatch() const { return impl->executor->currentMicrobatch(); }
 void Pipeline::setOutputNote(std::string note) { impl->executor->outputNote = std::move(note); }
 const std::string &Pipeline::inputNote() const { return impl->executor->inputNote; }
+void Pipeline::setMicrobatches(int64_t count) { impl->setMicrobatches(count); }
+int Pipeline::microbatches() const { return impl->microbatches(); }
 Tensors Pipeline::parameters() const { return impl->replication->optimized(); }
 void Pipeline::forgetShapes() { impl->forgetShapes(); }
 
@@ -298,6 +342,10 @@ Tensors Pipeline::wholeParameters() {
   return result;
 }
 
+bool Pipeline::isTiedCopy(const at::Tensor &parameter) const {
+  return impl->replication->isTiedCopy(parameter);
+}
+
 at::Tensor Pipeline::clipGradientNorm(double maxNorm) {
   at::Tensor norm;
   impl->mesh.guard([&] { norm = impl->replication->clipGradientNorm(maxNorm); });
@@ -305,7 +353,19 @@ at::Tensor Pipeline::clipGradientNorm(double maxNorm) {
 }
 
 void Pipeline::writeProfile(const std::string &path) {
-  impl->recorder.writeProfile(path, impl->stages, impl->options.memoryInUse != nullptr);
+  if (const std::optional<Costs> costs = impl->collectProfile())
+    orThrow(writeFile(path, [&](llvm::raw_ostream &out) {
+      out << textOf(*costs);
+      return llvm::Error::success();
+    }));
+}
+
+std::string Pipeline::profile() {
+  const std::optional<Costs> costs = impl->collectProfile();
+  std::string json;
+  impl->mesh.guard(
+      [&] { json = impl->mesh.takeFromFirst(costs ? textOf(*costs) : "", "sharing a profile"); });
+  return json;
 }
 
 void Pipeline::writeTrace(const std::string &path) { impl->recorder.writeTrace(path); }

@@ -1,6 +1,10 @@
 #include "runtime/Profile.h"
 
+#include "compiler/formats/CostsJson.h"
+
 #include "llvm/ADT/STLExtras.h"
+
+#include <ranges>
 
 namespace schedc {
 namespace {
@@ -20,6 +24,24 @@ struct StageSamples {
   std::array<Samples, 4> seconds;
   std::array<Samples, 4> growth;
   double message = 0;
+
+  void add(Pass pass, double start, double end, int64_t bytes) {
+    seconds[static_cast<size_t>(pass)].push_back(std::max(0.0, end - start));
+    growth[static_cast<size_t>(pass)].push_back(static_cast<double>(bytes));
+  }
+
+  void add(Pass pass, const Measurement &measured) {
+    if (pass == Pass::Forward)
+      message = std::max(message, static_cast<double>(measured.messageBytes));
+    if (!measured.isProbe) {
+      add(pass, measured.start, measured.end, measured.growth);
+    } else if (pass == Pass::Input) {
+      add(Pass::Backward, measured.start, measured.end, measured.growth);
+    } else if (pass == Pass::Backward) {
+      add(Pass::Input, measured.start, measured.inputEnd, measured.inputGrowth);
+      add(Pass::Weight, measured.inputEnd, measured.end, measured.growth - measured.inputGrowth);
+    }
+  }
 };
 
 /// How long after its producer a cell started, where the cell's rank had nothing else to do.
@@ -49,8 +71,8 @@ StageCosts costsOf(const StageSamples &samples, bool knowsMemory) {
   const auto growth = [&](Pass pass) { return median(samples.growth[static_cast<size_t>(pass)]); };
   StageCosts costs;
   costs.forward = seconds(Pass::Forward, 0);
-  costs.backwardInput = seconds(Pass::Input, seconds(Pass::Backward, 0) / 2);
-  costs.backwardWeight = seconds(Pass::Weight, seconds(Pass::Backward, 0) / 2);
+  costs.backwardInput = seconds(Pass::Input, seconds(Pass::Backward, 0));
+  costs.backwardWeight = seconds(Pass::Weight, 0);
   costs.backward = seconds(Pass::Backward, costs.backwardInput + costs.backwardWeight);
   costs.message = samples.message;
   costs.activation = knowsMemory ? std::max(0.0, growth(Pass::Forward)) : 0;
@@ -59,6 +81,26 @@ StageCosts costsOf(const StageSamples &samples, bool knowsMemory) {
 }
 
 } // namespace
+
+void chooseProbes(const Program &program, int rank, int64_t earlierSteps,
+                  std::vector<Measurement> &measurements) {
+  if (program.shape.microbatches == 1 && earlierSteps % 2 == 0)
+    return;
+  // The places of each backward's first and last instruction, by stage and microbatch.
+  std::map<int, std::map<int, std::pair<size_t, size_t>>> backwards;
+  for (const auto &[index, each] : llvm::enumerate(program.ranks[rank].instructions))
+    if (const Action action = each.action(); each.op == Op::Compute && action.pass != Pass::Forward)
+      backwards[action.stage].try_emplace(action.microbatch, index, index).first->second.second =
+          index;
+  for (const auto &[stage, places] : backwards) {
+    // The W that is nearest to its I changes the step least. Later microbatches are warmer.
+    const auto [first, last] =
+        std::ranges::min(places | std::views::reverse | std::views::values, {},
+                         [](const auto &place) { return place.second - place.first; });
+    measurements[first].isProbe = true;
+    measurements[last].isProbe = true;
+  }
+}
 
 Timeline timelineOf(const Program &program, const MeasuredStep &step) {
   double origin = Costs::unlimited;
@@ -83,18 +125,10 @@ Costs costsOf(const Program &program, const std::vector<MeasuredStep> &steps,
   Samples latencies;
   for (const MeasuredStep &step : steps) {
     addLatencies(timelineOf(program, step), latencies);
-    for (const auto &[rank, measurements] : llvm::zip(program.ranks, step)) {
-      for (const auto &[each, measured] : llvm::zip(rank.instructions, measurements)) {
-        if (each.op != Op::Compute)
-          continue;
-        StageSamples &samples = stages[each.action().stage];
-        const auto pass = static_cast<size_t>(each.action().pass);
-        samples.seconds[pass].push_back(std::max(0.0, measured.end - measured.start));
-        samples.growth[pass].push_back(static_cast<double>(measured.growth));
-        if (each.action().pass == Pass::Forward)
-          samples.message = std::max(samples.message, static_cast<double>(measured.messageBytes));
-      }
-    }
+    for (const auto &[rank, measurements] : llvm::zip(program.ranks, step))
+      for (const auto &[each, measured] : llvm::zip(rank.instructions, measurements))
+        if (each.op == Op::Compute)
+          stages[each.action().stage].add(each.action().pass, measured);
   }
 
   Costs costs(program.shape.stages());
@@ -104,6 +138,13 @@ Costs costsOf(const Program &program, const std::vector<MeasuredStep> &steps,
     costs.stages[stage].staticMemory = staticBytes[stage];
   }
   return costs;
+}
+
+std::string textOf(const Costs &costs) {
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  writeCosts(costs, out);
+  return json;
 }
 
 } // namespace schedc

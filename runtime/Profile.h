@@ -9,12 +9,21 @@ namespace schedc {
 /// For each rank, a measurement for each of its instructions.
 using MeasuredStep = std::vector<std::vector<Measurement>>;
 
+/// Marks one backward of each stage as a probe, so that a step times it both whole and split.
+/// `earlierSteps` have been measured: a single microbatch takes the two forms in turn.
+void chooseProbes(const Program &program, int rank, int64_t earlierSteps,
+                  std::vector<Measurement> &measurements);
+
 /// Starts at time 0. Ranks on different machines line up only as well as their clocks do.
 Timeline timelineOf(const Program &program, const MeasuredStep &step);
 
-/// Medians over all microbatches of `steps`, in seconds and bytes. Of B and its two halves, what
-/// the program never runs is derived from what it does. `staticBytes` is by stage.
+/// Medians over all microbatches of `steps`, in seconds and bytes. If a stage's backward was never
+/// timed whole, its B is I + W. If it was never timed split, its I is all of B. `staticBytes` is by
+/// stage.
 Costs costsOf(const Program &program, const std::vector<MeasuredStep> &steps,
               const std::vector<double> &staticBytes, bool knowsMemory);
+
+/// What a costs file holds.
+std::string textOf(const Costs &costs);
 
 } // namespace schedc

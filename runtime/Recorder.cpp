@@ -1,19 +1,19 @@
 #include "runtime/Recorder.h"
 
-#include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
 #include "runtime/control/Notes.h"
 #include "simulator/views/ChromeTrace.h"
 
 namespace schedc {
 
-Measurement *Recorder::beginStep(const Program &program) {
+void Recorder::addStep(const ProgramPointer &program, std::vector<Measurement> measurements) {
   constexpr size_t mostSteps = 16;
-  if (std::exchange(measured, &program) != &program)
+  count = stepsOf(program) + 1;
+  if (std::exchange(measured, program) != program)
     steps.clear();
   if (steps.size() == mostSteps)
     steps.pop_front();
-  return steps.emplace_back(program.ranks[mesh.pipeline.self].instructions.size()).data();
+  steps.push_back(std::move(measurements));
 }
 
 template <typename T> std::vector<std::vector<T>> Recorder::collect(const std::vector<T> &own) {
@@ -33,7 +33,8 @@ template <typename T> std::vector<std::vector<T>> Recorder::collect(const std::v
 
 std::vector<MeasuredStep> Recorder::collectSteps() {
   if (steps.empty())
-    throwUsage("no step has been measured: set StepOptions::measure");
+    throwUsage("no step has been measured: set StepOptions::measure, or in Python step within "
+               "`with schedule.measure()`");
   std::vector<MeasuredStep> all;
   for (const std::vector<Measurement> &own : steps)
     if (MeasuredStep step = collect(own); !step.empty())
@@ -41,23 +42,22 @@ std::vector<MeasuredStep> Recorder::collectSteps() {
   return all;
 }
 
-void Recorder::writeProfile(const std::string &path, const std::map<int, Stage> &stages,
-                            bool knowsMemory) {
+std::optional<Costs> Recorder::collectCosts(const std::map<int, Stage> &stages, bool knowsMemory) {
   const std::vector<MeasuredStep> all = collectSteps();
-  std::vector<double> staticBytes(measured->shape.stages());
+  const Shape &shape = (*measured)->shape;
+  std::vector<double> staticBytes(shape.stages());
+  std::set<const c10::TensorImpl *> counted;
   for (const auto &[number, stage] : stages)
-    for (const at::Tensor &parameter : stage.parameters) // With its gradient.
-      staticBytes[number] +=
-          static_cast<double>(parameter.nbytes()) * (parameter.requires_grad() ? 2 : 1);
+    for (const at::Tensor &parameter : stage.parameters)
+      if (counted.insert(parameter.unsafeGetTensorImpl()).second) // With its gradient.
+        staticBytes[number] +=
+            static_cast<double>(parameter.nbytes()) * (parameter.requires_grad() ? 2 : 1);
   const std::vector<std::vector<double>> byRank = collect(staticBytes);
   if (all.empty())
-    return;
-  for (int stage = 0; stage < measured->shape.stages(); ++stage)
-    staticBytes[stage] = byRank[measured->shape.rankOfStage[stage]][stage];
-  orThrow(writeFile(path, [&](llvm::raw_ostream &out) {
-    writeCosts(costsOf(*measured, all, staticBytes, knowsMemory), out);
-    return llvm::Error::success();
-  }));
+    return std::nullopt;
+  for (int stage = 0; stage < shape.stages(); ++stage)
+    staticBytes[stage] = byRank[shape.rankOfStage[stage]][stage];
+  return costsOf(**measured, all, staticBytes, knowsMemory);
 }
 
 void Recorder::writeTrace(const std::string &path) {
@@ -65,7 +65,7 @@ void Recorder::writeTrace(const std::string &path) {
   if (all.empty())
     return;
   orThrow(writeFile(path, [&](llvm::raw_ostream &out) {
-    writeChromeTrace(timelineOf(*measured, all.back()), out);
+    writeChromeTrace(timelineOf(**measured, all.back()), out);
     return llvm::Error::success();
   }));
 }

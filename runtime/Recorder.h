@@ -1,7 +1,8 @@
-// Keeps a rank's measured steps, and brings all ranks' together to write them.
+// Keeps a rank's measured steps, and brings all ranks' together.
 #pragma once
 
 #include "runtime/Profile.h"
+#include "runtime/Programs.h"
 
 namespace schedc {
 
@@ -9,22 +10,25 @@ class Recorder {
 public:
   explicit Recorder(Mesh::Impl &mesh) : mesh(mesh) {}
 
-  /// Room for a step of `program`. Only the latest steps of one program are kept.
-  Measurement *beginStep(const Program &program);
+  /// Only the latest steps of one program are kept.
+  void addStep(const ProgramPointer &program, std::vector<Measurement> measurements);
+  /// How many steps of `program` it has been given since any other's.
+  int64_t stepsOf(const ProgramPointer &program) const { return program == measured ? count : 0; }
 
-  /// All ranks call these, outside `Mesh::Impl::guard`: a file that cannot be written is no reason
-  /// to end the training.
-  void writeProfile(const std::string &path, const std::map<int, Stage> &stages, bool knowsMemory);
+  // All ranks call the rest, outside `Mesh::Impl::guard`: a file that cannot be written is no
+  // reason to end the training. Only rank 0 of replica 0 gets a result, or writes.
+
+  std::optional<Costs> collectCosts(const std::map<int, Stage> &stages, bool knowsMemory);
   void writeTrace(const std::string &path);
 
 private:
-  /// Returns nothing except on the rank that writes.
   std::vector<MeasuredStep> collectSteps();
   template <typename T> std::vector<std::vector<T>> collect(const std::vector<T> &own);
 
   Mesh::Impl &mesh;
-  const Program *measured = nullptr;
+  ProgramPointer measured;
   std::deque<std::vector<Measurement>> steps;
+  int64_t count = 0;
 };
 
 } // namespace schedc

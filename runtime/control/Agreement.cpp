@@ -40,12 +40,12 @@ std::vector<MicrobatchFacts> agreeOnStep(Group &pipeline, const Program &program
   const int first = program.shape.rankOfStage.front();
   if (pipeline.self == first) {
     if (pipeline.size > 1)
-      pipeline.mailbox->broadcast(Mailbox::Topic::Step, call + ":" + noteOf(facts));
+      pipeline.mailbox->broadcast(Mailbox::Topic::Step, call + '\n' + noteOf(facts));
     return facts;
   }
   activity = {&program, pipeline.self, 0, "starting a step", &pipeline, first};
   const std::string note = pipeline.mailbox->receive(first, Mailbox::Topic::Step);
-  const auto [theirCall, theirFacts] = llvm::StringRef(note).split(':');
+  const auto [theirCall, theirFacts] = llvm::StringRef(note).split('\n');
   if (theirCall != call)
     throw Error(
         "mismatch",

@@ -25,7 +25,8 @@ void agreeOnProgram(Group &group, const Program &program, int rank, const std::s
                     Activity &activity);
 
 /// The first stage's rank passes its `facts`, and all get them. Throws unless this rank is making
-/// the same `call`. It is no barrier: that rank may begin a step while the others finish the last.
+/// the same `call`, which is one line. It is no barrier: that rank may begin a step while the
+/// others finish the last.
 std::vector<MicrobatchFacts> agreeOnStep(Group &pipeline, const Program &program,
                                          const std::string &call,
                                          std::vector<MicrobatchFacts> facts, Activity &activity);

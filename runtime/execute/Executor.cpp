@@ -2,6 +2,7 @@
 
 #include "runtime/execute/Aliasing.h"
 #include "runtime/execute/Ownership.h"
+#include "runtime/execute/ProfilerRange.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -66,6 +67,7 @@ void Executor::issue(int index) {
   const Instruction &each = instructions[index];
   mesh.activity = {&*plan->program, mesh.pipeline.self, index};
   mesh.alarm.check();
+  const ProfilerRange range(each);
   if (each.waits != none)
     streams.wait(each.stream(), each.waits);
 
@@ -73,7 +75,7 @@ void Executor::issue(int index) {
   if (computes)
     replication.awaitGather(each.action().stage);
   if (!plan->measurements)
-    computes ? compute(each) : communicate(each);
+    computes ? compute(each, each.action().pass) : communicate(each);
   else if (computes)
     computeMeasured(each, plan->measurements[index]);
   else
@@ -114,7 +116,16 @@ void Executor::computeMeasured(const Instruction &each, Measurement &measurement
   const int64_t before = memoryOutsideSlots();
   writtenBytes = 0;
   streams.stamp(Stream::Compute, &measurement.start);
-  compute(each);
+  Pass pass = each.action().pass;
+  if (measurement.isProbe && pass == Pass::Backward) {
+    runAction(each, Pass::Input);
+    streams.stamp(Stream::Compute, &measurement.inputEnd);
+    measurement.inputGrowth = memoryOutsideSlots() - before;
+    pass = Pass::Weight;
+  } else if (measurement.isProbe && pass == Pass::Input) {
+    pass = Pass::Backward;
+  }
+  compute(each, pass);
   streams.stamp(Stream::Compute, &measurement.end);
   measurement.growth = memoryOutsideSlots() - before;
   measurement.messageBytes = writtenBytes;
@@ -135,27 +146,27 @@ Messenger::Kind Executor::kindOf(Action producer) const {
           plan->facts[producer.microbatch].signature};
 }
 
-void Executor::compute(const Instruction &each) {
+void Executor::compute(const Instruction &each, Pass pass) {
   const Action action = each.action();
   if (each.op == Op::Release)
     replication.release(action.stage);
   else if (givesWeightGradient(action.pass) && --backwardsLeft[action.stage] == 0)
-    replication.runLastBackward(action.stage, [&] { runAction(each); });
+    replication.runLastBackward(action.stage, [&] { runAction(each, pass); });
   else
-    runAction(each);
+    runAction(each, pass);
 }
 
-void Executor::runAction(const Instruction &each) {
+void Executor::runAction(const Instruction &each, Pass pass) {
   const Action action = each.action();
   microbatch = action.microbatch;
   const auto separate = [&] { separateFirstGradients(withoutGradient); };
-  if (action.pass == Pass::Forward)
+  if (pass == Pass::Forward)
     forward(each);
-  else if (action.pass == Pass::Weight)
+  else if (pass == Pass::Weight)
     runBackward([&] { flightOf(action).tape.backwardWeight(*frontend, separate); });
   else
-    backward(each);
-  if (!isTraining || givesWeightGradient(action.pass))
+    backward(each, pass);
+  if (!isTraining || (givesWeightGradient(pass) && givesWeightGradient(action.pass)))
     entryOf(action).reset();
   separate();
 }
@@ -234,7 +245,7 @@ int64_t Executor::progressOfBackward(const Flight &flight) const {
                                  : gradientWritesOf(stages.rbegin()->second);
 }
 
-void Executor::backward(const Instruction &each) {
+void Executor::backward(const Instruction &each, Pass pass) {
   const Action action = each.action();
   Flight &flight = flightOf(action);
   Message arrived = take(each, flight);
@@ -244,8 +255,8 @@ void Executor::backward(const Instruction &each) {
 
   Message gradients;
   runBackward([&] {
-    gradients.tensors = action.pass == Pass::Input
-                            ? backwardInput(action.stage, flight.tape, std::move(arrived.tensors))
+    gradients.tensors = pass == Pass::Input
+                            ? backwardInput(action, flight.tape, std::move(arrived.tensors))
                             : flight.tape.backward(std::move(arrived.tensors));
   });
   if (action.stage == 0)
@@ -255,19 +266,23 @@ void Executor::backward(const Instruction &each) {
   give(each, std::move(gradients), flight.inputGradientLayout);
 }
 
-Tensors Executor::backwardInput(int number, Tape &tape, Tensors arrived) {
-  const Stage &stage = stages.at(number);
+Tensors Executor::backwardInput(Action action, Tape &tape, Tensors arrived) {
+  const Stage &stage = stages.at(action.stage);
+  const auto reportUnsplit = [&](const std::string &cause) {
+    if (action.pass == Pass::Input) // A B that is split for a probe loses nothing.
+      unsplit.try_emplace(action.stage, cause);
+  };
   if (!stage.splitsBackward && tape.hasInputs()) {
-    unsplit.try_emplace(number, "how the stage was declared");
+    reportUnsplit("how the stage was declared");
     return tape.backward(std::move(arrived));
   }
   const int64_t writes = gradientWritesOf(stage);
   Tensors gradients = tape.backwardInput(std::move(arrived), *frontend);
   const Remainder &left = tape.remainder();
   if (!left.obstacle.empty())
-    unsplit.try_emplace(number, left.obstacle);
+    reportUnsplit(left.obstacle);
   else if (!left.suspect.empty() && gradientWritesOf(stage) != writes)
-    unsplit.try_emplace(number, left.suspect);
+    reportUnsplit(left.suspect);
   return gradients;
 }
 

@@ -17,6 +17,12 @@ struct Measurement {
   /// For compute: how much more memory is in use after it, and the size of the message it wrote.
   int64_t growth = 0;
   int64_t messageBytes = 0;
+  /// Set before the step, to time a backward in the form that the program does not use. A B then
+  /// runs as I and W. An I runs as B, which leaves its W empty.
+  bool isProbe = false;
+  /// For a B that is a probe: `end` and `growth` as they stood after its I.
+  double inputEnd = 0;
+  int64_t inputGrowth = 0;
 };
 
 struct StepPlan {
@@ -68,14 +74,15 @@ private:
   void communicate(const Instruction &each);
   void communicateMeasured(const Instruction &each, Measurement &measurement);
   void computeMeasured(const Instruction &each, Measurement &measurement);
-  void runAction(const Instruction &each);
+  void runAction(const Instruction &each, Pass pass);
   Messenger::Transfer transferOf(const Instruction &each);
-  void compute(const Instruction &each);
+  /// `pass` is the instruction's own, except in a probe.
+  void compute(const Instruction &each, Pass pass);
   void forward(const Instruction &each);
   void finishLastStage(const Tensors &outputs, Flight &flight);
   int64_t progressOfBackward(const Flight &flight) const;
-  void backward(const Instruction &each);
-  Tensors backwardInput(int number, Tape &tape, Tensors arrived);
+  void backward(const Instruction &each, Pass pass);
+  Tensors backwardInput(Action action, Tape &tape, Tensors arrived);
   void runBackward(llvm::function_ref<void()> body);
   Message take(const Instruction &each, Flight &flight);
   const Layout &give(const Instruction &each, Message message, const Layout &layout);

@@ -34,6 +34,8 @@ Membership membershipOf(const ProcessGroupPointer &group, const ProcessGroupPoin
   membership.makeTransport = [=](Mailbox &, Alarm &) {
     return makeProcessGroupTransport(carrier, device, *group);
   };
+  auto *prefixed = dynamic_cast<c10d::PrefixStore *>(group->getStore().get());
+  membership.jobStore = prefixed ? prefixed->getUnderlyingNonPrefixStore() : group->getStore();
   return membership;
 }
 

@@ -4,6 +4,8 @@
 #include "runtime/control/Group.h"
 #include "schedc/Mesh.h"
 
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
 namespace schedc {
 
 using ProcessGroupPointer = c10::intrusive_ptr<c10d::ProcessGroup>;
@@ -17,6 +19,8 @@ struct Membership {
   /// May block, on a thread that is left behind if it does so for too long.
   std::function<std::shared_ptr<Channel>()> openChannel = {};
   TransportMaker makeTransport = {};
+  /// Set if the job may have ranks outside this mesh: the store that all of them share.
+  StorePointer jobStore = {};
 };
 
 /// A member's number in a group, and the keys of the job's store that are that group's.

@@ -24,7 +24,7 @@ void checkOptions(const MeshOptions &options) {
 
 Mesh::Impl::Impl(c10::Device device, const Membership &inPipeline, const Membership &inReplicas,
                  const MeshOptions &options)
-    : device(device), alarm(options.timeout, options.whileWaiting),
+    : device(device), jobStore(inPipeline.jobStore), alarm(options.timeout, options.whileWaiting),
       pipeline(groups.emplace_back(Group{"rank", inPipeline.self, inPipeline.size})),
       replicas(groups.emplace_back(Group{"replica", inReplicas.self, inReplicas.size})) {
   checkOptions(options);
@@ -176,6 +176,16 @@ void Mesh::Impl::connect(Group &group, const std::set<int> &peers) {
 std::string Mesh::Impl::receiveNote(const Activity &from, Mailbox::Topic topic) {
   activity = from;
   return from.group->mailbox->receive(from.peer, topic);
+}
+
+std::string Mesh::Impl::takeFromFirst(std::string note, const char *what) {
+  for (Group *group : {&pipeline, &replicas}) {
+    if (group->self != 0)
+      note = receiveNote(Activity::with(*group, 0, what), Mailbox::Topic::Exchange);
+    else if (group->size > 1)
+      group->mailbox->broadcast(Mailbox::Topic::Exchange, note);
+  }
+  return note;
 }
 
 std::vector<bool> Mesh::Impl::anyOf(Group &group, const std::vector<bool> &flags,

@@ -36,6 +36,7 @@ public:
   Group &groupOf(int stage);
 
   const Tensors &optimized() const { return forOptimizer; }
+  bool isTiedCopy(const at::Tensor &parameter) const { return ties.isCopy(parameter); }
   Tensors wholeParameters();
   at::Tensor clipGradientNorm(double maxNorm);
 

@@ -2,5 +2,5 @@
 add_compile_options(-O0)
 compile_in_batches()
 
-add_executable(schedc-train Main.cpp MemoryProbe.cpp Train.cpp)
+add_executable(schedc-train Main.cpp Train.cpp)
 target_link_libraries(schedc-train PRIVATE schedc_cli schedc_models schedc::runtime)

@@ -4,9 +4,9 @@
 #include "dsl/Load.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
+#include "runtime/MemoryProbe.h"
 #include "runtime/models/Reference.h"
 #include "tools/common/CommandLine.h"
-#include "tools/train/MemoryProbe.h"
 #include "tools/train/Train.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -99,8 +99,9 @@ std::optional<TrainingOutcome> launch(Flags &flags, const CompiledSchedule &sche
     throwUsage("--width must be even");
   if (flags.job.rowsPerMicrobatch * schedule.microbatches() * flags.replicas > INT32_MAX)
     throwUsage("the batch has too many rows: lower --rows");
+  std::optional<CpuMemoryCounter> counter;
   if (!flags.job.profilePath.empty())
-    countCpuMemory();
+    counter.emplace();
 
   const MeshOptions options{.replicas = static_cast<int>(flags.replicas),
                             .device = c10::Device(flags.device),

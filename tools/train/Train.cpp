@@ -1,10 +1,10 @@
 #include "tools/train/Train.h"
 
 #include "compiler/Text.h"
+#include "runtime/MemoryProbe.h"
 #include "runtime/models/Reference.h"
 #include "runtime/streams/Streams.h"
 #include "schedc/Scatter.h"
-#include "tools/train/MemoryProbe.h"
 
 #include "llvm/ADT/STLExtras.h"
 

@@ -16,7 +16,8 @@ struct ScheduleOptions {
   std::optional<int64_t> microbatches = {};
   std::optional<int64_t> chunks = {};
   std::map<std::string, int64_t> params = {};
-  /// A costs file. It decides the order of the transfers, never whether they are safe.
+  /// A costs file. It decides the order of the transfers, never whether they are safe. Without
+  /// one, a Pipeline measures its first steps and then orders them again.
   std::string costs = {};
   /// Refuses a schedule that needs more than this on some rank, under those costs.
   std::optional<double> memoryLimit = {};

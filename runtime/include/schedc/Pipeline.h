@@ -58,8 +58,11 @@ struct StepOptions {
   double scale = 1;
   /// Whether to return the last stage's outputs. By default `evaluate` does, and `step` does not.
   std::optional<bool> keepOutputs = {};
-  /// Times every instruction, for `writeProfile` and `writeTrace`.
+  /// Times every instruction, for `writeProfile` and `writeTrace`. So that B, I and W are all
+  /// timed, one microbatch of each stage has its B split, or its I and W joined.
   bool measure = false;
+  /// All ranks must give the same, or the step is an error. It may name the batch, for example.
+  std::string label = {};
 };
 
 /// Runs one rank of a proved program. All ranks of the mesh must make the same calls in the same
@@ -86,6 +89,11 @@ public:
   StepResult evaluateMicrobatches(const std::vector<Batch> &microbatches,
                                   const StepOptions &options = {});
 
+  /// Sets the count for the steps that follow. A count is proved at its first use, and that throws
+  /// if the source refuses it, as a CSV or a program does for any but its own.
+  void setMicrobatches(int64_t count);
+  int microbatches() const;
+
   /// Within a stage or the loss: which microbatch it has been given.
   int currentMicrobatch() const;
   /// Within a stage: says something about its outputs that the next stage needs, such as how they
@@ -98,6 +106,8 @@ public:
   Tensors parameters() const;
   /// Copies of the same parameters whole, as for a checkpoint.
   Tensors wholeParameters();
+  /// Whether a lower rank holds this tied weight too, and so answers for it in sums over the model.
+  bool isTiedCopy(const at::Tensor &parameter) const;
   /// Scales all gradients so that their norm over the whole model is at most `maxNorm`, and
   /// returns the norm from before.
   at::Tensor clipGradientNorm(double maxNorm);
@@ -113,6 +123,8 @@ public:
   /// Writes a costs file, in seconds and bytes, from the measured steps. Rank 0 of replica 0
   /// writes.
   void writeProfile(const std::string &path);
+  /// The text of that file, on every rank.
+  std::string profile();
   /// Writes a Chrome trace of the last measured step, likewise.
   void writeTrace(const std::string &path);
 
