@@ -52,4 +52,14 @@ std::vector<bool> ProcessGroups::anyOf(const ProcessGroupPointer &group,
   return result;
 }
 
+void ProcessGroups::sumOverRanks(const at::Tensor &tensor) {
+  Mesh::Impl &impl = mesh.impl();
+  if (impl.pipeline.size > 1)
+    impl.guard([&] {
+      impl.communicateInTurn(impl.pipeline,
+                             Activity::with(impl.pipeline, none, "summing over the ranks"),
+                             impl.pipeline.transport->allReduce(tensor));
+    });
+}
+
 } // namespace schedc

@@ -24,6 +24,8 @@ public:
   std::vector<ReplicatedWeights> weightsOf(const std::vector<DdpFacts> &wrappers);
   /// Between steps. For each flag, whether any member of `group` has it set.
   std::vector<bool> anyOf(const ProcessGroupPointer &group, const std::vector<bool> &flags);
+  /// Between steps. Replaces `tensor` by its sum over the pipeline's ranks.
+  void sumOverRanks(const at::Tensor &tensor);
 
   const Mesh mesh;
 

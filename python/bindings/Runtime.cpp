@@ -1,9 +1,13 @@
 // schedc._runtime: a Pipeline whose stages are Python functions.
 
+#include "dsl/Load.h"
 #include "python/bindings/Errors.h"
+#include "python/bindings/Input.h"
 #include "python/bindings/LeafWatch.h"
 #include "python/bindings/ProcessGroups.h"
 #include "python/bindings/PythonFrontend.h"
+#include "runtime/CompiledScheduleImpl.h"
+#include "runtime/MemoryProbe.h"
 #include "schedc/Pipeline.h"
 
 #include <pybind11/functional.h>
@@ -91,6 +95,7 @@ public:
                             .whileWaiting = checkSignals};
     outsidePython([&] {
       groups.emplace(group.value_or(nullptr), carrier.value_or(nullptr), place);
+      options.memoryInUse = memoryProbe(groups->mesh.device());
       std::vector<Stage> stages;
       for (const auto &[number, facts] : own) {
         Stage &stage = stages.emplace_back();
@@ -116,7 +121,7 @@ public:
 
   /// `inputs` are there only for their shapes.
   void run(bool trains, const std::vector<Tensors> &inputs, const Callbacks &callbacks,
-           const std::optional<LeafRequest> &leaves) {
+           const std::optional<LeafRequest> &leaves, const StepOptions &options) {
     std::vector<Batch> microbatches;
     microbatches.reserve(inputs.size());
     for (const Tensors &each : inputs)
@@ -128,7 +133,9 @@ public:
         return leaves->second(leaf, pipeline->currentMicrobatch());
       });
     outsidePython([&] {
-      const StepOptions options{.keepOutputs = false};
+      std::optional<CpuMemoryCounter> counter;
+      if (options.measure && groups->mesh.device().is_cpu())
+        counter.emplace();
       trains ? pipeline->stepMicrobatches(microbatches, options)
              : pipeline->evaluateMicrobatches(microbatches, options);
     });
@@ -144,8 +151,14 @@ public:
     outsidePython([&] { groups->mesh.synchronize(); });
   }
 
-  void forgetShapes() { pipeline->forgetShapes(); }
-  std::map<int, std::string> unsplitStages() const { return pipeline->unsplitStages(); }
+  void sumOverRanks(const at::Tensor &tensor) {
+    outsidePython([&] { groups->sumOverRanks(tensor); });
+  }
+
+  /// Makes a function of the Pipeline a method of the Runner.
+  template <auto function, typename... Arguments> auto call(Arguments... arguments) {
+    return outsidePython([&] { return std::invoke(function, *pipeline, arguments...); });
+  }
 
 private:
   Tensors forward(int stage, const Tensors &inputs) {
@@ -168,11 +181,20 @@ void define(py::module_ &module) {
   using Count = std::optional<int64_t>;
   using Hook = std::function<void(int)>;
   py::class_<CompiledSchedule>(module, "CompiledSchedule")
-      .def(py::init([](const std::string &source, Count ranks, Count microbatches, Count chunks,
-                       const std::map<std::string, int64_t> &params, const std::string &costs) {
-        return outsidePython(
-            [&] { return CompiledSchedule(source, {ranks, microbatches, chunks, params, costs}); });
+      .def(py::init([](const Input &source, Count ranks, Count microbatches, Count chunks,
+                       const std::map<std::string, int64_t> &params,
+                       const std::optional<Input> &costs, double memoryLimit) {
+        return outsidePython([&] {
+          const SourcePtr file = orThrow(openInput(source, openSource));
+          return compileSchedule(file, {ranks, microbatches, chunks, params},
+                                 costs ? orThrow(openInput(*costs, readTextFile)) : nullptr,
+                                 memoryLimit);
+        });
       }))
+      .def("with_microbatches",
+           [](const CompiledSchedule &schedule, int64_t count) {
+             return outsidePython([&] { return withMicrobatches(schedule, count); });
+           })
       .def_property_readonly("stages", &CompiledSchedule::stages)
       .def("stages_of", &CompiledSchedule::stagesOf);
   py::class_<Runner>(module, "Runner")
@@ -182,14 +204,23 @@ void define(py::module_ &module) {
            [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
               const decltype(Callbacks::forward) &forward, const decltype(Callbacks::loss) &loss,
               const Hook &gather, const Hook &awaitGather, const Hook &release, const Hook &reduce,
-              const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves) {
+              const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves,
+              bool measure, const std::string &label) {
              runner.run(trains, inputs,
-                        {forward, loss, {gather, release, reduce, awaitGather}, wrappers}, leaves);
+                        {forward, loss, {gather, release, reduce, awaitGather}, wrappers}, leaves,
+                        {.keepOutputs = false, .measure = measure, .label = label});
            })
       .def("any_replica", &Runner::anyReplica)
       .def("synchronize", &Runner::synchronize)
-      .def("forget_shapes", &Runner::forgetShapes)
-      .def("unsplit_stages", &Runner::unsplitStages);
+      .def("sum_over_ranks", &Runner::sumOverRanks)
+      .def("set_microbatches", &Runner::call<&Pipeline::setMicrobatches, int64_t>)
+      .def("is_tied_copy", &Runner::call<&Pipeline::isTiedCopy, const at::Tensor &>)
+      .def("forget_shapes", &Runner::call<&Pipeline::forgetShapes>)
+      .def("unsplit_stages", &Runner::call<&Pipeline::unsplitStages>)
+      .def("profile", &Runner::call<&Pipeline::profile>)
+      .def("write_profile", &Runner::call<&Pipeline::writeProfile, const std::string &>)
+      .def("write_trace", &Runner::call<&Pipeline::writeTrace, const std::string &>);
+  module.def("peak_memory_of", peakMemoryOf);
 }
 
 } // namespace

@@ -5,13 +5,17 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from schedc import _core
 
 StrPath = str | os.PathLike[str]
 #: The keys of a costs file, or the path of one.
 Costs = Mapping[str, float | Sequence[float]] | StrPath | None
+#: A number in the costs' own unit, or bytes with a unit, as in "75GiB".
+MemoryLimit = float | str | None
+#: A name for messages, and the text itself unless it is to be read under that name.
+Input = tuple[str, str | None]
 Target = Literal["program", "torch-csv", "torch-comms-csv"]
 
 
@@ -47,11 +51,22 @@ class Timeline:
         return self._job.draw_as_text()
 
 
+class Origin(NamedTuple):
+    """What a schedule was proved from, so that the runtime can prove it again."""
+
+    source: Input
+    params: dict[str, int]
+    #: None if no costs were given.
+    costs: Input | None
+    memory_limit: float
+
+
 class CheckedSchedule:
     """A schedule that is complete and free of deadlock, with the costs that it was given."""
 
-    def __init__(self, job: _core.Job) -> None:
+    def __init__(self, job: _core.Job, origin: Origin | None = None) -> None:
         self._job = job
+        self._origin = origin
         self.rank_of_stage = job.rank_of_stage
         self.ranks = max(self.rank_of_stage) + 1
         self.stages = len(self.rank_of_stage)
@@ -61,6 +76,12 @@ class CheckedSchedule:
 
     def stages_of(self, rank: int) -> list[int]:
         return [stage for stage, home in enumerate(self.rank_of_stage) if home == rank]
+
+    def origin(self) -> Origin:
+        """A schedule that has no source, such as a tuned one, comes from its program."""
+        return self._origin or Origin(
+            ("<program>", self.compile()), {}, ("costs", self._job.costs), math.inf
+        )
 
     def simulate(self) -> Figures:
         return Figures(**self._job.simulate())
@@ -86,17 +107,34 @@ class CheckedSchedule:
         )
 
 
-def costs_input(costs: Costs) -> tuple[str, str | None]:
+def costs_input(costs: Costs) -> Input:
     if costs is None or isinstance(costs, Mapping):
         # `tolist` covers NumPy's arrays and numbers, and tensors.
         return "costs", json.dumps(dict(costs or {}), default=lambda value: value.tolist())
     return os.fspath(costs), None
 
 
-def limit_input(memory_limit: float | None) -> float:
+def limit_input(memory_limit: MemoryLimit) -> float:
+    if isinstance(memory_limit, str):
+        return _core.read_size(memory_limit)
     if memory_limit is not None and not memory_limit >= 0:
         raise ValueError(f"memory_limit must be a number that is not negative, not {memory_limit}")
     return math.inf if memory_limit is None else memory_limit
+
+
+def origin_of(
+    source: Input, params: Mapping[str, int] | None, costs: Costs, memory_limit: MemoryLimit
+) -> Origin:
+    given = costs_input(costs) if costs else None
+    return Origin(source, dict(params or {}), given, limit_input(memory_limit))
+
+
+def prove(
+    origin: Origin, ranks: int | None, microbatches: int | None, chunks: int | None
+) -> CheckedSchedule:
+    shape = _core.Shape(ranks, microbatches, chunks, origin.params)
+    costs = origin.costs or costs_input(None)
+    return CheckedSchedule(_core.Job(origin.source, shape, costs, origin.memory_limit), origin)
 
 
 def check(
@@ -107,13 +145,11 @@ def check(
     *,
     params: Mapping[str, int] | None = None,
     costs: Costs = None,
-    memory_limit: float | None = None,
+    memory_limit: MemoryLimit = None,
 ) -> CheckedSchedule:
     """Proves a library name, a .sched file, a PyTorch CSV or a program, or raises `Error`."""
-    shape = _core.Shape(ranks, microbatches, chunks, dict(params or {}))
-    return CheckedSchedule(
-        _core.Job((os.fspath(source), None), shape, costs_input(costs), limit_input(memory_limit))
-    )
+    origin = origin_of((os.fspath(source), None), params, costs, memory_limit)
+    return prove(origin, ranks, microbatches, chunks)
 
 
 def parse(
@@ -124,13 +160,11 @@ def parse(
     *,
     params: Mapping[str, int] | None = None,
     costs: Costs = None,
-    memory_limit: float | None = None,
+    memory_limit: MemoryLimit = None,
 ) -> CheckedSchedule:
     """`check`, for the text of a schedule."""
-    shape = _core.Shape(ranks, microbatches, chunks, dict(params or {}))
-    return CheckedSchedule(
-        _core.Job(("<text>", text), shape, costs_input(costs), limit_input(memory_limit))
-    )
+    origin = origin_of(("<text>", text), params, costs, memory_limit)
+    return prove(origin, ranks, microbatches, chunks)
 
 
 def simulate(

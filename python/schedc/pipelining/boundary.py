@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -11,12 +11,22 @@ from schedc.pipelining.stage import PipelineStage, as_tuple
 
 Tensors = Sequence[torch.Tensor | None]
 _PLACEMENTS = {kind.__name__: kind for kind in (Partial, Replicate, Shard)}
+_ANNOTATED = "#"
+
+
+class Annotated(NamedTuple):
+    """Plain tensors with a note, which counts as a part of their shapes. They arrive as they left."""
+
+    tensors: Tensors
+    note: str
 
 
 def pack(stage: PipelineStage, output: object) -> tuple[Tensors, str]:
     """The tensors to send, and a note on how the DTensors among them are distributed."""
     if type(output) is torch.Tensor:
         return [output], ""
+    if isinstance(output, Annotated):
+        return output.tensors, _ANNOTATED + output.note
     tensors = list(as_tuple(output))
     layouts = {}
     for index, each in enumerate(tensors):
@@ -31,9 +41,11 @@ def pack(stage: PipelineStage, output: object) -> tuple[Tensors, str]:
     return tensors, json.dumps(layouts) if layouts else ""
 
 
-def unpack(stage: PipelineStage, tensors: Tensors, note: str) -> Tensors:
+def unpack(stage: PipelineStage, tensors: Tensors, note: str) -> Sequence[Any]:
     if not note:
         return tensors
+    if note.startswith(_ANNOTATED):
+        return [Annotated(tensors, note.removeprefix(_ANNOTATED))]
     arguments = list(tensors)
     for key, layout in json.loads(note).items():
         arguments[int(key)] = DTensor.from_local(

@@ -1,30 +1,36 @@
 """Runs any schedule on a rank's stages."""
 
+import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
+from schedc.pipelining.clipping import clip_grad_norm
 from schedc.pipelining.microbatches import Microbatches
 from schedc.pipelining.native import CompiledSchedule, Runner
 from schedc.pipelining.nccl import transfer_group
 from schedc.pipelining.outputs import merge
 from schedc.pipelining.replicas import Replicas
 from schedc.pipelining.scaling import Scaling
+from schedc.pipelining.source import Source, checked_in, origin_for
 from schedc.pipelining.stage import PipelineStage
 from schedc.pipelining.step import Step
-from schedc.schedule import StrPath
+from schedc.schedule import Costs, MemoryLimit, StrPath
 
 
 class Schedule:
-    """Trains with a library name, a .sched file, a PyTorch CSV or a program.
+    """Trains with a library name, a .sched file, a PyTorch CSV, a program, or what `schedc.check`
+    or `schedc.tune` returns.
 
-    The arguments up to `scale_grads` are PyTorch's. `params` are those of a .sched file, and
-    `costs` is a costs file that guides the order of the transfers. `timeout` is the longest wait
-    for any one message, in seconds. Set `dynamic_shapes` if the shapes between stages depend on
-    more than the shapes of the first stage's inputs.
+    The arguments up to `scale_grads` are PyTorch's. `params` are those of a .sched file. `costs`, a
+    mapping or a file, guide the order of the transfers; without them, the first steps are measured
+    for that. A schedule that needs more than `memory_limit` under its costs is refused.
+
+    `timeout` is the longest wait for any one message, in seconds. Set `dynamic_shapes` if the
+    shapes between stages depend on more than the shapes of the first stage's inputs.
 
     Under FSDP, a rank keeps `gathered_stages` stages whole at most. Under NCCL, a transfer takes
     `max_transfer_sms` SMs at most, or with 0 as many as NCCL likes.
@@ -32,7 +38,7 @@ class Schedule:
 
     def __init__(
         self,
-        source: StrPath | None,
+        source: Source | None,
         stages: PipelineStage | Sequence[PipelineStage],
         n_microbatches: int,
         loss_fn: Callable[..., torch.Tensor] | None = None,
@@ -42,7 +48,8 @@ class Schedule:
         scale_grads: bool = True,
         *,
         params: Mapping[str, int] | None = None,
-        costs: StrPath | None = None,
+        costs: Costs = None,
+        memory_limit: MemoryLimit = None,
         timeout: float = 600,
         dynamic_shapes: bool = False,
         gathered_stages: int = 3,
@@ -65,7 +72,11 @@ class Schedule:
         self._output_merge_spec = output_merge_spec
         self.scale_grads = scale_grads
         self._params = dict(params or {})
-        self._costs = os.fspath(costs or "")
+        self._costs = costs
+        self._memory_limit = memory_limit
+        self._is_measuring = False
+        #: What all ranks must agree on at the next step.
+        self._label = ""
         self._timeout = timeout
         self._dynamic_shapes = dynamic_shapes
         self._gathered_stages = gathered_stages
@@ -76,6 +87,19 @@ class Schedule:
         self._ties: dict[int, dict[str, torch.Tensor]] = {}
         if source is not None:
             self._load(source)
+
+    @property
+    def n_microbatches(self) -> int:
+        """All ranks may set it between steps. Each count is proved at its first use."""
+        return self._n_microbatches
+
+    @n_microbatches.setter
+    def n_microbatches(self, count: int) -> None:
+        if self._runner:
+            self._runner.set_microbatches(count)
+        elif self._compiled:
+            self._compiled = self._compiled.with_microbatches(count)
+        self._n_microbatches = count
 
     def step(
         self,
@@ -114,6 +138,33 @@ class Schedule:
         batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
         return self._run(False, batch, loss_kwargs, losses, return_outputs)
 
+    def clip_grad_norm_(self, max_norm: float) -> torch.Tensor:
+        """Scales all ranks' gradients so that their norm over the whole model is at most
+        `max_norm`, and returns the norm from before. A tied weight counts once."""
+        parameters = _parameters_of(each.modules() for each in self._stages.values())
+        return clip_grad_norm(parameters, max_norm, self._connected(), self._any_stage.device)
+
+    @contextmanager
+    def measure(self) -> Iterator[None]:
+        """Times every action of the steps within it, for the three methods below."""
+        was_measuring, self._is_measuring = self._is_measuring, True
+        try:
+            yield
+        finally:
+            self._is_measuring = was_measuring
+
+    def profile(self) -> dict[str, Any]:
+        """The costs of the measured steps, in seconds and bytes, on all ranks."""
+        return dict(json.loads(self._connected().profile()))
+
+    def write_profile(self, path: StrPath) -> None:
+        """All ranks call it, and the first writes the profile as a costs file."""
+        self._connected().write_profile(os.fspath(path))
+
+    def write_trace(self, path: StrPath) -> None:
+        """All ranks call it, and the first writes a Chrome trace of the last measured step."""
+        self._connected().write_trace(os.fspath(path))
+
     def synchronize(self) -> None:
         """Waits for the GPU to finish the steps so far, and raises if one of them has failed."""
         if self._runner:
@@ -128,23 +179,38 @@ class Schedule:
         """This rank's stages whose I has had to do W's work in a step so far, with the causes."""
         return self._runner.unsplit_stages() if self._runner else {}
 
-    def _load(self, source: StrPath) -> None:
+    def _load(self, source: Source) -> None:
         """Proves the schedule, and sees that it gives this rank the stages that it has."""
         stage = self._any_stage
         chunks, uneven = divmod(stage.num_stages, stage.group_size)
+        origin = origin_for(source, self._params, self._costs, self._memory_limit)
+        if origin.costs is None and isinstance(self._memory_limit, str):
+            raise ValueError(
+                f"a memory_limit of {self._memory_limit} needs costs in bytes: "
+                "pass a profile of measured steps as `costs`"
+            )
+        shape = (stage.group_size, stage.num_stages, self._n_microbatches)
+        checked = checked_in(source)
+        if checked and (checked.ranks, checked.stages, checked.microbatches) != shape:
+            raise ValueError(
+                "{} cannot run on {} ranks with {} stages and {} microbatches".format(
+                    checked, *shape
+                )
+            )
         compiled = CompiledSchedule(
-            os.fspath(source),
+            origin.source,
             stage.group_size,
             self._n_microbatches,
             None if uneven else chunks,
-            self._params,
-            self._costs,
+            origin.params,
+            origin.costs,
+            origin.memory_limit,
         )
         wanted = compiled.stages_of(stage.group_rank)
         if wanted != list(self._stages) or compiled.stages != stage.num_stages:
             raise ValueError(
-                f"{source} gives rank {stage.group_rank} the stages {wanted} of {compiled.stages}, "
-                f"but it has {list(self._stages)} of {stage.num_stages}"
+                f"{origin.source[0]} gives rank {stage.group_rank} the stages {wanted} of "
+                f"{compiled.stages}, but it has {list(self._stages)} of {stage.num_stages}"
             )
         self._compiled, self._runner = compiled, None
 
@@ -162,6 +228,10 @@ class Schedule:
         if args or kwargs or target is not None:
             raise ValueError("give either a whole batch, or arg_mbs, kwarg_mbs and target_mbs")
         return Microbatches.from_lists(self._n_microbatches, *lists)
+
+    def _connected(self) -> Runner:
+        self._runner = self._runner or self._connect()
+        return self._runner
 
     def _connect(self) -> Runner:
         """Waits for the first step: trainers wrap and initialise a stage after making it."""
@@ -211,7 +281,7 @@ class Schedule:
     ) -> Any:
         if losses is not None and not isinstance(losses, list):
             raise TypeError(f"losses must be a list, not a {type(losses).__name__}")
-        self._runner = self._runner or self._connect()
+        runner = self._connected()
         loss_fn = self._loss_fn if trains or batch.targets is not None else None
         step = Step(
             self._stages,
@@ -222,7 +292,7 @@ class Schedule:
             losses is not None,
             keeps_outputs,
         )
-        self._execute(self._runner, step)
+        self._execute(runner, step)
         if losses is not None and step.losses:
             losses[:] = [step.losses[index] for index in range(self._n_microbatches)]
         if not step.outputs:
@@ -261,6 +331,8 @@ class Schedule:
                 lambda index: replicas[index].reduce(),
                 [wrapper for each in replicas.values() for wrapper in each.ddp],
                 (scaling.known_leaves(), scaling.before_accumulating) if scaling else None,
+                self._is_measuring,
+                self._label,
             )
             for each in replicas.values():
                 each.drop_unused(runner.any_replica)

@@ -1,0 +1,44 @@
+"""Clips gradients by their norm over all ranks of a pipeline."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from schedc.pipelining.native import Runner
+
+#: As in torch.nn.utils.clip_grad_norm_.
+_GUARD_AGAINST_ZERO = 1e-6
+
+
+@torch.no_grad()  # type: ignore[misc]
+def clip_grad_norm(
+    parameters: Iterable[torch.Tensor], max_norm: float, runner: Runner, device: torch.device
+) -> torch.Tensor:
+    """Replicas have equal gradients or shards of them, so only shards need summing among them."""
+    trained = [each for each in dict.fromkeys(parameters) if each.grad is not None]
+    squares = torch.zeros(1, dtype=torch.float64, device=device)
+    for gradients in _alike([each.grad for each in trained if not runner.is_tied_copy(each)]):
+        wide = torch.promote_types(gradients[0].dtype, torch.float32)
+        values = [each.coalesce().values() if each.is_sparse else each for each in gradients]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values, 2, dtype=wide)))
+        squares += (norm.full_tensor() if isinstance(norm, DTensor) else norm).to(squares) ** 2
+    runner.sum_over_ranks(squares)
+
+    norm = squares.sqrt().squeeze()
+    factor = (max_norm / (norm + _GUARD_AGAINST_ZERO)).clamp(max=1.0)
+    for gradients in _alike([each.grad for each in trained]):
+        local = [each.to_local() if isinstance(each, DTensor) else each for each in gradients]
+        wide = torch.promote_types(local[0].dtype, torch.float32).to_real()
+        torch._foreach_mul_(local, factor.to(local[0].device, wide))
+    return norm
+
+
+def _alike(gradients: list[torch.Tensor]) -> Iterable[list[torch.Tensor]]:
+    """Lists that one operation can take, in an order that all replicas share."""
+    lists = defaultdict(list)
+    for each in gradients:
+        sharding = (each.device_mesh, each.placements) if isinstance(each, DTensor) else None
+        lists[each.device, each.dtype, each.layout, sharding].append(each)
+    return lists.values()
