@@ -11,6 +11,7 @@ add_library(schedc_compiler STATIC
   formats/CostsJson.cpp
   formats/Files.cpp
   formats/JsonReader.cpp
+  formats/Numbers.cpp
   formats/ProgramJson.cpp
   formats/ReadTorchCsv.cpp
   formats/Table.cpp

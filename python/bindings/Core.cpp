@@ -2,6 +2,7 @@
 
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
+#include "compiler/formats/Numbers.h"
 #include "compiler/formats/Targets.h"
 #include "dsl/Library.h"
 #include "dsl/Load.h"
@@ -56,6 +57,13 @@ Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
   for (const Diagnostic &warning : warnings)
     job.warnings.emplace_back(nameOf(warning.code), warning.locatedMessage());
   return job;
+}
+
+std::string costsAsJson(const Job &job) {
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  writeCosts(job.costs, out);
+  return json;
 }
 
 py::dict simulateJob(const Job &job) {
@@ -143,12 +151,16 @@ void define(py::module_ &module) {
                              [](const Job &job) { return job.source.shape().microbatches; })
       .def_property_readonly("rank_of_stage",
                              [](const Job &job) { return job.source.shape().rankOfStage; })
+      .def_property_readonly("costs", costsAsJson)
       .def_readonly("warnings", &Job::warnings)
       .def("simulate", simulateJob)
       .def("draw", draw, "as_graph"_a, "path"_a, "saves"_a)
       .def("draw_as_text", drawAsText)
       .def("compile", compile, "target"_a, "path"_a, "saves"_a);
   module.def("tune", tuneJob);
+  module.def(
+      "read_size", [](const std::string &word) { return orRaise(readSize("memory_limit", word)); },
+      "text"_a);
   module.def("library", [] {
     std::map<std::string, std::string> summaries;
     for (const dsl::LibraryEntry &entry : dsl::library())

@@ -22,6 +22,10 @@ class Job:
     def __init__(
         self, source: _Input, shape: Shape, costs: _Input, memory_limit: float, /
     ) -> None: ...
+    @property
+    def costs(self) -> str:
+        """The text of a costs file, with every stage's costs written out."""
+
     def simulate(self) -> dict[str, Any]: ...
     def draw(self, as_graph: bool, path: str, saves: bool) -> bytes: ...
     def draw_as_text(self) -> str: ...
@@ -29,6 +33,9 @@ class Job:
 
 def library() -> dict[str, str]:
     """The built-in schedules' names, each with its trade-off."""
+
+def read_size(text: str) -> float:
+    """Reads a memory limit such as "75GiB" as `--memory-limit` does, or raises `Error`."""
 
 def tune(
     shape: Shape,

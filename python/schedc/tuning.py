@@ -24,7 +24,7 @@ def tune(
     *,
     place: Literal["linear", "loop", "v"] | None = None,
     costs: Costs = None,
-    memory_limit: float | None = None,
+    memory_limit: float | str | None = None,
     objective: Literal["makespan", "span"] = "makespan",
     seconds: float | None = None,
     iterations: int | None = None,

@@ -7,6 +7,7 @@ schedc_test(compiler-tests
     CostsTest.cpp
     FilesTest.cpp
     MemoryTest.cpp
+    NumbersTest.cpp
     ProgramTest.cpp
     RandomTest.cpp
     TorchCsvTest.cpp

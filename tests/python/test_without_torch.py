@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -5,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 import schedc
+from schedc import _core
 
 
 def test_everything_works_where_torch_cannot_be_imported():
@@ -35,6 +37,7 @@ def test_costs_come_from_a_mapping_or_a_file(tmp_path):
         (lambda: schedc.check("1f1b", 2, 2, costs={"foward": 1}), "syntax", "'forward'"),
         (lambda: schedc.check("1f1b"), "usage", "needs a shape"),
         (lambda: schedc.tune(2, 2, memory_limit=0.5), "memory", "1"),
+        (lambda: _core.read_size("75 gigs"), "usage", "'gigs' is not a unit"),
         (
             lambda: schedc.check("forward-only", 2, 2).compile("torch-csv"),
             "unsupported",
@@ -47,6 +50,21 @@ def test_refusals_carry_their_code(attempt, code, words):
         attempt()
     assert caught.value.code == code
     assert words in str(caught.value)
+
+
+def test_a_size_may_carry_a_unit():
+    assert [_core.read_size(text) for text in ("1.5", "75GiB", "80 GB")] == [1.5, 75 * 2**30, 80e9]
+
+
+def test_a_job_gives_its_costs_in_full():
+    costs = ("costs", '{"forward": [1, 3], "backward": 5, "latency": 0.1}')
+    job = _core.Job(("gpipe", None), _core.Shape(2, 1, None, {}), costs, float("inf"))
+    given = json.loads(job.costs)
+    assert (given["forward"], given["backward_input"], given["latency"]) == (
+        [1, 3],
+        [2.5, 2.5],
+        0.1,
+    )
 
 
 def test_hazards_are_listed():

@@ -111,7 +111,8 @@ TEST_F(Command, BadFlagsAreExplained) {
       {"-p two", "-p,--ranks: 'two' is not a whole number"},
       {"-p 99999999999999999999", "-p,--ranks: '99999999999999999999' is too large"},
       {"--memory-limit nan", "--memory-limit: 'nan' is not a number"},
-      {"--memory-limit 80GB", "--memory-limit: '80GB' is not a number"},
+      {"--memory-limit 80G",
+       "--memory-limit: 'G' is not a unit; the units are KiB, MiB, GiB, TiB, kB, MB, GB, TB"},
       {"--memory-limit=-1", "--memory-limit: cannot be negative"},
       {"-D depth", "-D: expected NAME=VALUE, found 'depth'"},
       {"--memory-limt", "unexpected '--memory-limt'; did you mean '--memory-limit'?"},
@@ -119,6 +120,19 @@ TEST_F(Command, BadFlagsAreExplained) {
   for (const auto &[flags, message] : mistakes)
     EXPECT_EQ(shell("schedc check 1f1b " + flags).err,
               "error: " + message + " [usage]\n  note: see `schedc check --help`\n");
+}
+
+TEST_F(Command, EveryMemoryLimitTakesAUnit) {
+  // One activation is 1 KiB, which is more than 1 kB.
+  folder.write("costs.json", R"({"activation": 1024})");
+  const std::string flags = " -p 1 -m 1 --costs costs.json --json --memory-limit ";
+  for (const std::string command : {"schedc check 1f1b", "schedc tune"}) {
+    EXPECT_EQ(shell(command + flags + "1KiB").status, 0) << command;
+    EXPECT_EQ(eachOf(shell(command + flags + "'1 kB'"), "errors", {"code"}), Words{R"("memory")"});
+  }
+  const std::string compare = "schedc compare 1f1b" + flags;
+  EXPECT_EQ(eachOf(shell(compare + "1KiB"), "schedules", {"fits"}), Words{"true"});
+  EXPECT_EQ(eachOf(shell(compare + "1kB"), "schedules", {"fits"}), Words{"false"});
 }
 
 TEST_F(Command, EveryKindOfOutputCanBePipedBackIn) {

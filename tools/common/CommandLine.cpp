@@ -1,23 +1,17 @@
 #include "tools/common/CommandLine.h"
 
-#include "llvm/ADT/STLExtras.h"
+#include "compiler/formats/Numbers.h"
 
-#include <charconv>
-#include <cmath>
+#include "llvm/ADT/STLExtras.h"
 
 namespace schedc {
 namespace {
 
-// CLI11's own conversions read "010" as eight, and let "nan" through.
-template <typename Number>
-Number parseNumber(llvm::StringRef flag, llvm::StringRef word, const char *kind) {
-  Number value = 0;
-  const auto [end, status] = std::from_chars(word.begin(), word.end(), value);
-  if (status == std::errc::result_out_of_range)
-    throw CLI::ValidationError(flag.str(), quote(word) + " is too large");
-  if (status != std::errc() || end != word.end() || !std::isfinite(static_cast<double>(value)))
-    throw CLI::ValidationError(flag.str(), quote(word) + " is not " + kind);
-  return value;
+// Our readers stand in for CLI11's conversions, which read "010" as eight and let "nan" through.
+template <typename Number> Number orReject(llvm::Expected<Number> value) {
+  if (!value)
+    throw CLI::ValidationError(diagnosticOf(value.takeError()).message);
+  return *value;
 }
 
 /// Looks for a near miss among the flags and commands that would have been understood.
@@ -36,7 +30,7 @@ std::string suggestionFor(const CLI::App &app, llvm::StringRef word) {
 CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,
                             std::function<void(int64_t)> store, const std::string &help) {
   const auto take = [names, store = std::move(store)](const std::string &word) {
-    store(parseNumber<int64_t>(names, word, "a whole number"));
+    store(orReject(readInteger(names, word)));
   };
   return command.add_option_function<std::string>(names, take, help)->type_name("N");
 }
@@ -44,9 +38,15 @@ CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,
 CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &amount,
                            const std::string &help) {
   const auto take = [names, &amount](const std::string &word) {
-    amount = parseNumber<double>(names, word, "a number");
-    if (amount < 0)
-      throw CLI::ValidationError(names, "cannot be negative");
+    amount = orReject(readAmount(names, word));
+  };
+  return command.add_option_function<std::string>(names, take, help)->type_name("X");
+}
+
+CLI::Option *addSizeFlag(CLI::App &command, const std::string &names, double &size,
+                         const std::string &help) {
+  const auto take = [names, &size](const std::string &word) {
+    size = orReject(readSize(names, word));
   };
   return command.add_option_function<std::string>(names, take, help)->type_name("X");
 }
@@ -65,7 +65,7 @@ void addShapeFlags(CLI::App &command, dsl::Arguments &shape) {
       if (!definition.contains('='))
         throw CLI::ValidationError("-D", "expected NAME=VALUE, found " + quote(definition));
       const auto [name, value] = definition.split('=');
-      shape.params[name.str()] = parseNumber<int64_t>("-D", value, "a whole number");
+      shape.params[name.str()] = orReject(readInteger("-D", value));
     }
   };
   command

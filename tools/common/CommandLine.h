@@ -19,6 +19,10 @@ CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,
 CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &amount,
                            const std::string &help);
 
+/// The same, with an optional unit of bytes, as in `75GiB`.
+CLI::Option *addSizeFlag(CLI::App &command, const std::string &names, double &size,
+                         const std::string &help);
+
 /// Returns false if it has answered `--help` or `--version`, and nothing is left to do.
 /// Sets `report.isJson` first, so that a mistake in the flags is reported in JSON too.
 llvm::Expected<bool> parseCommandLine(CLI::App &app, llvm::ArrayRef<const char *> words,

@@ -37,8 +37,8 @@ void Cli::addShapeAndCosts(CLI::App &command) {
 }
 
 void Cli::addMemoryLimit(CLI::App &command) {
-  addAmountFlag(command, "--memory-limit", request.memoryLimit,
-                "The most that a rank may hold, in the costs' unit");
+  addSizeFlag(command, "--memory-limit", request.memoryLimit,
+              "The most that a rank may hold, in the costs' unit; for bytes also as in 75GiB");
 }
 
 void Cli::addOutput(CLI::App &command, const char *help) {
