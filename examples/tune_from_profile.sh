@@ -3,7 +3,7 @@
 #
 #   examples/tune_from_profile.sh [FOLDER]
 #
-# FOLDER keeps the profile and the schedule. BIN, STEPS and WIDTH override the defaults below.
+# FOLDER keeps the profile and the program. BIN, STEPS and WIDTH override the defaults below.
 set -euo pipefail
 bin=${BIN:-$(dirname "$0")/../build/bin}
 shape=(--ranks 2 --microbatches 8)
@@ -32,17 +32,18 @@ echo "1. Profile the model's four stages."
 
 echo "2. Tune for those costs, in no more memory than ZBV takes."
 limit=$("$bin/schedc" sim zbv "${shape[@]}" --costs "$costs" --json | pick 'max(peak_memory)')
-"$bin/schedc" tune "${shape[@]}" --costs "$costs" --memory-limit "$limit" -o "$folder/tuned.csv"
+"$bin/schedc" tune "${shape[@]}" --costs "$costs" --memory-limit "$limit" -o "$folder/tuned.json"
 
 printf '\n3. Train with each schedule.\n%-8s %13s %12s %10s\n' \
   schedule "predicted ms" "measured ms" "last loss"
-for source in 1f1b zbv "$folder/tuned.csv"; do
+for source in 1f1b zbv "$folder/tuned.json"; do
   # Unlike sim, compare cuts the four stages' costs anew for the two of 1F1B.
   predicted=$("$bin/schedc" compare "$source" "${shape[@]}" --costs "$costs" --json |
     pick '"%13.1f" % (1000 * schedules[0]["makespan"])')
-  guide=(--costs "$costs") # They order the transfers, but are not for the stages of 1F1B.
-  [[ $source != 1f1b ]] || guide=()
+  # The costs order ZBV's transfers. They are not for 1F1B's stages, and a program has its order.
+  guide=()
+  [[ $source != zbv ]] || guide=(--costs "$costs")
   measured=$("$bin/schedc-train" "$source" "${shape[@]}" "${guide[@]}" "${training[@]}" |
     pick '"%12.1f %10.4f" % (1000 * step_seconds, losses[-1])')
-  printf '%-8s %s %s\n' "$(basename "$source" .csv)" "$predicted" "$measured"
+  printf '%-8s %s %s\n' "$(basename "$source" .json)" "$predicted" "$measured"
 done

@@ -31,14 +31,17 @@ Outcome runTune(llvm::StringRef flags, const Words &more = {}) {
 
 class TuneCommand : public testing::Test {
 protected:
-  void expectSimAgrees(const llvm::json::Object &tuned, const std::string &costs) const {
-    const llvm::json::Object simulated = runSchedc({"sim", csv, "--costs", costs, "--json"}).json();
+  static void expectSimAgrees(const llvm::json::Object &tuned, const std::string &source,
+                              const std::string &costs) {
+    const llvm::json::Object simulated =
+        runSchedc({"sim", source, "--costs", costs, "--json"}).json();
     for (const char *key : {"ok", "stages", "makespan", "span", "bubble", "peak_memory"})
       EXPECT_TRUE(tuned.get(key) && *tuned.get(key) == *simulated.get(key)) << key;
   }
 
   const ScratchFolder folder;
   const std::string csv = folder.path("tuned.csv");
+  const std::string program = folder.path("tuned.json");
 };
 
 TEST_F(TuneCommand, WritesWhatItReportsAndTakesTheChunksFromTheCosts) {
@@ -47,7 +50,7 @@ TEST_F(TuneCommand, WritesWhatItReportsAndTakesTheChunksFromTheCosts) {
   const llvm::json::Object tuned =
       runTune("-p 2 -m 8 --memory-limit 5 --iterations 300 --json", {"--costs", costs, "-o", csv})
           .json();
-  expectSimAgrees(tuned, costs);
+  expectSimAgrees(tuned, csv, costs);
   EXPECT_EQ(tuned.getString("placement"), "v");
   EXPECT_LE(tuned.getNumber("lower_bound"), tuned.getNumber("makespan"));
   EXPECT_EQ(runSchedc({"check", csv, "--costs", costs, "--memory-limit", "5"}).status, 0);
@@ -58,7 +61,25 @@ TEST_F(TuneCommand, RecutChoosesTheChunksAndWritesTheirCosts) {
   const llvm::json::Object tuned =
       runTune("-p 4 -m 8 --json", {"--recut", costs, "-o", csv}).json();
   EXPECT_EQ(tuned.getInteger("stages"), 8);
-  expectSimAgrees(tuned, costs);
+  expectSimAgrees(tuned, csv, costs);
+}
+
+TEST_F(TuneCommand, AProgramCarriesTheTransfersOfTheCostsThatItWasTunedFor) {
+  // A recut, so that the costs of the result are not those that were given.
+  const std::string model =
+      folder.write("model.json", R"({"forward": [1, 3, 2, 4], "message": 0.1, "bandwidth": 0.5})");
+  const std::string costs = folder.path("recut.json");
+  const llvm::json::Object tuned =
+      runTune("-p 4 -m 8 -v 2 --memory-limit 4 --iterations 300 --json",
+              {"--costs", model, "--recut", costs, "-o", program})
+          .json();
+  expectSimAgrees(tuned, program, costs);
+
+  ASSERT_EQ(runSchedc({"compile", program, "-o", csv}).status, 0);
+  EXPECT_EQ(runSchedc({"compile", csv, "--costs", costs}).out, readAll(program));
+  const std::string blind = folder.write("blind.json", runSchedc({"compile", csv}).out);
+  EXPECT_GT(runSchedc({"sim", blind, "--costs", costs, "--json"}).json().getNumber("makespan"),
+            tuned.getNumber("makespan"));
 }
 
 TEST_F(TuneCommand, SaysOptimalAndNothingElseOffATerminal) {
@@ -91,7 +112,7 @@ TEST_F(TuneCommand, CtrlCWritesTheBestSoFar) {
   const Outcome outcome = process.wait();
   EXPECT_EQ(outcome.status, 0);
   EXPECT_EQ(outcome.json().getBoolean("interrupted"), true);
-  expectSimAgrees(outcome.json(), folder.write("costs.json", "{}"));
+  expectSimAgrees(outcome.json(), csv, folder.write("costs.json", "{}"));
 }
 
 TEST_F(TuneCommand, TheFrontierIsATableAndAPicture) {
@@ -111,9 +132,11 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
       {{"-D", "depth=2"}, "no params"},
       {{"--costs", three}, "3 stages, which 2 ranks cannot share evenly"},
       {{"-o", folder.path("tuned.svg")}, "tune writes a CSV"},
+      {{"-o", folder.path("tuned.sched")}, "tune writes a CSV"},
       {{"-o", folder.path("absent/tuned.csv")}, "cannot write"},
       {{"--recut", "-"}, "need a file each"},
       {{"--frontier", "-o", csv}, "must end in .dot, .svg or .png"},
+      {{"--frontier", "-o", program}, "must end in .dot, .svg or .png"},
       {{"--recut", csv, "-o", csv}, "a file each"},
   };
   for (const auto &[flags, message] : mistakes) {

@@ -1,5 +1,5 @@
 #include "compiler/formats/CostsJson.h"
-#include "compiler/formats/WriteTorchCsv.h"
+#include "compiler/formats/Targets.h"
 #include "simulator/views/Views.h"
 #include "tools/schedc/Cli.h"
 #include "tools/schedc/TuneFrontier.h"
@@ -52,16 +52,24 @@ private:
   void (*formerHandler)(int);
 };
 
+/// The target that the name of the schedule's file asks for, or nothing if it is no name for one.
+std::optional<Target> targetOf(llvm::StringRef path) {
+  const SourceKind kind = kindOf({path.str(), ""});
+  if (pictureFormatOf(path) || kind == SourceKind::Script)
+    return std::nullopt;
+  return llvm::cantFail(targetFor(kind == SourceKind::Program ? "program" : "torch-csv", path));
+}
+
 llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
   if (flags.wantsFrontier && !path.empty() && !pictureFormatOf(path))
     return refuse({Code::Usage, text("cannot draw the frontier into {0}: its name must end in "
                                      ".dot, .svg or .png",
                                      quote(path))});
-  if (!flags.wantsFrontier &&
-      (pictureFormatOf(path) || kindOf({path.str(), ""}) != SourceKind::Table))
-    return refuse(
-        Diagnostic{Code::Usage, text("tune writes a CSV, which {0} is no name for", quote(path))}
-            .note("`schedc draw` and `schedc compile` make pictures and programs of that CSV"));
+  if (!flags.wantsFrontier && !targetOf(path))
+    return refuse(Diagnostic{Code::Usage, text("tune writes a CSV or a .json program, and {0} is "
+                                               "no name for either",
+                                               quote(path))}
+                      .note("`schedc draw` makes pictures of both"));
   if (!flags.recutPath.empty() &&
       (flags.recutPath == path || Report::isStandardOutput(flags.recutPath)))
     return refuse({Code::Usage, "-o and --recut need a file each"});
@@ -108,10 +116,11 @@ llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFl
   llvm::Expected<Tuned> tuned = tuneBestOf(choices.problems, Attendant(flags).options);
   if (!tuned)
     return tuned.takeError();
-  if (llvm::Error error = writeRecut(choices.problems[tuned->choice].costs, flags))
+  const Costs &costs = choices.problems[tuned->choice].costs;
+  if (llvm::Error error = writeRecut(costs, flags))
     return error;
   const auto write = [&](llvm::raw_ostream &out) {
-    return writeTorchCsv(tuned->source.schedule(), out);
+    return targetOf(path)->write(tuned->source, costs, out);
   };
   if (!path.empty())
     if (llvm::Error error = report.deliver(path, write))
@@ -183,7 +192,7 @@ void addBudgetFlags(CLI::App &command, TuningOptions &options) {
 void addTuneCommand(Cli &cli) {
   const auto flags = std::make_shared<TuneFlags>();
   CLI::App &tune = cli.add("tune", "Search for the fastest schedule for given costs and memory",
-                           "-p 4 -m 16 -v 2 --memory-limit 6 -o tuned.csv",
+                           "-p 4 -m 16 -v 2 --memory-limit 6 -o tuned.json",
                            [&cli, flags] { return runTune(cli.request, *flags, cli.report); });
   cli.addShapeAndCosts(tune);
   cli.addMemoryLimit(tune);
@@ -198,7 +207,8 @@ void addTuneCommand(Cli &cli) {
       ->check(CLI::IsMember({"makespan", "span"}));
   addBudgetFlags(tune, flags->options);
   tune.add_flag("--frontier", flags->wantsFrontier, "Show what each amount of memory achieves");
-  cli.addOutput(tune, "The schedule, as a PyTorch CSV; with --frontier a .dot, .svg or .png");
+  cli.addOutput(tune,
+                "A .json program, or else a PyTorch CSV; with --frontier a .dot, .svg or .png");
 }
 
 } // namespace schedc
