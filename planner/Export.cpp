@@ -2,6 +2,7 @@
 
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
+#include "compiler/formats/Targets.h"
 #include "compiler/formats/WriteTorchCsv.h"
 
 #include "llvm/ADT/SmallString.h"
@@ -55,6 +56,13 @@ std::string csvOf(const Plan &plan) {
   llvm::raw_string_ostream out(csv);
   orAbandon(writeTorchCsv(plan.source->schedule(), out));
   return csv;
+}
+
+std::string programOf(const Plan &plan) {
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  orAbandon(orAbandon(targetFor("program", "")).write(*plan.source, plan.estimate.costs, out));
+  return json;
 }
 
 std::string costsFileOf(const Plan &plan) {
@@ -162,6 +170,7 @@ llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
       files.emplace_back(titanSchedulePath, csvOf(titan));
     if (planning.forMegatron)
       files.emplace_back(megatronPath, megatronArguments(training, *planning.forMegatron));
+    files.emplace_back(pathIn(folder, programFileName), programOf(winner));
 
     std::error_code status = fs::create_directories(folder);
     if (!status && !planning.forMegatron)

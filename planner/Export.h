@@ -16,9 +16,12 @@ std::string megatronArguments(const Training &training, const Plan &plan);
 std::string torchtitanOptions(const Training &training, const Plan &plan,
                               llvm::StringRef schedulePath);
 
-/// Writes schedule.csv, costs.json, torchtitan.toml and megatron.args into `folder`, which is made
-/// if need be, and torchtitan-schedule.csv if torchtitan needs another order. Returns their paths.
-/// If Megatron-LM has no plan, a stale file for it is removed.
+/// The winner, lowered for its costs. Unlike the CSV, it holds the order of the transfers.
+inline constexpr llvm::StringLiteral programFileName = "program.json";
+
+/// Writes schedule.csv, costs.json, torchtitan.toml, megatron.args and program.json into `folder`,
+/// which is made if need be, and torchtitan-schedule.csv if torchtitan needs another order. Returns
+/// their paths. If Megatron-LM has no plan, a stale file for it is removed.
 llvm::Expected<std::vector<std::string>>
 writePlan(const Training &training, const Planning &planning, llvm::StringRef folder);
 

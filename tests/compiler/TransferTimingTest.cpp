@@ -64,6 +64,49 @@ void expectForwardsSentAtOnce(const Program &program) {
   }
 }
 
+Source asProgramFile(const Program &program) {
+  std::string json;
+  llvm::raw_string_ostream out(json);
+  writeProgram(program, out);
+  return valueOf(Source::readProgramFile(fileOf("program.json", json)));
+}
+
+/// The names of each rank's sends and receives, in order.
+std::vector<std::vector<std::string>> transfersOf(const Program &program) {
+  std::vector<std::vector<std::string>> names;
+  for (const RankProgram &rank : program.ranks) {
+    names.emplace_back();
+    for (const Instruction &each : rank.instructions)
+      if (each.isTransfer())
+        names.back().push_back(each.name());
+  }
+  return names;
+}
+
+TEST(Transfers, OfAProgramFileKeepTheirOrderInARuntimeThatHasNoCosts) {
+  const std::vector<RuntimeLowering> runtimes = {
+      {},
+      {.collectives = {.reduce = true}, .receivesSpin = false},
+      {.collectives = {.reduce = true, .shard = true}, .gatheredStages = 2}};
+  int reordered = 0;
+  for (const dsl::LibraryEntry &entry : dsl::library()) {
+    SCOPED_TRACE(entry.name.str());
+    const Source schedule = sourceNamed(entry.name, {4, 11});
+    const Costs costs = costsFor(schedule, R"({"forward": 2.3, "message": 3, "bandwidth": 4})");
+    const Costs unknown = costsFor(schedule);
+    const Program written = *valueOf(lower(schedule, costs));
+    const Source file = asProgramFile(written);
+    for (RuntimeLowering how : runtimes) {
+      how.collectives.reduce &= !schedule.schedule().isInference();
+      const Program program = *valueOf(lowerForRuntime(file, unknown, how));
+      EXPECT_EQ(transfersOf(program), transfersOf(written));
+      EXPECT_LE(makespanOf(program, costs), makespanOf(written, costs));
+    }
+    reordered += transfersOf(*valueOf(lower(schedule, unknown))) != transfersOf(written);
+  }
+  EXPECT_GT(reordered, 5);
+}
+
 TEST(Receives, SpinBesideOneCellAtMost) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     for (const char *json : {"{}", R"({"forward": 2, "backward_input": 3, "latency": 0.5})",
@@ -102,10 +145,7 @@ TEST(OverlappedCells, OfAProgramFileDoSoWithinItsSlots) {
   const Source schedule = sourceNamed("dualpipe-v", {4, 16});
   const Costs costs = costsFor(schedule, R"({"latency": 1})");
   const ProvedProgram written = valueOf(lower(schedule, costs));
-  std::string json;
-  llvm::raw_string_ostream out(json);
-  writeProgram(*written, out);
-  const Source file = valueOf(Source::readProgramFile(fileOf("program.json", json)));
+  const Source file = asProgramFile(*written);
   const Program program = *valueOf(lowerForRuntime(file, costs, {}));
   expectForwardsSentAtOnce(program);
   EXPECT_LE(makespanOf(program, costs), makespanOf(*written, costs));

@@ -81,6 +81,26 @@ TEST(PlanCommand, WritesFilesThatReproduceItsWinner) {
               HasSubstr("--pipeline-model-parallel-layout 'E"));
 }
 
+TEST(PlanCommand, WritesAProgramThatTakesThePromisedTime) {
+  const test::ScratchFolder folder;
+  const Outcome plan =
+      runOn8B("plan", "--tp 1 --cp 1 --pp 4 --micro-batch 1 --top 1 --json -o", {folder.path()});
+  ASSERT_EQ(plan.status, 0) << plan.out;
+  const auto simulate = [&](const std::string &source) {
+    return test::runSchedc({"sim", source, "--costs", folder.path("costs.json"), "--json"});
+  };
+  const std::string program = folder.path("program.json");
+  EXPECT_TRUE(llvm::is_contained(*plan.json().getArray("files"), llvm::json::Value(program)));
+  const Outcome sim = simulate(program);
+  EXPECT_EQ(numberIn(sim, "makespan"), numberIn(plan, "makespan"));
+  EXPECT_EQ(sim.out, simulate(folder.path("schedule.csv")).out); // Its memory and its span too.
+
+  // What a runtime makes of the CSV if it is given no costs.
+  const Outcome blind = test::runSchedc({"compile", folder.path("schedule.csv")});
+  EXPECT_GT(numberIn(simulate(folder.write("blind.json", blind.out)), "makespan"),
+            numberIn(plan, "makespan"));
+}
+
 TEST(PlanCommand, RefusesMistakes) {
   const test::ScratchFolder folder;
   EXPECT_THAT(runOn8B("plan", "--profile p.json").err, HasSubstr("give --tp, --cp"));

@@ -137,7 +137,9 @@ llvm::Error runPlan(const PlanFlags &flags, Report &report) {
     return paths.takeError();
   for (std::string &path : *paths)
     path = printable(path);
-  report.words() << "\nWrote " << llvm::join(*paths, ", ") << '\n';
+  report.words() << "\nWrote " << llvm::join(*paths, ", ") << '\n'
+                 << text("In schedc's runtime, load {0}: it holds the order of the transfers\n",
+                         programFileName);
   report.fields["files"] = *paths;
   return llvm::Error::success();
 }
