@@ -7,7 +7,7 @@
 namespace schedc {
 
 llvm::Expected<Choices> choicesFor(const Wish &wish) {
-  const auto &[given, place, costsFile, memoryLimit, objective, mayRecut] = wish;
+  const auto &[given, place, costsFile, memoryLimit, objective, mayRecut, wholeBackward] = wish;
   dsl::Arguments arguments = given;
   if (!arguments.params.empty())
     return refuse({Code::Usage, "tune has no params: -D is for .sched files"});
@@ -51,8 +51,8 @@ llvm::Expected<Choices> choicesFor(const Wish &wish) {
       return shape.takeError();
     if (llvm::any_of(choices.problems, [&](const auto &each) { return each.shape == *shape; }))
       continue;
-    choices.problems.push_back(
-        {*shape, mayRecut ? costs->recut(shape->stages()) : *costs, memoryLimit, objective});
+    choices.problems.push_back({*shape, mayRecut ? costs->recut(shape->stages()) : *costs,
+                                memoryLimit, objective, wholeBackward});
     choices.placements.push_back(name.str());
   }
   return choices;

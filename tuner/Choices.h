@@ -24,6 +24,7 @@ struct Wish {
   Objective objective = Objective::Makespan;
   /// The costs describe a model that is cut anew for each choice, as in `compare`.
   bool mayRecut = false;
+  bool wholeBackward = false;
 };
 
 llvm::Expected<Choices> choicesFor(const Wish &wish);

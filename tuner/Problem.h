@@ -17,6 +17,8 @@ struct TuningProblem {
   Costs costs;
   double memoryLimit = Costs::unlimited;
   Objective objective = Objective::Makespan;
+  /// Only F and B may run, as for stages that cannot split their backward into an I and a W.
+  bool wholeBackward = false;
 
   double valueOf(const Figures &figures) const {
     return objective == Objective::Span ? figures.span() : figures.makespan();

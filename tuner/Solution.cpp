@@ -21,6 +21,23 @@ std::optional<Source> atShape(const dsl::LibraryEntry &entry, const Shape &shape
   return llvm::expectedToOptional(readSource(file, arguments, ignored));
 }
 
+/// Each I becomes a B, and the W passes go. A B needs and gives what its I did, so this is sound.
+Source withWholeBackwards(const Schedule &split) {
+  Schedule whole;
+  whole.shape = split.shape;
+  whole.provenance = split.provenance;
+  for (int rank = 0; rank < split.shape.ranks; ++rank) {
+    for (Step step : split.row(rank)) {
+      if (step.action.pass == Pass::Input)
+        step.action.pass = Pass::Backward;
+      if (step.action.pass != Pass::Weight)
+        whole.steps.push_back(step);
+    }
+    whole.endRow();
+  }
+  return Source(llvm::cantFail(verifySchedule(std::move(whole))));
+}
+
 } // namespace
 
 llvm::Expected<Solution> judge(Source source, const TuningProblem &problem) {
@@ -70,6 +87,8 @@ llvm::Expected<std::vector<Solution>> knownSolutions(const TuningProblem &proble
   for (Source &source : sources) {
     if (source.schedule().isInference() || checkLastStageOrder(source.schedule()))
       continue;
+    if (problem.wholeBackward)
+      source = withWholeBackwards(*source.schedule());
     llvm::Expected<Solution> solution = judge(std::move(source), problem);
     if (!solution)
       return solution.takeError();

@@ -20,7 +20,8 @@ llvm::Expected<Solution> judge(Schedule schedule, const TuningProblem &problem);
 Source serialSource(const Shape &shape);
 
 /// What is known without a search, whether or not it fits: those of `starts` and of the library
-/// that have the problem's shape and that PyTorch can run, and the serial schedule.
+/// that have the problem's shape and that PyTorch can run, and the serial schedule. If the
+/// problem wants whole backwards, each has a B in the place of every I, and no W.
 llvm::Expected<std::vector<Solution>> knownSolutions(const TuningProblem &problem,
                                                      llvm::ArrayRef<Source> starts);
 

@@ -55,8 +55,9 @@ struct Tuned {
   bool isOptimal() const { return meets(value, lowerBound); }
 };
 
-/// The result is never worse than a library schedule of the same shape that fits. Refuses with
-/// `memory`, naming the least limit that would do, if nothing fits.
+/// The result is never worse than a library schedule of the same shape that fits, with its
+/// backwards made whole if the problem asks for that. Refuses with `memory`, naming the least limit
+/// that would do, if nothing fits.
 llvm::Expected<Tuned> tune(const TuningProblem &problem, const TuningOptions &options = {});
 
 /// The best solution to any of `choices`, such as one model under several placements. They share

@@ -114,10 +114,14 @@ std::string drawAsText(const Job &job) {
 std::tuple<Job, double, bool> tuneJob(const dsl::Arguments &shape, const std::string &place,
                                       const Input &costs, double memoryLimit, bool forSpan,
                                       double seconds, std::optional<int64_t> iterations,
-                                      uint64_t seed, int64_t threads) {
+                                      uint64_t seed, int64_t threads, bool wholeBackward) {
   const Choices choices =
-      orRaise(choicesFor({shape, place, openInput(costs, readTextFile), memoryLimit,
-                          forSpan ? Objective::Span : Objective::Makespan}));
+      orRaise(choicesFor({.shape = shape,
+                          .place = place,
+                          .costs = openInput(costs, readTextFile),
+                          .memoryLimit = memoryLimit,
+                          .objective = forSpan ? Objective::Span : Objective::Makespan,
+                          .wholeBackward = wholeBackward}));
   std::atomic<bool> isInterrupted = false;
   TuningOptions options{.seconds = seconds,
                         .iterations = iterations,

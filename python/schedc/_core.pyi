@@ -47,5 +47,6 @@ def tune(
     iterations: int | None,
     seed: int,
     threads: int,
+    whole_backward: bool,
     /,
 ) -> tuple[Job, float, bool]: ...

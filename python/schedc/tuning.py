@@ -26,12 +26,17 @@ def tune(
     costs: Costs = None,
     memory_limit: float | str | None = None,
     objective: Literal["makespan", "span"] = "makespan",
+    whole_backward: bool = False,
     seconds: float | None = None,
     iterations: int | None = None,
     seed: int = 0,
     threads: int = 1,
 ) -> Tuned:
-    """Searches as `schedc tune` does: for one second, unless `seconds` or `iterations` is given."""
+    """Searches as `schedc tune` does: for one second, unless `seconds` or `iterations` is given.
+
+    With `whole_backward` the result has only F and B, for stages that cannot split their backward,
+    and `lower_bound` and `is_optimal` speak of such schedules alone.
+    """
     if objective not in ("makespan", "span"):
         raise ValueError(f"the objective is 'makespan' or 'span', not {objective!r}")
     if seconds is None:
@@ -46,6 +51,7 @@ def tune(
         iterations,
         seed,
         threads,
+        whole_backward,
     )
     schedule = CheckedSchedule(job)
     return Tuned(schedule, schedule.simulate(), lower_bound, is_optimal)

@@ -84,6 +84,13 @@ def test_a_tuned_schedule_is_saved_and_read_back(tmp_path):
     assert schedc.simulate(tmp_path / "tuned.csv", costs=costs) == tuned.figures
 
 
+def test_tuning_keeps_backwards_whole_if_asked():
+    assert schedc.tune(4, 8, iterations=200).figures.makespan < 33
+    tuned = schedc.tune(4, 8, whole_backward=True, iterations=200)
+    assert (tuned.figures.makespan, tuned.is_optimal) == (33, True)  # As 1F1B takes.
+    assert set(filter(str.isalpha, tuned.schedule.compile("torch-csv"))) == {"F", "B"}
+
+
 def test_a_timeline_shows_itself_and_saves_in_every_format(tmp_path):
     timeline = schedc.draw("1f1b", 2, 2)
     assert "rank 1 ...|F0|B0" in repr(timeline)

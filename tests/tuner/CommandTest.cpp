@@ -88,6 +88,17 @@ TEST_F(TuneCommand, SaysOptimalAndNothingElseOffATerminal) {
   EXPECT_EQ(outcome.err, "");
 }
 
+TEST_F(TuneCommand, WholeBackwardWritesNoHalvesAndQualifiesItsClaims) {
+  EXPECT_THAT(runTune("-p 4 -m 8 --whole-backward", {"-o", csv}).out,
+              HasSubstr("no schedule with whole backwards has a smaller makespan\nmakespan 33,"));
+  EXPECT_THAT(readAll(csv), testing::MatchesRegex("[0-9FB,\n]+"));
+  EXPECT_THAT(runTune("-p 4 -m 8 -v 2 --whole-backward --memory-limit 4 --iterations 0").out,
+              HasSubstr("above the best possible with whole backwards\n"));
+  EXPECT_THAT(runTune("-p 4 -m 8 --whole-backward --frontier --iterations 100").out,
+              testing::ContainsRegex("\n +4 +33 +optimal"));
+  EXPECT_EQ(runTune("-p 2 -m 2 --whole-backward --json").json().getBoolean("whole_backward"), true);
+}
+
 TEST_F(TuneCommand, ADashPrintsTheScheduleAlone) {
   EXPECT_THAT(runTune("-p 1 -m 1 -o -").out, testing::AnyOf("0F0,0B0\n", "0F0,0I0,0W0\n"));
 }

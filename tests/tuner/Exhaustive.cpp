@@ -73,7 +73,7 @@ private:
     forEachNeed(action, stages, [&](Action need) {
       isReady &= before[need.stage][roleOf(need.pass)] > action.microbatch;
     });
-    if (!isReady)
+    if (!isReady || (problem.wholeBackward && action.pass == Pass::Input))
       return;
     const int rank = shape.rankOf(action);
     Counts counts = before;
@@ -136,7 +136,8 @@ void completeRow(const TuningProblem &problem, Row &row, const std::vector<Actio
       }
       row.pop_back();
     };
-    append(next);
+    if (!problem.wholeBackward || next.pass != Pass::Input)
+      append(next);
     if (next.pass == Pass::Input) {
       std::erase(rest, next.as(Pass::Weight));
       append(next.as(Pass::Backward));

@@ -5,8 +5,9 @@
 
 namespace schedc::test {
 
-/// Tries every order of every row, with each backward whole and split, and every stage taking its
-/// microbatches in order. Messages must have no size. It is infinite if nothing fits.
+/// Tries every order of every row, with each backward whole and, if the problem allows, split, and
+/// every stage taking its microbatches in order. Messages must have no size. It is infinite if
+/// nothing fits.
 double optimumOf(const TuningProblem &problem);
 
 /// Simulates every combination of rows, whatever their order of microbatches, with overlapped

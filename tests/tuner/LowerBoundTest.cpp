@@ -23,20 +23,37 @@ std::vector<TuningProblem> smallProblems(size_t count, int least, int most,
   return problems;
 }
 
-TEST(LowerBound, NeverPassesTheOptimumWhichTheSearchMostlyFinds) {
+/// How many problems have a bound that is their optimum, and how many a search that finds it.
+struct Matches {
   int tight = 0;
   int found = 0;
-  for (TuningProblem &problem : smallProblems(200, 6, 12, {3, 2, 5})) {
+};
+
+Matches compareWithTheOptimum(std::vector<TuningProblem> problems, bool wholeBackward) {
+  Matches matches;
+  for (TuningProblem &problem : problems) {
     problem.costs.overlap = 1;
+    problem.wholeBackward = wholeBackward;
     const double optimum = optimumOf(problem);
     const double bound = lowerBoundOf(problem);
     const double value = tuned(problem, 2000).value;
     EXPECT_THAT(bound, isAtMost(optimum));
     EXPECT_THAT(optimum, isAtMost(value));
-    tight += meets(optimum, bound);
-    found += meets(value, optimum);
+    matches.tight += meets(optimum, bound);
+    matches.found += meets(value, optimum);
   }
+  return matches;
+}
+
+TEST(LowerBound, NeverPassesTheOptimumWhichTheSearchMostlyFinds) {
+  const auto [tight, found] = compareWithTheOptimum(smallProblems(200, 6, 12, {3, 2, 5}), false);
   EXPECT_GE(tight, 140);
+  EXPECT_GE(found, 190);
+}
+
+TEST(LowerBound, NeverPassesTheOptimumOfWholeBackwardsEither) {
+  const auto [tight, found] = compareWithTheOptimum(smallProblems(200, 6, 18, {4, 2, 6}), true);
+  EXPECT_GE(tight, 160);
   EXPECT_GE(found, 190);
 }
 
@@ -45,14 +62,20 @@ TEST(LowerBound, HoldsForMessagesOverlapsAndAnyOrderOfMicrobatches) {
   for (TuningProblem &problem : smallProblems(24, 4, 4, {2, 1, 2, /*hasMessages=*/true})) {
     problem.costs.bandwidth /= 1 + count % 4 * 3;
     problem.costs.overlap = count++ % 6 == 0 ? 0.6 : 1;
-    EXPECT_THAT(lowerBoundOf(problem), isAtMost(optimumBySimulation(problem)));
+    for (const bool wholeBackward : {false, true}) {
+      problem.wholeBackward = wholeBackward;
+      EXPECT_THAT(lowerBoundOf(problem), isAtMost(optimumBySimulation(problem)));
+    }
   }
 }
 
 TEST(LowerBound, TakingMicrobatchesInOrderLosesNothing) {
   for (TuningProblem &problem : smallProblems(12, 4, 4, {2, 1, 2})) {
     problem.costs.overlap = 1;
-    EXPECT_THAT(optimumOf(problem), isAbout(optimumBySimulation(problem)));
+    for (const bool wholeBackward : {false, true}) {
+      problem.wholeBackward = wholeBackward;
+      EXPECT_THAT(optimumOf(problem), isAbout(optimumBySimulation(problem)));
+    }
   }
 }
 
@@ -62,6 +85,16 @@ TEST(LowerBound, MatchesThePublishedBubbles) {
   TuningProblem roomy = problemOf(Placement::Linear, 4, 12, "{}", 7);
   roomy.objective = Objective::Span;
   EXPECT_EQ(lowerBoundOf(roomy), 3 * 12);
+}
+
+TEST(LowerBound, MatchesThePublishedBubblesOfWholeBackwards) {
+  // 1F1B idles for (p - 1)(F + B), and so does interleaved 1F1B, with the F and B of one chunk.
+  const std::string costs = R"({"backward": 3, "backward_input": 1, "backward_weight": 1})";
+  for (const auto &[placement, chunks] : {std::pair(Placement::Linear, 1), {Placement::Loop, 2}}) {
+    TuningProblem problem = problemOf(placement, 4, 12, costs);
+    problem.wholeBackward = true;
+    EXPECT_EQ(lowerBoundOf(problem), (12 * chunks + 3) * 4);
+  }
 }
 
 TEST(LowerBound, SeesThatBothChunksOfAVShareLittleMemory) {

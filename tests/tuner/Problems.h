@@ -33,6 +33,12 @@ inline Figures figuresUnder(const Costs &costs, Schedule schedule) {
       simulate(Source(llvm::cantFail(verifySchedule(std::move(schedule)))), costs));
 }
 
+inline bool splitsABackward(const Schedule &schedule) {
+  return std::ranges::any_of(schedule.steps, [](const Step &step) {
+    return step.action.pass == Pass::Input || step.action.pass == Pass::Weight;
+  });
+}
+
 MATCHER_P(isAtMost, bound, "is at most " + number(bound)) { return meets(arg, bound); }
 MATCHER_P(isAbout, value, "is " + number(value)) { return meets(arg, value) && meets(value, arg); }
 

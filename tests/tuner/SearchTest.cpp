@@ -11,17 +11,20 @@ namespace {
 using namespace search;
 
 void expectExact(const TuningProblem &problem, const Draft &draft, double value) {
-  const Figures figures = figuresUnder(problem.costs, scheduleOf(draft, problem.shape));
+  const Schedule schedule = scheduleOf(draft, problem.shape);
+  EXPECT_FALSE(problem.wholeBackward && splitsABackward(schedule));
+  const Figures figures = figuresUnder(problem.costs, schedule);
   EXPECT_TRUE(fitsWithin(figures.peakMemory(), problem.memoryLimit));
   EXPECT_NEAR(value, problem.valueOf(figures), 1e-9);
 }
 
 TEST(Search, EveryDraftIsSoundFitsAndIsValuedExactly) {
   int periodicCount = 0;
-  for (uint64_t seed = 0; seed < 200; ++seed) {
+  for (uint64_t seed = 0; seed < 280; ++seed) {
     SCOPED_TRACE(seed);
     TuningProblem problem = bench::randomProblem(seed, {6, 3, 12, false, seed % 2 == 1});
     problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    problem.wholeBackward = seed >= 200;
     const Model model(problem);
     Random random(seed);
     Draft draft = listSchedule(model, Policy::drawn(random));
@@ -38,7 +41,7 @@ TEST(Search, EveryDraftIsSoundFitsAndIsValuedExactly) {
       expectExact(problem, draft, sweeper.value());
     }
   }
-  EXPECT_GT(periodicCount, 150);
+  EXPECT_GT(periodicCount, 210);
 }
 
 TEST(Search, AColdSweepNeverLengthensTheSchedule) {

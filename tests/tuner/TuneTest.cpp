@@ -31,7 +31,8 @@ void expectNoLibraryScheduleBeats(const Tuned &result, const TuningProblem &prob
     Warnings warnings;
     const std::optional<Source> source =
         llvm::expectedToOptional(loadSource(entry.name, arguments, warnings));
-    if (!source || source->shape() != shape || source->schedule().isInference())
+    if (!source || source->shape() != shape || source->schedule().isInference() ||
+        (problem.wholeBackward && splitsABackward(*source->schedule())))
       continue;
     const Figures figures = llvm::cantFail(simulate(*source, problem.costs));
     EXPECT_TRUE(!fitsWithin(figures.peakMemory(), problem.memoryLimit) ||
@@ -41,11 +42,13 @@ void expectNoLibraryScheduleBeats(const Tuned &result, const TuningProblem &prob
 }
 
 TEST(Tune, ResultsAreSoundFitAndBeatTheLibrary) {
-  for (uint64_t seed = 0; seed < 120; ++seed) {
+  for (uint64_t seed = 0; seed < 180; ++seed) {
     SCOPED_TRACE(seed);
     TuningProblem problem = bench::randomProblem(seed, {6, 3, 12, seed % 4 > 1, seed % 2 == 1});
     problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    problem.wholeBackward = seed >= 120;
     const Tuned result = tuned(problem, 60);
+    EXPECT_FALSE(problem.wholeBackward && splitsABackward(*result.source.schedule()));
     const Figures figures = figuresUnder(problem.costs, *result.source.schedule());
     EXPECT_EQ(result.value, problem.valueOf(figures));
     EXPECT_TRUE(fitsWithin(figures.peakMemory(), problem.memoryLimit));
@@ -103,6 +106,28 @@ TEST(Tune, MixesWholeAndSplitBackwards) {
   EXPECT_THAT(csvOf(mixed), testing::AllOf(HasSubstr("3B"), HasSubstr("3I")));
   EXPECT_LT(mixed.value, (16 + 3) * 2.6); // 1F1B: all whole.
   EXPECT_LT(mixed.value, 16 * 3);         // The work alone, were all split.
+}
+
+TEST(Tune, MakesTheBackwardsOfAGivenStartWhole) {
+  TuningProblem problem = problemOf(Placement::V, 4, 12, "{}", 3);
+  TuningOptions options = passes(0);
+  options.starts = {tuned(problem, 200).source};
+  ASSERT_TRUE(splitsABackward(*options.starts.front().schedule()));
+  problem.wholeBackward = true;
+  const Tuned result = llvm::cantFail(tune(problem, options));
+  EXPECT_FALSE(splitsABackward(*result.source.schedule()));
+  EXPECT_LT(result.value, tuned(problem, 0).value);
+}
+
+TEST(Tune, WholeBackwardsOweNothingToTheCostsOfTheHalves) {
+  const auto tunedWith = [](const std::string &halves) {
+    TuningProblem problem = problemOf(Placement::V, 3, 9, R"({"backward": 2, )" + halves + "}", 4);
+    problem.wholeBackward = true;
+    const Tuned result = tuned(problem, 300);
+    return std::pair(csvOf(result), result.lowerBound);
+  };
+  EXPECT_EQ(tunedWith(R"("backward_input": 0.1, "backward_weight": 0.1, "retained": 0)"),
+            tunedWith(R"("backward_input": 7, "backward_weight": 9, "retained": 3)"));
 }
 
 TEST(Tune, TheSpanIsAnObjectiveOfItsOwn) {
@@ -199,6 +224,17 @@ TEST(Frontier, RunsFromTheLeastMemoryToTheFastestSchedule) {
   }
   EXPECT_THAT(memories, testing::ElementsAre(11, 12, 13, 14));
   EXPECT_EQ(frontier.back().value, 3 * 64 + 3);
+}
+
+TEST(Frontier, OfWholeBackwardsEndsAt1F1B) {
+  TuningProblem problem = problemOf(Placement::Linear, 4, 16);
+  problem.wholeBackward = true;
+  const std::vector<Tuned> frontier = llvm::cantFail(frontierOf(problem, passes(200)));
+  ASSERT_EQ(frontier.size(), 4U);
+  for (const Tuned &point : frontier)
+    EXPECT_FALSE(splitsABackward(*point.source.schedule()));
+  EXPECT_EQ(frontier.back().value, (16 + 3) * 3);
+  EXPECT_TRUE(frontier.back().isOptimal());
 }
 
 TEST(Frontier, StaysWithinTheLimitHoweverOddTheCosts) {

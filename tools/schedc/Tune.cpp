@@ -15,6 +15,7 @@ struct TuneFlags {
   std::string objective = "makespan";
   std::string recutPath;
   bool wantsFrontier = false;
+  bool wholeBackward = false;
   /// Infinite until `--seconds` is given.
   TuningOptions options = {.seconds = Costs::unlimited};
 };
@@ -87,21 +88,22 @@ llvm::Error writeRecut(const Costs &costs, const TuneFlags &flags) {
   });
 }
 
-std::string verdictOn(const Tuned &tuned, llvm::StringRef measure) {
+std::string verdictOn(const Tuned &tuned, const TuneFlags &flags) {
+  const char *restriction = flags.wholeBackward ? " with whole backwards" : "";
   if (tuned.isOptimal())
-    return text("optimal: no schedule has a smaller {0}", measure);
+    return text("optimal: no schedule{0} has a smaller {1}", restriction, flags.objective);
   std::string bound = text("lower bound {0}", number(tuned.lowerBound, 8));
   if (tuned.lowerBound <= 0)
     return bound;
-  return text("{0}: the {1} is at most {2}% above the best possible", bound, measure,
-              number(100 * (tuned.value / tuned.lowerBound - 1), 3));
+  return text("{0}: the {1} is at most {2}% above the best possible{3}", bound, flags.objective,
+              number(100 * (tuned.value / tuned.lowerBound - 1), 3), restriction);
 }
 
 void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &flags,
                  Report &report) {
   const std::string &placement = choices.placements[tuned.choice];
   report.words() << text("{0} placement: {1}\n{2}\n", placement, tuned.source.shape().str(),
-                         verdictOn(tuned, flags.objective));
+                         verdictOn(tuned, flags));
   reportFigures(tuned.figures, report);
   reportShape(tuned.source.shape(), report);
   report.fields["placement"] = placement;
@@ -161,12 +163,14 @@ llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &repo
                   .costs = *costs,
                   .memoryLimit = request.memoryLimit,
                   .objective = flags.objective == "span" ? Objective::Span : Objective::Makespan,
-                  .mayRecut = !flags.recutPath.empty()});
+                  .mayRecut = !flags.recutPath.empty(),
+                  .wholeBackward = flags.wholeBackward});
   if (!choices)
     return choices.takeError();
   const auto run = flags.wantsFrontier ? runFrontier : runSingle;
   if (llvm::Error error = run(*choices, request.outputPath, flags, report))
     return error;
+  report.fields["whole_backward"] = flags.wholeBackward;
   report.fields["interrupted"] = Attendant::isInterrupted.load();
   if (Attendant::isInterrupted && !report.isJson)
     llvm::errs() << "interrupted: this is the best so far\n";
@@ -205,6 +209,8 @@ void addTuneCommand(Cli &cli) {
   tune.add_option("--objective", flags->objective,
                   "What to minimise: the span suits a trainer with no barrier between steps")
       ->check(CLI::IsMember({"makespan", "span"}));
+  tune.add_flag("--whole-backward", flags->wholeBackward,
+                "Use only F and B, for stages that cannot split their backward");
   addBudgetFlags(tune, flags->options);
   tune.add_flag("--frontier", flags->wantsFrontier, "Show what each amount of memory achieves");
   cli.addOutput(tune,

@@ -9,6 +9,11 @@ namespace {
 TuningProblem eased(TuningProblem problem) {
   const double overlap = std::min(problem.costs.overlap, 1.0);
   for (StageCosts &stage : problem.costs.stages) {
+    if (problem.wholeBackward) { // A B is an I that does all the work and frees all the memory.
+      stage.backwardInput = stage.backward;
+      stage.backwardWeight = 0;
+      stage.retained = 0;
+    }
     const double whole =
         std::min(overlap * stage.backward, overlap * stage.backwardInput + stage.backwardWeight);
     stage.forward *= overlap;

@@ -106,6 +106,7 @@ private:
           (inFlight < stage.mostInFlight && activationOf(index) <= state.unpromised))
         consider(index, Pass::Forward, stage.forwards, stage.forwardDue);
       const bool isWhole =
+          !model.maySplit() ||
           (stage.backwards >= stage.wholeFrom && stage.backwards < stage.wholeUntil) ||
           model.effectOf(index, Pass::Input).memory > state.free;
       consider(index, isWhole ? Pass::Backward : Pass::Input, stage.backwards, stage.backwardDue);

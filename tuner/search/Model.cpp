@@ -61,15 +61,17 @@ Model::Model(const TuningProblem &problem)
       for (const Kind kind : {kindOf(stage, Pass::Forward), kindOf(stage, Pass::Input)})
         traffic += effects[kind].transfer + mirrored[kind].transfer;
       const StageCosts &costs = problem.costs.stages[stage];
-      work += costs.forward + std::min(costs.backward, costs.backwardInput + costs.backwardWeight);
+      const double halves = costs.backwardInput + costs.backwardWeight;
+      work += costs.forward + (maySplit() ? std::min(costs.backward, halves) : costs.backward);
     }
     busiest = std::max({busiest, work, traffic});
     typicalTime += work / (roleCount * shape.stages());
   }
 
+  const Pass backward = maySplit() ? Pass::Input : Pass::Backward;
   for (int link = 0; link < 2 * shape.stages(); ++link) {
     const Effect &effect = link < shape.stages() ? effectOf(link, Pass::Forward)
-                                                 : effectOf(linkOf(link, Pass::Input), Pass::Input);
+                                                 : effectOf(linkOf(link, backward), backward);
     trip.push_back(trip.back() + effect.time + effect.delay);
   }
 

@@ -41,6 +41,7 @@ struct Model {
   }
   /// From the start of that microbatch's F in `stage` until its gradient has moved on.
   double stayIn(int stage) const { return trip[linkOf(stage, Pass::Input) + 1] - trip[stage]; }
+  bool maySplit() const { return !problem.wholeBackward; }
   /// Whether a B can be better than an I and a W in its place.
   bool favoursWhole(int stage) const;
   /// How many microbatches the room lets into the pipeline, if none ever waits.

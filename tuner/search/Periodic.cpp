@@ -35,7 +35,7 @@ public:
       add(stage, Pass::Forward);
     inputEnds.clear();
     for (int stage = stages - 1; stage >= 0; --stage) {
-      if (prefersWhole && model.favoursWhole(stage))
+      if (!model.maySplit() || (prefersWhole && model.favoursWhole(stage)))
         add(stage, Pass::Backward);
       else
         inputEnds.emplace_back(stage, add(stage, Pass::Input));

@@ -62,7 +62,7 @@ void Sweeper::sweep(Heat heat, Random &random) {
     const double allowance = heat.temperature * noise[dice & 255];
     const Kind kind = row.toDo.back().kind;
     if (!isMirrored && (dice >> 8 & 3) == 0) {
-      if (passIn(kind) == Pass::Backward)
+      if (passIn(kind) == Pass::Backward && model.maySplit())
         return tryToSplit(row, static_cast<int>(dice >> 16 & 3), allowance);
       if (passIn(kind) == Pass::Input && model.favoursWhole(stageIn(kind)))
         return tryToJoin(row, allowance);
