@@ -61,7 +61,7 @@ for part; do
         apt_install python3-dev
       # It sees the torch that we build against, and leaves that environment as it is.
       venv_install "$test_venv" --beside "$(torch_python)" pytest pybind11 scikit-build-core \
-        transformers==5.10.1 torchtitan==0.3.0
+        transformers==5.10.1 peft==0.22.0 torchtitan==0.3.0
       ;;
     lint)
       apt_install git "clang-format-$llvm_version" "clang-tidy-$tidy_version" "clang-tools-$tidy_version"

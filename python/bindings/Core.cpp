@@ -7,6 +7,7 @@
 #include "dsl/Library.h"
 #include "dsl/Load.h"
 #include "python/bindings/Errors.h"
+#include "python/bindings/Input.h"
 #include "simulator/views/Terminal.h"
 #include "simulator/views/Views.h"
 #include "tuner/Choices.h"
@@ -33,13 +34,6 @@ template <typename T> T orRaise(llvm::Expected<T> value) {
   return std::move(*value);
 }
 
-/// A name for messages, and the text itself unless it is to be read under that name.
-using Input = std::pair<std::string, std::optional<std::string>>;
-
-SourcePtr openInput(const Input &input, llvm::Expected<SourcePtr> (*open)(llvm::StringRef)) {
-  return orRaise(input.second ? decodeText(input.first, *input.second) : open(input.first));
-}
-
 struct Job {
   Source source;
   Costs costs;
@@ -49,8 +43,9 @@ struct Job {
 Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
          double memoryLimit) {
   Warnings warnings;
-  Source source = orRaise(readSource(openInput(schedule, openSource), shape, warnings));
-  Costs resolved = orRaise(readCosts(openInput(costs, readTextFile), source.shape().stages()));
+  Source source = orRaise(readSource(orRaise(openInput(schedule, openSource)), shape, warnings));
+  Costs resolved =
+      orRaise(readCosts(orRaise(openInput(costs, readTextFile)), source.shape().stages()));
   Job job{std::move(source), std::move(resolved)};
   if (memoryLimit != Costs::unlimited)
     orRaise(orRaise(memoryModelOf(job.source, job.costs)).checkWithin(memoryLimit));
@@ -118,7 +113,7 @@ std::tuple<Job, double, bool> tuneJob(const dsl::Arguments &shape, const std::st
   const Choices choices =
       orRaise(choicesFor({.shape = shape,
                           .place = place,
-                          .costs = openInput(costs, readTextFile),
+                          .costs = orRaise(openInput(costs, readTextFile)),
                           .memoryLimit = memoryLimit,
                           .objective = forSpan ? Objective::Span : Objective::Makespan,
                           .wholeBackward = wholeBackward}));
