@@ -90,7 +90,8 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
     const CompiledSchedule schedule = compile(entry.name.str(), 4, 9);
     if (schedule.isInference())
       continue;
-    const auto &[source, costs, memoryLimit] = schedule.impl();
+    const Source &source = schedule.impl().source;
+    const Costs &costs = schedule.impl().costs;
     const std::vector<double> proved = orThrow(memoryModelOf(source, costs)).peaks();
     const ProvedProgram program = orThrow(lowerForRuntime(source, costs, {}));
     const Census census;

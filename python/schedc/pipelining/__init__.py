@@ -14,6 +14,8 @@ from schedc.pipelining.named import (
     get_schedule_class,
 )
 from schedc.pipelining.schedule import Schedule
+from schedc.pipelining.splitting.pipeline import SplitModel
+from schedc.pipelining.splitting.split import split
 from schedc.pipelining.stage import PipelineStage
 
 __all__ = [
@@ -28,6 +30,8 @@ __all__ = [
     "ScheduleInterleavedZeroBubble",
     "ScheduleLoopedBFS",
     "ScheduleZBVZeroBubble",
+    "SplitModel",
     "_PipelineScheduleRuntime",
     "get_schedule_class",
+    "split",
 ]

@@ -1,0 +1,86 @@
+"""A step's keyword inputs, and their division into microbatches."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_map_only
+
+Inputs: TypeAlias = dict[str, Any]
+#: The input that goes to `loss_fn`, and not to the model.
+TARGET = "target"
+#: Transformers' name for the divisor of the whole batch's loss.
+_ITEMS = "num_items_in_batch"
+
+
+class Batch:
+    """A tensor has a row for each sample in its first dimension, or else one row for all."""
+
+    def __init__(self, inputs: Mapping[str, Any]) -> None:
+        if not isinstance(inputs, Mapping):
+            raise TypeError(
+                f"a batch is a mapping of the model's keyword inputs, not a {type(inputs).__name__}"
+            )
+        self.inputs = dict(inputs)
+        self._tensors = named_tensors(self.inputs)
+        lengths = {name: len(each) for name, each in self._tensors.items() if each.dim() > 0}
+        if not lengths or 0 in lengths.values():
+            raise ValueError("the batch has no rows: its tensors need a first dimension of samples")
+        self.rows = max(lengths.values())
+        if any(length not in (1, self.rows) for length in lengths.values()):
+            raise ValueError(
+                "cannot divide the batch into microbatches, since its tensors differ in their "
+                f"first dimension: {lengths}"
+            )
+
+    def move_to(self, device: torch.device) -> None:
+        self.inputs = tree_map_only(torch.Tensor, lambda each: each.to(device), self.inputs)
+
+    def divide(self, count: int) -> list[range]:
+        """The rows of each microbatch. Earlier ones take the remainder."""
+        size, remainder = divmod(self.rows, count)
+        starts = [index * size + min(index, remainder) for index in range(count + 1)]
+        return [range(start, end) for start, end in zip(starts, starts[1:], strict=False)]
+
+    def take(self, rows: Sequence[int]) -> Inputs:
+        def part_of(whole: torch.Tensor) -> torch.Tensor:
+            if whole.dim() == 0 or len(whole) != self.rows:
+                return whole
+            # A copy: views would share one count of writes, which autograd checks.
+            return whole[rows.start : rows.stop].clone() if isinstance(rows, range) else whole[rows]
+
+        inputs: Inputs = tree_map_only(torch.Tensor, part_of, self.inputs)
+        if inputs.get(_ITEMS) is not None:
+            items = torch.as_tensor(self.inputs[_ITEMS], dtype=torch.float64)
+            inputs[_ITEMS] = items * len(rows) / self.rows
+        return inputs
+
+    def structure(self) -> str:
+        """What may decide the model's path through its forward: names, flags and choices."""
+        leaves, tree = tree_flatten(dict(sorted(self.inputs.items())))
+        return repr(
+            (tree, [each if isinstance(each, bool | str) else type(each) for each in leaves])
+        )
+
+    def checksum(self) -> int:
+        """Of the values on the host, and the shapes of the others: reading those would wait."""
+        total = 0
+        for name, each in sorted(self._tensors.items()):
+            total = zlib.crc32(f"{name}{list(each.shape)}".encode(), total)
+            if each.is_cpu and each.layout == torch.strided:
+                flat = each.detach().reshape(-1).contiguous()
+                total = zlib.crc32(flat.view(torch.uint8).numpy(), total)
+        return total
+
+
+def named_tensors(inputs: Inputs) -> dict[str, torch.Tensor]:
+    return {
+        path[0].key + keystr(path[1:]): leaf
+        for path, leaf in tree_flatten_with_path(inputs)[0]
+        if isinstance(leaf, torch.Tensor)
+    }
+
+
+def shapes_of(inputs: Inputs) -> dict[str, list[int]]:
+    return {name: list(each.shape) for name, each in named_tensors(inputs).items()}

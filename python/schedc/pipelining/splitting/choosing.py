@@ -1,0 +1,133 @@
+"""From what the user asks for to a choice: measured and searched, or read from a file."""
+
+import bisect
+import itertools
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from schedc.pipelining.source import Source, origin_for
+from schedc.pipelining.splitting.batch import Batch, shapes_of
+from schedc.pipelining.splitting.choice import Choice
+from schedc.pipelining.splitting.costing import CostModel, WeightCost
+from schedc.pipelining.splitting.dataflow import Dataflow
+from schedc.pipelining.splitting.links import measure_link
+from schedc.pipelining.splitting.orders import Order, order_of, proved
+from schedc.pipelining.splitting.profiling import measure_pieces
+from schedc.pipelining.splitting.search import Search
+from schedc.pipelining.splitting.subject import Subject
+from schedc.pipelining.splitting.survey import Survey
+from schedc.pipelining.splitting.team import Team
+from schedc.pipelining.splitting.units import cannot_cut
+from schedc.schedule import StrPath, prove
+
+#: Of a GPU's memory, if the user sets no limit. The rest is for CUDA, NCCL and fragmentation.
+_USUAL_SHARE = 0.9
+
+
+@dataclass
+class Chooser:
+    subject: Subject
+    survey: Survey
+    batch: Batch
+    team: Team
+    microbatches: int
+    memory_limit: float
+
+    def read(self, path: StrPath) -> Choice:
+        choice = self.team.on_first(lambda: Choice.read(path))
+        schedule = proved(choice.order, choice.costs, self.memory_limit)
+        for what, then, now in [
+            ("ranks", schedule.ranks, self.team.size),
+            ("microbatches", schedule.microbatches, self.microbatches),
+            ("layers", sum(choice.cut), self.survey.trace.flow.layers),
+            ("parameters", choice.parameters, self._parameters()),
+        ]:
+            if then != now:
+                raise ValueError(
+                    f"{os.fspath(path)} was chosen for {then} {what}, but there are {now}: "
+                    "leave out `choice` to choose again"
+                )
+        return choice
+
+    def choose(
+        self,
+        cut: Sequence[int] | None,
+        schedule: Source | None,
+        optimizer_states: float,
+        is_sharded: bool,
+        report: Callable[[str], None],
+    ) -> Choice:
+        team, flow = self.team, self.survey.trace.flow
+        order = team.on_first(lambda: self._fixed_order(schedule, cut))
+        sizes = None if cut is None else self._sizes_of(list(cut))
+        _require_places(flow, proved(order).stages if order else team.size)
+
+        pieces = measure_pieces(self.subject, self.survey, self.batch, team, report)
+        report("measuring the links")
+        link = measure_link(team, int(max(each.message for each in pieces)))
+        weights = self._weight_costs(optimizer_states, team.pipelines if is_sharded else 1)
+        weights_of = self.subject.weights_by_span(flow, flow.pieces())
+        model = CostModel(pieces, weights_of, weights, link)
+        search = Search(model, team.size, self.microbatches, self._limit(), sizes, order, report)
+        best = team.on_first(search.run)
+
+        assert best.order
+        layers = [sum(call.is_layer for call in flow.calls[e.start : e.stop]) for e in flow.pieces()]
+        return Choice(
+            [sum(layers[each.start : each.stop]) for each in best.layout.stages()],
+            best.seconds,
+            self._parameters(),
+            shapes_of(self.batch.take(self.batch.divide(self.microbatches)[0])),
+            model.costs(best.layout),
+            best.order,
+        )
+
+    def _fixed_order(self, source: Source | None, cut: Sequence[int] | None) -> Order | None:
+        ranks = self.team.size
+        if source is None:
+            if cut is not None and (not cut or len(cut) % ranks):
+                raise ValueError(f"the cut {list(cut)} cannot give {ranks} ranks equally many stages")
+            return None
+        chunks = len(cut) // ranks if cut and len(cut) % ranks == 0 else None
+        schedule = prove(origin_for(source, None, None, None), ranks, self.microbatches, chunks)
+        if cut is not None and len(cut) != schedule.stages:
+            raise ValueError(f"the cut has {len(cut)} stages, but the schedule {schedule.stages}")
+        return order_of(schedule)
+
+    def _sizes_of(self, cut: list[int]) -> tuple[int, ...]:
+        flow = self.survey.trace.flow
+        starts = [each.start for each in flow.pieces()]
+        ends = [bisect.bisect_left(starts, each.stop) for each in flow.spans_of(cut)]
+        return tuple(end - start for start, end in itertools.pairwise([0, *ends]))
+
+    def _weight_costs(self, optimizer_states: float, shards: int) -> dict[str, WeightCost]:
+        """FSDP keeps a stage's weights and gradients whole during a step, beside their shards."""
+        costs = {}
+        for name in self.subject.weights:
+            weight = self.subject.weights[name]
+            gradient = weight.nbytes if weight.requires_grad else 0
+            held = (weight.nbytes + gradient * (1 + optimizer_states)) / shards
+            costs[name] = WeightCost(held + (shards > 1) * (weight.nbytes + gradient), gradient)
+        return costs
+
+    def _limit(self) -> float:
+        device = self.team.device
+        if self.memory_limit < math.inf or device.type != "cuda":
+            return self.memory_limit
+        own = _USUAL_SHARE * torch.cuda.get_device_properties(device).total_memory
+        return float(min(self.team.on_all(lambda: own)))
+
+    def _parameters(self) -> int:
+        return sum(each.numel() for each in self.subject.weights.absent.values())
+
+
+def _require_places(flow: Dataflow, stages: int) -> None:
+    if len(flow.pieces()) < stages:
+        cause = flow.bonds[0].reason if flow.bonds else f"it has only {flow.layers} layers"
+        raise cannot_cut(
+            f"{stages} stages are needed, and it makes {len(flow.pieces())} at most, since {cause}"
+        )

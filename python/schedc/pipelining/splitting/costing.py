@@ -1,0 +1,90 @@
+"""The costs of a cut, from those of its pieces."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from schedc.pipelining.splitting.links import Link
+from schedc.pipelining.splitting.profiling import Piece
+
+#: A tied weight's gradient goes there and back, and is added and copied on the way.
+_TRIPS_OF_A_TIE = 3
+
+
+class WeightCost(NamedTuple):
+    #: With its gradient and its optimizer's state.
+    held_bytes: float
+    gradient_bytes: float
+
+
+class Layout(NamedTuple):
+    """For each stage: its number of pieces, and its rank."""
+
+    sizes: tuple[int, ...]
+    rank_of_stage: tuple[int, ...]
+
+    def stages(self) -> list[range]:
+        ends = list(itertools.accumulate(self.sizes))
+        return [range(end - size, end) for size, end in zip(self.sizes, ends, strict=True)]
+
+
+@dataclass
+class CostModel:
+    pieces: Sequence[Piece]
+    #: The names of each piece's weights.
+    weights_of: Sequence[set[str]]
+    weights: Mapping[str, WeightCost]
+    link: Link
+
+    def costs(self, layout: Layout) -> dict[str, Any]:
+        """As a costs file has them. A rank's static memory is put down to its first stage."""
+        stages = [self.pieces[each.start : each.stop] for each in layout.stages()]
+        keys = ("backward_input", "backward_weight", "backward", "activation", "retained")
+        costs: dict[str, Any] = {
+            key: [sum(getattr(each, key) for each in stage) for stage in stages] for key in keys
+        }
+        costs["forward"] = [stage[0].glue + sum(e.forward for e in stage) for stage in stages]
+        costs["message"] = [stage[-1].message for stage in stages]
+        # The first stage owes nobody a gradient, so its W is all of its backward.
+        costs["backward_input"][0], costs["backward_weight"][0] = 0, costs["backward"][0]
+        costs["retained"][0] = costs["activation"][0]
+
+        costs["static"] = [0.0] * len(stages)
+        for rank, own in self._pieces_by_rank(layout).items():
+            held = sum(self.weights[name].held_bytes for name in self._weights_in(own))
+            workspace = max(self.pieces[each].workspace for each in own)
+            costs["static"][layout.rank_of_stage.index(rank)] = held + workspace
+        costs["latency"] = self.link.latency
+        if self.link.bandwidth:
+            costs["bandwidth"] = self.link.bandwidth
+        return costs
+
+    def tie_seconds(self, layout: Layout) -> float:
+        """For summing the gradients of weights that several ranks hold, after the last action."""
+        held = [self._weights_in(own) for own in self._pieces_by_rank(layout).values()]
+        copies = sum(self.weights[name].gradient_bytes for names in held for name in names)
+        copies -= sum(self.weights[name].gradient_bytes for name in set().union(*held))
+        return _TRIPS_OF_A_TIE * copies / self.link.bandwidth if self.link.bandwidth else 0
+
+    def busiest(self, layout: Layout) -> float:
+        """The most seconds that a rank spends on one microbatch."""
+        return max(
+            sum(self.seconds_of(each) for each in own)
+            for own in self._pieces_by_rank(layout).values()
+        )
+
+    def seconds_of(self, piece: int) -> float:
+        each = self.pieces[piece]
+        return each.forward + min(each.backward, each.backward_input + each.backward_weight)
+
+    def _weights_in(self, pieces: list[int]) -> set[str]:
+        return set().union(*(self.weights_of[each] for each in pieces))
+
+    @staticmethod
+    def _pieces_by_rank(layout: Layout) -> dict[int, list[int]]:
+        found = defaultdict(list)
+        for rank, pieces in zip(layout.rank_of_stage, layout.stages(), strict=True):
+            found[rank] += pieces
+        return found

@@ -1,0 +1,122 @@
+"""Recognises the means that a loss takes, so that a microbatch can divide by the whole batch's count.
+
+A mean over tokens is no mean of the microbatches' means, since padding gives them unequal counts.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+Count: TypeAlias = torch.Tensor | float
+
+
+class Mean(NamedTuple):
+    """A sum over a count, or a division by one number that may be such."""
+
+    count: Count
+    #: How many numbers the result has.
+    size: int
+    #: Gives the result with another count.
+    over: Callable[[Count], torch.Tensor]
+
+
+class MeanMode(TorchFunctionMode):  # type: ignore[misc]
+    """Shows each mean to `listener`, which may return another count for it."""
+
+    def __init__(self, listener: Callable[[Mean], Count | None]) -> None:
+        super().__init__()
+        self._listener = listener
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        read = _READERS.get(function)
+        mean = read(function, args, kwargs) if read else None
+        count = self._listener(mean) if mean else None
+        return function(*args, **kwargs) if mean is None or count is None else mean.over(count)
+
+
+def _sum_over(terms: torch.Tensor, count: Count) -> torch.Tensor:
+    total = terms.sum(dtype=torch.promote_types(terms.dtype, torch.float32))
+    return (total / count).to(terms.dtype)
+
+
+def _loss_over(count: Count, function: Any, args: Any, kwargs: dict[str, Any]) -> Mean:
+    return Mean(
+        count, 1, lambda other: _sum_over(function(*args, **{**kwargs, "reduction": "none"}), other)
+    )
+
+
+def _is_mean(kwargs: dict[str, Any]) -> bool:
+    is_off = False in (kwargs.get("size_average"), kwargs.get("reduce"))
+    return kwargs.get("reduction", "mean") == "mean" and not is_off
+
+
+def _class_loss(function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
+    target = args[-1]
+    if not _is_mean(kwargs) or target.is_floating_point():
+        return None
+    ignored = kwargs.get("ignore_index")
+    counts = target != (-100 if ignored is None else ignored)
+    if kwargs.get("weight") is not None:
+        counts = kwargs["weight"][target * counts] * counts
+    return _loss_over(counts.sum(), function, args, kwargs)
+
+
+def _element_loss(function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
+    is_weighed = kwargs.get("weight") is not None and function in (
+        functional.mse_loss,
+        functional.l1_loss,
+    )
+    if not _is_mean(kwargs) or is_weighed:
+        return None
+    return _loss_over(
+        torch.broadcast_shapes(args[0].shape, args[1].shape).numel(), function, args, kwargs
+    )
+
+
+def _plain_mean(_function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
+    if len(args) != 1 or kwargs:
+        return None
+    return Mean(args[0].numel(), 1, lambda other: _sum_over(args[0], other))
+
+
+def _division(function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
+    if len(args) != 2 or kwargs:
+        return None
+    terms, count = args[::-1] if function is torch.Tensor.__rtruediv__ else args
+    if isinstance(count, torch.Tensor) and count.numel() != 1:
+        return None
+    dtype = torch.result_type(terms, count)
+    dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
+    divide = torch.Tensor.div_ if function is torch.Tensor.div_ else torch.div
+    size = terms.numel() if isinstance(terms, torch.Tensor) else 1
+    return Mean(count, size, lambda other: divide(terms, other).to(dtype))
+
+
+def _named(owner: Any, *names: str) -> list[Any]:
+    return [getattr(owner, name) for name in names if hasattr(owner, name)]
+
+
+_READERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Mean | None]] = {
+    **dict.fromkeys(
+        _named(functional, "cross_entropy", "linear_cross_entropy", "nll_loss"), _class_loss
+    ),
+    **dict.fromkeys(
+        _named(functional, "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
+        + _named(functional, "binary_cross_entropy", "binary_cross_entropy_with_logits"),
+        _element_loss,
+    ),
+    **dict.fromkeys([torch.mean, torch.Tensor.mean], _plain_mean),
+    **dict.fromkeys(
+        _named(torch, "div", "divide", "true_divide")
+        + _named(
+            torch.Tensor, "div", "div_", "divide", "true_divide", "__truediv__", "__rtruediv__"
+        ),
+        _division,
+    ),
+}

@@ -1,0 +1,162 @@
+"""Chooses the cut, the placement and the schedule, by simulation."""
+
+import bisect
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from schedc.errors import Error
+from schedc.pipelining.splitting.costing import CostModel, Layout
+from schedc.pipelining.splitting.orders import Order, order_of, proved
+from schedc.pipelining.splitting.report import size_text
+from schedc.tuning import tune
+
+Place = Literal["linear", "v", "loop"]
+
+#: The tuner's iterations for each cut that is tried, and for the one that wins.
+_QUICK, _THOROUGH = 40, 4000
+#: Each placement is searched for about as long as a step takes, within these seconds.
+_LEAST_SECONDS, _MOST_SECONDS = 0.2, 10
+#: More stages must gain this much, since simulation flatters them.
+_WORTHWHILE = 0.99
+
+
+class Candidate(NamedTuple):
+    layout: Layout
+    #: None if it does not fit.
+    order: Order | None
+    seconds: float
+    #: The least memory that its fullest rank can do with.
+    need: float
+
+    def badness(self) -> tuple[float, float]:
+        return self.seconds, self.need
+
+
+@dataclass
+class Search:
+    model: CostModel
+    ranks: int
+    microbatches: int
+    memory_limit: float
+    #: What the user has fixed: the pieces of each stage, and the schedule.
+    sizes: tuple[int, ...] | None
+    order: Order | None
+    report: Callable[[str], None]
+
+    def run(self) -> Candidate:
+        """Raises if nothing fits."""
+        best: Candidate | None = None
+        for place, rank_of_stage in self._placements():
+            self.report(f"choosing a cut into {len(rank_of_stage)} stages")
+            found = self._best_cut(place, rank_of_stage)
+            found = min(found, self._judge(place, found.layout, _THOROUGH), key=Candidate.badness)
+            if not best or found.badness() < (best.seconds * _WORTHWHILE, best.need):
+                best = found
+        assert best
+        if best.order is None:
+            raise Error(
+                "memory",
+                f"no cut fits in {size_text(self.memory_limit)}: the best needs "
+                f"{size_text(best.need)} on its fullest rank. More ranks, more microbatches, "
+                "gradient checkpointing or fewer trained weights would need less",
+            )
+        return best
+
+    def _placements(self) -> Iterator[tuple[Place, tuple[int, ...]]]:
+        if self.order:
+            yield "linear", tuple(proved(self.order).rank_of_stage)
+            return
+        forth = tuple(range(self.ranks))
+        room = len(self.model.pieces) // self.ranks
+        usual = [1, 2] if room > 1 and self.ranks > 1 else [1]
+        for chunks in [len(self.sizes) // self.ranks] if self.sizes else usual:
+            if chunks == 2:
+                yield "v", forth + forth[::-1]
+            yield "linear" if chunks == 1 else "loop", forth * chunks
+
+    def _best_cut(self, place: Place, rank_of_stage: tuple[int, ...]) -> Candidate:
+        """Moves a piece from one stage to another for as long as that helps."""
+        start = Layout(self.sizes or self._even_sizes(len(rank_of_stage)), rank_of_stage)
+        best, tried = self._judge(place, start, _QUICK), {start}
+        allowed = min(max(self._least_seconds(start), _LEAST_SECONDS), _MOST_SECONDS)
+        deadline = time.monotonic() + allowed
+        waiting = [] if self.sizes else self._moves_from(start)
+        while waiting and (time.monotonic() < deadline or best.order is None):
+            layout = waiting.pop()
+            if layout in tried or self._least_seconds(layout) >= best.seconds:
+                continue
+            tried.add(layout)
+            if (found := self._judge(place, layout, _QUICK)).badness() < best.badness():
+                best, waiting = found, waiting + self._moves_from(layout)
+        return best
+
+    def _even_sizes(self, stages: int) -> tuple[int, ...]:
+        count = len(self.model.pieces)
+        elapsed = list(itertools.accumulate(map(self.model.seconds_of, range(count))))
+        ends = [0]
+        for stage in range(1, stages):
+            end = bisect.bisect(elapsed, elapsed[-1] * stage / stages)
+            ends.append(min(max(end, ends[-1] + 1), count - (stages - stage)))
+        return tuple(end - start for start, end in itertools.pairwise([*ends, count]))
+
+    def _moves_from(self, layout: Layout) -> list[Layout]:
+        """The most promising comes last."""
+        moves = []
+        for giver, taker in itertools.permutations(range(len(layout.sizes)), 2):
+            sizes = list(layout.sizes)
+            sizes[giver] -= 1
+            sizes[taker] += 1
+            if sizes[giver]:
+                moves.append(layout._replace(sizes=tuple(sizes)))
+        return sorted(moves, key=self._least_seconds, reverse=True)
+
+    def _least_seconds(self, layout: Layout) -> float:
+        return self.microbatches * self.model.busiest(layout)
+
+    def _judge(self, place: Place, layout: Layout, iterations: int) -> Candidate:
+        costs = self.model.costs(layout)
+        best = Candidate(layout, None, math.inf, self._need(layout, costs))
+        for order in self._orders(place, layout, costs, iterations):
+            figures = proved(order, costs).simulate()
+            seconds = figures.makespan + self.model.tie_seconds(layout)
+            if max(figures.peak_memory) <= self.memory_limit and seconds < best.seconds:
+                best = best._replace(order=order, seconds=seconds)
+        return best
+
+    def _orders(
+        self, place: Place, layout: Layout, costs: dict[str, Any], iterations: int
+    ) -> Iterator[Order]:
+        if self.order:
+            yield self.order
+            return
+        for whole_backward in (True, False):
+            try:
+                tuned = tune(
+                    self.ranks,
+                    self.microbatches,
+                    len(layout.sizes) // self.ranks,
+                    place=place,
+                    costs=costs,
+                    memory_limit=self.memory_limit,
+                    whole_backward=whole_backward,
+                    iterations=iterations,
+                    seconds=_MOST_SECONDS / 4,
+                )
+            except Error as error:
+                if error.code != "memory":
+                    raise
+            else:
+                yield order_of(tuned.schedule)
+
+    def _need(self, layout: Layout, costs: dict[str, Any]) -> float:
+        """The fixed schedule's, or else that of one microbatch at a time."""
+        order = self.order or [
+            [f"{stage}F0" for stage in own] + [f"{stage}B0" for stage in reversed(own)]
+            for rank in range(self.ranks)
+            for own in [[s for s, home in enumerate(layout.rank_of_stage) if home == rank]]
+        ]
+        return max(proved(order, costs).simulate().peak_memory)

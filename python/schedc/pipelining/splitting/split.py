@@ -1,0 +1,106 @@
+"""The steps from a whole model to a pipeline."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import torch
+from torch import nn
+
+from schedc.pipelining.source import Source
+from schedc.pipelining.splitting.batch import Batch
+from schedc.pipelining.splitting.choosing import Chooser
+from schedc.pipelining.splitting.loading import Loader
+from schedc.pipelining.splitting.pipeline import SplitModel
+from schedc.pipelining.splitting.report import progress
+from schedc.pipelining.splitting.stages import DataParallel, Share
+from schedc.pipelining.splitting.stepping import Stepper
+from schedc.pipelining.splitting.subject import LossFunction, Subject
+from schedc.pipelining.splitting.survey import Reduction, Surveys
+from schedc.pipelining.splitting.team import Group, Team
+from schedc.pipelining.splitting.units import Layers
+from schedc.schedule import MemoryLimit, StrPath, limit_input
+
+
+def split(
+    model: nn.Module,
+    batch: Mapping[str, Any],
+    n_microbatches: int,
+    group: Group = None,
+    memory_limit: MemoryLimit = None,
+    *,
+    layers: Layers | None = None,
+    loss_fn: LossFunction | None = None,
+    reduction: Reduction | None = None,
+    cut: Sequence[int] | None = None,
+    schedule: Source | None = None,
+    choice: StrPath | None = None,
+    checkpoint: StrPath | None = None,
+    data_parallel: DataParallel = "ddp",
+    optimizer_states: float = 2,
+    device: torch.device | str | None = None,
+) -> SplitModel:
+    """Measures `model` on the example `batch`, and cuts it into the fastest pipeline that it finds.
+
+    All ranks call it. Afterwards the weights of other ranks are on the meta device in `model`.
+
+    `group` is a process group, or a DeviceMesh with a dimension "pp". Its other dimension, if any,
+    holds replicas under `data_parallel`. `memory_limit` is for each rank, in bytes or as "75GiB",
+    and covers `optimizer_states` tensors for each trained weight.
+
+    `layers` names the list of layers, if it is not the largest. `loss_fn` makes the loss from the
+    model's output and the batch's "target". `reduction` says whether the loss is a mean or a sum
+    over samples, if that cannot be seen.
+
+    `cut`, the number of layers of each stage, and `schedule` fix those. `choice` is a file from
+    `save_choice`, which fixes both and skips the measuring. `checkpoint` has the weights of a model
+    on the meta device: a Hugging Face folder or name, a .safetensors file, or a saved state dict.
+    """
+    _check_options(reduction, data_parallel, optimizer_states)
+    if choice is not None and (cut is not None or schedule is not None):
+        raise ValueError("a choice has its own cut and schedule: leave those out")
+    limit, example = limit_input(memory_limit), Batch(batch)
+    if not isinstance(n_microbatches, int) or not 1 <= n_microbatches <= example.rows:
+        raise ValueError(
+            f"cannot divide a batch of {example.rows} rows into {n_microbatches!r} microbatches"
+        )
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    team = Team(group, model, device)
+    example.move_to(team.device)
+    subject = Subject(model, layers, loss_fn, team.device)
+    loader, surveys = Loader(subject, checkpoint), Surveys(subject, n_microbatches, reduction)
+    is_sharded = data_parallel == "fsdp" and team.pipelines > 1
+
+    with progress(team.is_first) as report, torch.enable_grad():
+        report("following the model's forward")
+        team.on_all(loader.load_buffers)
+        if len(set(team.on_all(lambda: surveys.of(example).trace.flow.signature()))) > 1:
+            raise ValueError("the ranks' models differ, or their batches take different paths")
+        survey = surveys.of(example)
+        chooser = Chooser(subject, survey, example, team, n_microbatches, limit)
+        if choice is None:
+            chosen = chooser.choose(cut, schedule, optimizer_states, is_sharded, report)
+        else:
+            chosen = chooser.read(choice)
+
+        report("loading the weights")
+        share = Share(subject, survey.trace.flow, chosen.cut, chosen.schedule.rank_of_stage, team)
+        team.on_all(lambda: loader.keep_only(share.weights))
+        if is_sharded:
+            surveys.close(example)
+            share.shard()
+        stepper = Stepper(subject, surveys, share, chosen, team, limit < math.inf)
+    if team.is_first:
+        print(textwrap.indent(str(chosen), "schedc: "), flush=True)
+    return SplitModel(subject, share, stepper, chosen, team)
+
+
+def _check_options(reduction: Any, data_parallel: Any, optimizer_states: float) -> None:
+    if reduction not in (None, *get_args(Reduction)):
+        raise ValueError(f"reduction is 'mean' or 'sum', not {reduction!r}")
+    if data_parallel not in get_args(DataParallel):
+        raise ValueError(f"data_parallel is 'ddp' or 'fsdp', not {data_parallel!r}")
+    if not optimizer_states >= 0:
+        raise ValueError(f"optimizer_states must be at least 0, not {optimizer_states}")

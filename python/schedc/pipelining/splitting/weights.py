@@ -1,0 +1,126 @@
+"""A model's weights by name, and ways to put other tensors in their places."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from schedc.pipelining.splitting.absent import Absent
+
+
+class Weights:
+    """A tied weight goes by the first of its names, as in `named_parameters()`."""
+
+    def __init__(self, model: nn.Module, device: torch.device) -> None:
+        self.model = model
+        self.device = device
+        #: All names of each weight.
+        self.aliases: dict[str, list[str]] = {}
+        self._places: dict[str, list[tuple[nn.Module, str]]] = {}
+        self._names_in: dict[nn.Module, list[str]] = {}
+        first_names: dict[torch.Tensor, str] = {}
+        for alias, weight in model.named_parameters(remove_duplicate=False):
+            name = first_names.setdefault(weight, alias)
+            path, _, attribute = alias.rpartition(".")
+            module = model.get_submodule(path)
+            self.aliases.setdefault(name, []).append(alias)
+            self._places.setdefault(name, []).append((module, attribute))
+            self._names_in.setdefault(module, []).append(name)
+        self.absent = {
+            name: Absent(each.shape, each.dtype, device) for each, name in first_names.items()
+        }
+
+    def __getitem__(self, name: str) -> nn.Parameter:
+        module, attribute = self._places[name][0]
+        return module._parameters[attribute]
+
+    def __setitem__(self, name: str, weight: torch.Tensor) -> None:
+        for module, attribute in self._places[name]:
+            module._parameters[attribute] = weight
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def within(self, module: nn.Module) -> set[str]:
+        return {name for each in module.modules() for name in self._names_in.get(each, ())}
+
+    @contextmanager
+    def replaced(self, others: Mapping[str, torch.Tensor]) -> Iterator[None]:
+        own = {name: self[name] for name in others}
+        for name, other in others.items():
+            self[name] = other
+        try:
+            yield
+        finally:
+            for name, weight in own.items():
+                self[name] = weight
+
+    @contextmanager
+    def trial(self) -> Iterator["StandIns"]:
+        """For runs that leave weights, gradients, buffers and the random state as they are.
+
+        All weights are absent in it, except while they are lent.
+        """
+        buffers = [(each, dict(each._buffers)) for each in self.model.modules()]
+        stand_ins = StandIns(self)
+        devices = [] if self.device.type == "cpu" else [self.device]
+        try:
+            for module, own in buffers:
+                module._buffers.update(
+                    {k: v.to(self.device, copy=True) for k, v in own.items() if v is not None}
+                )
+            with self.replaced(self.absent), torch.random.fork_rng(devices), torch.enable_grad():
+                yield stand_ins
+        finally:
+            for module, own in buffers:
+                module._buffers.update(own)
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            self[name] = nn.Parameter(self[name].detach().to("meta"), self[name].requires_grad)
+
+    def move_to_device(self, names: Iterable[str]) -> None:
+        for weight in map(self.__getitem__, names):
+            if weight.device != self.device:
+                gradient, weight.grad = weight.grad, None
+                weight.data = weight.data.to(self.device)
+                weight.grad = None if gradient is None else gradient.to(self.device)
+
+
+class StandIns:
+    """Weights for a trial: the real values where this rank has them, and else random ones."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self.originals = {name: weights[name] for name in weights}
+        #: The last random ones. The next layer is likely to want the same shapes.
+        self._recent: dict[tuple[Any, ...], torch.Tensor] = {}
+
+    @contextmanager
+    def lent(self, names: Iterable[str]) -> Iterator[None]:
+        with self._weights.replaced(self.make(names)):
+            yield
+
+    def make(self, names: Iterable[str]) -> dict[str, nn.Parameter]:
+        originals = {name: self.originals[name] for name in sorted(names)}
+        keys = [(place, each.shape, each.dtype) for place, each in enumerate(originals.values())]
+        self._recent = {key: self._recent[key] for key in keys if key in self._recent}
+        made = {}
+        for key, (name, original) in zip(keys, originals.items(), strict=True):
+            if original.is_meta and key not in self._recent:
+                self._recent[key] = self._random(*key)
+            values = self._recent[key] if original.is_meta else original.detach()
+            made[name] = nn.Parameter(values.to(self._weights.device), original.requires_grad)
+        return made
+
+    def _random(self, seed: int, shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
+        """Of about the size that models are initialised with, and the same in every trial."""
+        device = self._weights.device
+        if not dtype.is_floating_point:
+            return torch.zeros(shape, dtype=dtype, device=device)
+        generator = torch.Generator(device).manual_seed(seed)
+        return torch.empty(shape, dtype=dtype, device=device).uniform_(
+            -0.03, 0.03, generator=generator
+        )
