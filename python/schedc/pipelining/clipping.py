@@ -20,10 +20,7 @@ def clip_grad_norm(
     trained = [each for each in dict.fromkeys(parameters) if each.grad is not None]
     squares = torch.zeros(1, dtype=torch.float64, device=device)
     for gradients in _alike([each.grad for each in trained if not runner.is_tied_copy(each)]):
-        wide = torch.promote_types(gradients[0].dtype, torch.float32)
-        values = [each.coalesce().values() if each.is_sparse else each for each in gradients]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values, 2, dtype=wide)))
-        squares += (norm.full_tensor() if isinstance(norm, DTensor) else norm).to(squares) ** 2
+        squares += _norm_of(gradients).to(squares) ** 2
     runner.sum_over_ranks(squares)
 
     norm = squares.sqrt().squeeze()
@@ -33,6 +30,16 @@ def clip_grad_norm(
         wide = torch.promote_types(local[0].dtype, torch.float32).to_real()
         torch._foreach_mul_(local, factor.to(local[0].device, wide))
     return norm
+
+
+def _norm_of(gradients: list[torch.Tensor]) -> torch.Tensor:
+    """In float32 at least."""
+    wide = torch.promote_types(gradients[0].dtype, torch.float32)
+    if isinstance(gradients[0], DTensor):  # Its _foreach_norm takes no dtype.
+        norms = [torch.linalg.vector_norm(each.to(wide)) for each in gradients]
+        return torch.linalg.vector_norm(torch.stack(norms)).full_tensor()
+    values = [each.coalesce().values() if each.is_sparse else each for each in gradients]
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values, 2, dtype=wide)))
 
 
 def _alike(gradients: list[torch.Tensor]) -> Iterable[list[torch.Tensor]]:

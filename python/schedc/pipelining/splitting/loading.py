@@ -43,13 +43,15 @@ class Loader:
 
         saved = {k: v for k, v in model.named_buffers(remove_duplicate=False) if k in state}
         found = self._read(saved) if self._checkpoint else {}
+        for name in saved.keys() - found.keys():
+            if saved[name].is_meta:
+                raise self._missing(name)
         moved = {saved[name]: each for name, each in found.items()}
         for path, module in model.named_modules():
             for attribute, buffer in module._buffers.items():
-                if buffer is not None and (buffer in moved or not buffer.is_meta):
-                    module._buffers[attribute] = moved.setdefault(buffer, buffer.to(device))
-                elif buffer is not None and attribute not in module._non_persistent_buffers_set:
-                    raise self._missing(f"{path}.{attribute}".lstrip("."))
+                if buffer is not None and buffer not in moved and not buffer.is_meta:
+                    moved[buffer] = buffer.to(device)
+                module._buffers[attribute] = moved.get(buffer, buffer)
             self._recompute_buffers(path, module)
 
     def keep_only(self, names: Collection[str]) -> None:

@@ -166,7 +166,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def _stand_in(self, weight: Absent) -> torch.Tensor:
         name = self._weight_names[id(weight)]
-        made = self._stand_ins.make([name])[name].detach()
+        made = self._stand_ins.make([name])[name].detach().clone()
         self._add_sources(made, {_Weight(name)})
         return made
 
@@ -220,8 +220,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         with ExitStack() as stack:
             with self._paused():
                 stack.enter_context(self._stand_ins.lent(own))
-            for name in own:
-                self._add_sources(subject.weights[name], {_Weight(name)})
+            for name in own:  # A random stand-in's storage may have served another weight before.
+                self._sources[_key(subject.weights[name])] = frozenset([_Weight(name)])
             kind = _kind_of(unit, args, kwargs)
             call = Call(unit, subject.units.names[unit], unit in subject.units.layers, kind)
             self.calls.append(call)
