@@ -177,11 +177,15 @@ def test_the_docs_examples_train():
     names |= {"device": DEVICE, "loss_fn": mse, "x": x, "y": y, "losses": []}
     exec("\n".join(line[1:] for line in changed if not line.startswith("-")), names)
 
-    path = csv_file(schedc.tune(2, 8, iterations=10).schedule.compile("torch-csv"))
+    path = Path(tempfile.mkdtemp()) / "tuned.json"
+    schedc.tune(2, 8, iterations=10).schedule.save(path)
     names["stages"] = twins.stages
-    exec(page.split("```python\n")[1].split("```")[0].replace("tuned.csv", str(path)), names)
+    loading, measuring = (each.split("```")[0] for each in page.split("```python\n")[1:3])
+    exec(loading.replace("tuned.json", str(path)), names)
+    names["schedc"] = schedc
+    exec(measuring.replace("step.json", str(path)), names)
     twins.call(names["schedule"].step, x, y)
-    (2 * mse(twins.forward_unsplit(x), y)).backward()
+    (3 * mse(twins.forward_unsplit(x), y)).backward()
     twins.assert_equal_gradients()
 
 

@@ -4,7 +4,8 @@ import peft
 import pytest
 import torch
 import torch.distributed as dist
-from decoders import FAMILIES, Pair, decoder, rows_of, tokens
+from decoders import FAMILIES, decoder, tokens
+from pairs import Pair, rows_of
 from rank_pool import on_ranks
 
 V = {"cut": [0, 2, 2, 0], "schedule": "zbv"}

@@ -13,7 +13,7 @@ import pytest
 import schedc
 import torch
 import torch.distributed as dist
-from decoders import Pair
+from pairs import Pair
 from rank_pool import DEVICE, on_ranks
 from schedc.pipelining import split
 from schedc.pipelining.splitting.choice import Choice

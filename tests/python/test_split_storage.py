@@ -11,7 +11,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from decoders import FAMILIES, Pair, decoder, tokens, whole
+from decoders import FAMILIES, decoder, tokens
+from pairs import Pair, whole
 from rank_pool import DEVICE, on_ranks, results_on_ranks
 from schedc.pipelining import split
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict

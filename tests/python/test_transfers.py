@@ -43,7 +43,8 @@ def test_a_file_store_does_not_grow():
         store = store.underlying_store
     twins = Twins("1f1b", 2)
     schedule = twins.schedule(dynamic_shapes=True)
-    twins.step(schedule, *data(2))
+    for _ in range(4):  # The measured costs go through the store, once.
+        twins.step(schedule, *data(2))
     before = os.path.getsize(store.path)
     for rows in range(2, 10):
         twins.step(schedule, *data(2 * rows))

@@ -80,8 +80,9 @@ def test_a_tuned_schedule_is_saved_and_read_back(tmp_path):
         <= tuned.figures.makespan
         < schedc.simulate("1f1b", 3, 6, costs=costs).makespan
     )
-    tuned.schedule.save(tmp_path / "tuned.csv")
-    assert schedc.simulate(tmp_path / "tuned.csv", costs=costs) == tuned.figures
+    for name in ("tuned.csv", "tuned.json"):
+        tuned.schedule.save(tmp_path / name)
+        assert schedc.simulate(tmp_path / name, costs=costs) == tuned.figures
 
 
 def test_tuning_keeps_backwards_whole_if_asked():
@@ -108,4 +109,4 @@ def test_the_docs_example_runs(tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
     example = page.split("```python\nimport schedc\n")[1].split("```")[0]
     subprocess.run([sys.executable, "-c", "import schedc\n" + example], check=True, cwd=tmp_path)
-    assert schedc.check(tmp_path / "tuned.csv").microbatches == 16
+    assert schedc.check(tmp_path / "tuned.json").microbatches == 16

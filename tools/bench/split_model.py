@@ -137,6 +137,11 @@ def run_rank(length: int, turns: int) -> None:
         "alone, in 2 microbatches": alone(model, tokens, 2),
         "alone, in 1": alone(model, tokens, 1),
     }
+    step = statistics.median(take_turns({"split": runners["split"]}, 5)["split"])
+    error = pipeline.choice.seconds / step - 1
+    print(f"the next 5 steps took {step:.2f} s, so that is off by {error:+.1%} (target: within 5%)")
+    print(f"choosing took {choosing:.0f} s, or {choosing / step:.1f} steps (target: at most 10)\n")
+
     for placement, names in SCHEDULES:
         cuts = {"even": even_cut(len(placement))} | ({"our": cut} if placement == homes else {})
         for name in names:
@@ -144,19 +149,17 @@ def run_rank(length: int, turns: int) -> None:
                 runners[f"{name}, {kind} cut"] = pytorch(model, tokens, name, each, placement)
     first = take_turns(runners, 2)  # The first step warms up, and the second finds the contenders.
 
-    def fastest(word: str) -> str:
-        return min((name for name in first if word in name), key=lambda name: first[name][1])
+    def fastest(word: str) -> list[str]:
+        return sorted((name for name in first if word in name), key=lambda name: first[name][1])
 
-    finalists = ["split", *(name for name in runners if "alone" in name), "1F1B, even cut"]
-    finalists += [fastest("even cut"), fastest("our cut")]
+    finalists = ["split", *fastest("alone"), "1F1B, even cut"]
+    finalists += [*fastest("even cut")[:2], *fastest("our cut")[:1]]
     seconds = take_turns({name: runners[name] for name in finalists}, turns)
-    report(first, seconds, pipeline.choice.seconds, choosing)
+    report(first, seconds)
     dist.destroy_process_group()
 
 
-def report(
-    first: dict[str, list[float]], seconds: dict[str, list[float]], expected: float, choosing: float
-) -> None:
+def report(first: dict[str, list[float]], seconds: dict[str, list[float]]) -> None:
     """A ratio is the median of those within each turn."""
     print(f"{'':34}{'step, s':>9}{'steps':>7}{'over split':>12}")
     for name, (_, once) in first.items():
@@ -164,16 +167,13 @@ def report(
         pairs = zip(times, base["split"][-len(times) :], strict=True)
         ratio = statistics.median(each / ours for each, ours in pairs)
         print(f"{name:34}{statistics.median(times):9.2f}{len(times):7}{ratio:11.3f}x")
-    step = statistics.median(seconds["split"])
     print("targets: alone at least 0.952x, 1F1B at least 1.35x, every even cut at least 1.15x")
-    print(f"expected {expected:.2f} s, off by {expected / step - 1:+.1%} (target: within 5%)")
-    print(f"choosing took {choosing:.1f} s, or {choosing / step:.1f} steps (target: at most 10)")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--length", type=int, default=256, help="tokens in a microbatch")
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.as_rank:

@@ -53,6 +53,17 @@ TEST_P(Conformance, EightRanksRunFewerMicrobatchesThanRanks) {
   });
 }
 
+TEST_P(Conformance, TheCountOfMicrobatchesMayChangeWhileTheFirstStepsAreMeasured) {
+  onMesh(2, 2, [](const Mesh &mesh) {
+    Twins twins(mesh, compile("zbv", 2, 4), "tied");
+    for (const int microbatches : {4, 1, 3, 3, 4, 1}) {
+      twins.pipeline.setMicrobatches(microbatches);
+      twins.step(twins.model.batch({.rows = int64_t{2} * microbatches}));
+    }
+    twins.expectEqualGradients();
+  });
+}
+
 TEST_P(Conformance, InterleavingTakesAnyNumberOfMicrobatches) {
   onRanks(4, [](const Mesh &mesh) {
     for (const int microbatches : {3, 9, 10})

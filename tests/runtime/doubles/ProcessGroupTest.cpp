@@ -37,7 +37,8 @@ void expectSteadyStepsNeverWait(const Mesh &mesh, const std::string &source,
     twins.pipeline.clipGradientNorm(1);
     twins.pipeline.evaluate(batch);
   };
-  train();
+  for (int step = 0; step < 4; ++step) // It measures these, and lowers again.
+    train();
   const int before = fake::hostWaits();
   train();
   train();

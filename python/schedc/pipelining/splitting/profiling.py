@@ -8,6 +8,7 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from schedc.pipelining.boundary import Annotated
 from schedc.pipelining.native import peak_memory_of
 from schedc.pipelining.schedule import Schedule
 from schedc.pipelining.splitting.batch import Batch
+from schedc.pipelining.splitting.embeddings import adding_only_used_rows
 from schedc.pipelining.splitting.segment import Route, Segment, Work, route_of
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
@@ -24,9 +26,11 @@ from schedc.pipelining.splitting.team import Team
 from schedc.pipelining.splitting.weighing import Weighing
 from schedc.pipelining.stage import PipelineStage
 
-#: A round is a step with a whole backward and one with a split one. A kind gets a round for each
-#: of its pieces, within these bounds, since its error counts that many times.
-_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 12
+#: Each kind is measured this many times, in turn with the others, since a machine's speed drifts.
+_PASSES = 3
+#: A round is a step with a whole backward and one with a split one. A kind with many pieces gets
+#: this many in each pass, since its error counts that many times.
+_MOST_ROUNDS = 4
 
 
 class Piece(NamedTuple):
@@ -48,7 +52,7 @@ class Piece(NamedTuple):
 def measure_pieces(
     subject: Subject, survey: Survey, batch: Batch, team: Team, report: Callable[[str], None]
 ) -> list[Piece]:
-    """All ranks measure at once, as they will compute at once, and the mean of theirs counts."""
+    """All ranks measure at once, as they will compute at once, and the median counts."""
     flow = survey.trace.flow
     alike: dict[Any, list[range]] = defaultdict(list)
     for span in flow.pieces():
@@ -56,16 +60,18 @@ def measure_pieces(
         alike[span.start == 0, span.stop == flow.end, *kinds].append(span)
 
     example = Batch(batch.take(survey.rows))
+    found: dict[Any, list[Piece]] = defaultdict(list)
+    for number, kind in enumerate([*alike] * _PASSES):
+        span, rounds = alike[kind][len(alike[kind]) // 2], min(len(alike[kind]), _MOST_ROUNDS)
+        report(f"measuring {flow.name_of(span)} ({number + 1} of {_PASSES * len(alike)})")
+        found[kind] += team.on_all(partial(_measure, subject, survey, example, span, rounds))
+
     by_span = {}
-    for number, spans in enumerate(alike.values(), 1):
-        span = spans[len(spans) // 2]
-        report(f"measuring {flow.name_of(span)} ({number} of {len(alike)} kinds)")
-        rounds = min(max(len(spans), _FEWEST_ROUNDS), _MOST_ROUNDS)
-        found = team.on_all(lambda s=span, r=rounds: _measure(subject, survey, example, s, r))  # type: ignore[misc]
-        mean = Piece(*map(statistics.fmean, zip(*found, strict=True)))
+    for kind, spans in alike.items():
+        typical = Piece(*map(statistics.median, zip(*found[kind], strict=True)))
         for each in spans:
             sent = sum(survey.trace.values[value].nbytes for value in flow.crossing(each.stop))
-            by_span[each] = mean._replace(message=sent)
+            by_span[each] = typical._replace(message=sent)
     return [by_span[span] for span in flow.pieces()]
 
 
@@ -85,10 +91,11 @@ def _measure(subject: Subject, survey: Survey, example: Batch, span: range, roun
         def step() -> None:
             schedule.step(kwarg_mbs=[keywords], return_outputs=False)
 
-        peak = peak_memory_of(subject.device, step)
-        with schedule.measure():
-            for _ in range(2 * rounds):
-                step()
+        with adding_only_used_rows(call.unit for call in flow.calls[span.start : span.stop]):
+            peak = peak_memory_of(subject.device, step)
+            with schedule.measure():
+                for _ in range(2 * rounds):
+                    step()
         costs = schedule.profile()
 
     def cost(key: str, stage: int = -2) -> float:

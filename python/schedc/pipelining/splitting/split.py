@@ -1,5 +1,6 @@
 """The steps from a whole model to a pipeline."""
 
+import dataclasses
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from schedc.pipelining.splitting.batch import Batch
 from schedc.pipelining.splitting.choosing import Chooser
 from schedc.pipelining.splitting.loading import Loader
 from schedc.pipelining.splitting.pipeline import SplitModel
+from schedc.pipelining.splitting.rehearsal import rehearse
 from schedc.pipelining.splitting.report import progress
 from schedc.pipelining.splitting.stages import DataParallel, Share
 from schedc.pipelining.splitting.stepping import Stepper
@@ -92,9 +94,13 @@ def split(
             surveys.close(example)
             share.shard()
         stepper = Stepper(subject, surveys, share, chosen, team, limit < math.inf)
+        pipeline = SplitModel(subject, share, stepper, chosen, team)
+        if choice is None:
+            seconds = rehearse(pipeline, subject, example, team, report)
+            pipeline.choice = dataclasses.replace(chosen, seconds=seconds)
     if team.is_first:
-        print(textwrap.indent(str(chosen), "schedc: "), flush=True)
-    return SplitModel(subject, share, stepper, chosen, team)
+        print(textwrap.indent(str(pipeline.choice), "schedc: "), flush=True)
+    return pipeline
 
 
 def _check_options(reduction: Any, data_parallel: Any, optimizer_states: float) -> None:

@@ -58,24 +58,25 @@ class Weights:
                 self[name] = weight
 
     @contextmanager
-    def trial(self) -> Iterator["StandIns"]:
-        """For runs that leave weights, gradients, buffers and the random state as they are.
-
-        All weights are absent in it, except while they are lent.
-        """
+    def keeping_state(self) -> Iterator[None]:
+        """Afterwards the buffers and the random state are as they were."""
         buffers = [(each, dict(each._buffers)) for each in self.model.modules()]
-        stand_ins = StandIns(self)
-        devices = [] if self.device.type == "cpu" else [self.device]
+        copies = {each: each.clone() for each in self.model.buffers()}
         try:
             for module, own in buffers:
-                module._buffers.update(
-                    {k: v.to(self.device, copy=True) for k, v in own.items() if v is not None}
-                )
-            with self.replaced(self.absent), torch.random.fork_rng(devices), torch.enable_grad():
-                yield stand_ins
+                module._buffers.update({name: copies.get(each) for name, each in own.items()})
+            with torch.random.fork_rng([] if self.device.type == "cpu" else [self.device]):
+                yield
         finally:
             for module, own in buffers:
                 module._buffers.update(own)
+
+    @contextmanager
+    def trial(self) -> Iterator["StandIns"]:
+        """For runs that leave no trace. All weights are absent in it, except while they are lent."""
+        stand_ins = StandIns(self)
+        with self.keeping_state(), self.replaced(self.absent), torch.enable_grad():
+            yield stand_ins
 
     def drop(self, names: Iterable[str]) -> None:
         for name in names:

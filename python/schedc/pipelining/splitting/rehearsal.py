@@ -1,0 +1,37 @@
+"""Times real steps of a chosen pipeline.
+
+Simulation finds the best cut, but knows nothing of the allocator, data parallelism, or
+ranks that slow each other down. A few steps do, and they show at once that the choice runs.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from schedc.pipelining.splitting.batch import Batch
+from schedc.pipelining.splitting.pipeline import SplitModel
+from schedc.pipelining.splitting.subject import Subject
+from schedc.pipelining.splitting.team import Team
+
+#: The first connects the ranks and allocates, so it does not count.
+_STEPS = 4
+
+
+def rehearse(
+    pipeline: SplitModel, subject: Subject, batch: Batch, team: Team, report: Callable[[str], None]
+) -> float:
+    """The seconds of a step. Gradients, buffers and the random state are left as they were."""
+    gradients = {each: each.grad for each in pipeline.parameters()}
+    seconds = []
+    with subject.weights.keeping_state():
+        for number in range(1, _STEPS + 1):
+            report(f"timing step {number} of {_STEPS}")
+            pipeline.zero_grad()
+            team.on_all(pipeline.schedule.synchronize)
+            start = time.perf_counter()
+            pipeline.step(**batch.inputs)
+            team.on_all(pipeline.schedule.synchronize)
+            seconds.append(time.perf_counter() - start)
+    for weight, gradient in gradients.items():
+        weight.grad = gradient
+    return team.on_first(lambda: statistics.median(seconds[1:]))
