@@ -18,7 +18,6 @@ from schedc.pipelining.boundary import Annotated
 from schedc.pipelining.native import peak_memory_of
 from schedc.pipelining.schedule import Schedule
 from schedc.pipelining.splitting.batch import Batch
-from schedc.pipelining.splitting.embeddings import adding_only_used_rows
 from schedc.pipelining.splitting.segment import Route, Segment, Work, route_of
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
@@ -91,11 +90,10 @@ def _measure(subject: Subject, survey: Survey, example: Batch, span: range, roun
         def step() -> None:
             schedule.step(kwarg_mbs=[keywords], return_outputs=False)
 
-        with adding_only_used_rows(call.unit for call in flow.calls[span.start : span.stop]):
-            peak = peak_memory_of(subject.device, step)
-            with schedule.measure():
-                for _ in range(2 * rounds):
-                    step()
+        peak = peak_memory_of(subject.device, step)
+        with schedule.measure():
+            for _ in range(2 * rounds):
+                step()
         costs = schedule.profile()
 
     def cost(key: str, stage: int = -2) -> float:

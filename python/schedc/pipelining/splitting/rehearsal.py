@@ -1,7 +1,7 @@
 """Times real steps of a chosen pipeline.
 
-Simulation finds the best cut, but knows nothing of the allocator, data parallelism, or
-ranks that slow each other down. A few steps do, and they show at once that the choice runs.
+Simulation ranks the cuts well, but leaves out the allocator, data parallelism, and ranks that slow
+each other down. A few real steps include all that, and show at once that the choice runs.
 """
 
 import statistics

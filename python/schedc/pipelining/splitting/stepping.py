@@ -10,7 +10,6 @@ from schedc.errors import Error
 from schedc.pipelining.schedule import Schedule
 from schedc.pipelining.splitting.batch import Batch, shapes_of
 from schedc.pipelining.splitting.choice import Choice
-from schedc.pipelining.splitting.embeddings import adding_only_used_rows
 from schedc.pipelining.splitting.orders import proved, shortened
 from schedc.pipelining.splitting.segment import Route, Work, route_of
 from schedc.pipelining.splitting.stages import Share
@@ -78,7 +77,7 @@ class Stepper:
             return loss * seed
 
         schedule._loss_fn, schedule._label = take_loss, label
-        with self._subject.weights.replaced(self._absent), adding_only_used_rows(self._share.units):
+        with self._subject.weights.replaced(self._absent):
             run = schedule.step if trains else schedule.eval
             run(kwarg_mbs=keywords, target_mbs=[None] * len(parts), return_outputs=False)
         schedule._connected().sum_over_ranks(total)
