@@ -24,6 +24,7 @@ add_library(schedc_runtime_core STATIC
   execute/Aliasing.cpp
   execute/Autograd.cpp
   execute/Executor.cpp
+  execute/FusedAccumulation.cpp
   execute/Messenger.cpp
   execute/Ownership.cpp
   execute/Products.cpp

@@ -4,6 +4,7 @@
 
 #include "runtime/execute/Products.h"
 
+#include "runtime/execute/FusedAccumulation.h"
 #include "runtime/execute/Ownership.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -113,6 +114,7 @@ public:
     node.retains_grad_hooks().clear();
     for (const auto &[operand, tensor] : llvm::zip(operands, kept))
       *operand.saved = savedWithoutHooks(tensor);
+    fuseAccumulation(node);
     for (at::Tensor &gradient : gradients)
       weightRoots.add({fork.node, 0}, std::move(gradient));
   }

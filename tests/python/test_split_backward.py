@@ -293,6 +293,50 @@ def test_hooks_run_once_and_see_whole_gradients():
     assert sorted(calls) == ["accumulated", "node", "tensor", "tensor"]
 
 
+class Scaled(nn.Linear):
+    """As GPT-2's layers, it does not transpose its weight. It uses it twice."""
+
+    def forward(self, x):
+        return torch.addmm(self.bias, x, self.weight, alpha=0.5).tanh() @ self.weight
+
+
+def accumulate_twice(module, splits):
+    """Gives the gradients, and how many products have added to one in place."""
+    trial, (x, y) = Trial(module, splits), data(3, 1)
+    trial.step()
+    with torch.profiler.profile() as profile:
+        trial.schedule.step(x.clone().requires_grad_(), target=y)
+    fused = sum(each.name == "aten::addmm_" for each in profile.events())
+    return [each.grad for each in module.parameters()], fused
+
+
+@pytest.mark.parametrize("make", [Block, lambda: Scaled(WIDTH, WIDTH)], ids=["block", "scaled"])
+def test_w_multiplies_straight_into_a_gradient_that_exists(make):
+    module = make().double()
+    expected, _ = accumulate_twice(module, splits=False)
+    gradients, fused = accumulate_twice(module, splits=True)
+    assert fused == 2
+    for actual, truth in zip(gradients, expected, strict=True):
+        assert_close(actual, truth)
+
+
+@pytest.mark.parametrize("kind", ["tensor", "accumulated", "before", "after"])
+def test_a_hook_on_a_weight_sees_every_microbatch(kind):
+    module, seen = Block().double(), []
+    weight = module.up.weight
+    accumulator = torch.autograd.graph.get_gradient_edge(weight).node
+    register = {
+        "tensor": weight.register_hook,
+        "accumulated": weight.register_post_accumulate_grad_hook,
+        "before": accumulator.register_prehook,
+        "after": accumulator.register_hook,
+    }[kind]
+    register(lambda *arguments: seen.append(arguments[-1][0]))
+    _, fused = accumulate_twice(module, splits=True)
+    assert fused == 1
+    assert [each is not None for each in seen] == [True, True]
+
+
 def test_a_saved_tensor_is_unpacked_once_and_its_buffer_may_be_reused():
     kept, buffers, numbers = {}, {}, itertools.count()
 

@@ -1,0 +1,75 @@
+#include "runtime/execute/FusedAccumulation.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <torch/csrc/autograd/anomaly_mode.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
+#include <torch/csrc/autograd/generated/Functions.h>
+
+namespace schedc {
+namespace {
+
+using autograd::SavedVariable;
+
+bool hasHooks(Node &node) {
+  return !node.pre_hooks().empty() || !node.post_hooks().empty() ||
+         !node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty() ||
+         node.tensor_post_acc_grad_hooks();
+}
+
+/// The `.grad` to which `edge` leads, seen in the edge's own shape. Undefined if there is none yet,
+/// or if anything but a transposition lies on the way.
+at::Tensor gradientBehind(const Edge &edge, Node &product) {
+  if (!edge.is_valid() || hasHooks(*edge.function) || edge.function->stream() != product.stream())
+    return {};
+  if (const auto *leaf = dynamic_cast<autograd::AccumulateGrad *>(edge.function.get()))
+    return leaf->variable.requires_grad() ? leaf->variable.grad() : at::Tensor();
+  if (!dynamic_cast<autograd::generated::TBackward0 *>(edge.function.get()))
+    return {};
+  const at::Tensor gradient = gradientBehind(edge.function->next_edge(0), product);
+  return gradient.defined() ? gradient.t() : gradient;
+}
+
+/// For `scale * activation @ weight`, where the weight's edge is the node's last.
+class FusingHook final : public autograd::FunctionPreHook {
+public:
+  FusingHook(Node &product, const SavedVariable &activation, at::Scalar scale)
+      : product(product), activation(activation), scale(std::move(scale)) {}
+
+  /// Once it has added the gradient, it leaves the node none to work on.
+  Tensors operator()(const Tensors &gradients) override {
+    const at::Tensor &arrived = gradients.front();
+    const at::Tensor sum = gradientBehind(product.next_edges().back(), product);
+    if (!arrived.defined() || !sum.defined() || autograd::AnomalyMode::is_enabled())
+      return gradients;
+    const at::Tensor input = activation.unpack();
+    const auto isOrdinary = [&](const at::Tensor &each) {
+      return each.layout() == at::kStrided && each.is_floating_point() &&
+             each.dtype() == sum.dtype() && !at::isTensorSubclassLike(each);
+    };
+    if (!isOrdinary(sum) || !isOrdinary(input) || !isOrdinary(arrived))
+      return gradients;
+    sum.addmm_(input.t(), arrived, /*beta=*/1, scale);
+    return {at::Tensor()};
+  }
+
+private:
+  /// It owns this hook.
+  Node &product;
+  const SavedVariable &activation;
+  const at::Scalar scale;
+};
+
+} // namespace
+
+void fuseAccumulation(Node &node) {
+  if (llvm::any_of(llvm::drop_end(node.next_edges()), std::mem_fn(&Edge::is_valid)))
+    return;
+  if (auto *mm = dynamic_cast<autograd::generated::MmBackward0 *>(&node))
+    node.add_pre_hook(std::make_unique<FusingHook>(node, mm->self_, 1));
+  else if (auto *addmm = dynamic_cast<autograd::generated::AddmmBackward0 *>(&node))
+    node.add_pre_hook(std::make_unique<FusingHook>(node, addmm->mat1_, addmm->alpha));
+}
+
+} // namespace schedc
