@@ -108,6 +108,31 @@ def test_a_sequential_with_any_reduction(loss_fn):
     exact_pair(chain(), loss_fn).step(batch_of(rows=10))
 
 
+@pytest.mark.parametrize("empty_rows", [2, 8])
+@on_ranks(2)
+def test_a_clamped_count_adds_nothing_for_a_microbatch_with_no_targets(empty_rows):
+    def clamped(output, target):
+        mask = target > 0
+        return ((output - target).square() * mask).sum() / mask.sum().clamp(min=1).double()
+
+    batch = batch_of()
+    batch["target"][:empty_rows] = -1
+    exact_pair(chain(), clamped).step(batch)
+
+
+@on_ranks(2)
+def test_splitting_leaves_buffers_and_gradients_as_they_were():
+    model = chain(Block(), nn.BatchNorm1d(WIDTH), Block(), nn.BatchNorm1d(WIDTH))
+    mse(model(data(8)[0]), data(8)[1]).backward()
+    state = {name: each.clone() for name, each in model.state_dict().items()}
+    gradients = {name: each.grad.clone() for name, each in model.named_parameters()}
+    pipeline = split(model, batch_of(), 4, loss_fn=mse)
+    for name, each in pipeline.state_dict().items():
+        assert torch.equal(each, state[name]), name
+    for name, each in pipeline.named_parameters():
+        assert torch.equal(each.grad, gradients[name]), name
+
+
 @on_ranks(2)
 def test_a_plain_state_dict_fills_a_meta_model():
     with tempfile.TemporaryDirectory() as folder, torch.device("meta"):

@@ -179,7 +179,9 @@ def main() -> None:
     if options.as_rank:
         run_rank(options.length, options.turns)
         return
-    print(f"split: SmolLM2-135M, {MICROBATCHES} microbatches of {options.length} tokens", flush=True)
+    print(
+        f"split: SmolLM2-135M, {MICROBATCHES} microbatches of {options.length} tokens", flush=True
+    )
     print(run_ranks(RANKS, [sys.executable, *sys.argv, "--as-rank"], timeout=3600), end="")
 
 

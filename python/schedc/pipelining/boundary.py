@@ -15,7 +15,7 @@ _ANNOTATED = "#"
 
 
 class Annotated(NamedTuple):
-    """Plain tensors with a note, which counts as a part of their shapes. They arrive as they left."""
+    """Plain tensors with a note, which counts as part of their shapes. They arrive unchanged."""
 
     tensors: Tensors
     note: str

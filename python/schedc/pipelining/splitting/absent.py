@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
-class Absent(torch.Tensor):  # type: ignore[misc]
+class Absent(torch.Tensor):
     """It has a shape, a type and a device, but no memory. What is computed from it is absent too.
 
     Unlike a meta tensor it names the real device, on which glue goes on to make its masks.

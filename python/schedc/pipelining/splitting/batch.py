@@ -1,5 +1,6 @@
 """A step's keyword inputs, and their division into microbatches."""
 
+import itertools
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -41,7 +42,7 @@ class Batch:
         """The rows of each microbatch. Earlier ones take the remainder."""
         size, remainder = divmod(self.rows, count)
         starts = [index * size + min(index, remainder) for index in range(count + 1)]
-        return [range(start, end) for start, end in zip(starts, starts[1:], strict=False)]
+        return [range(*ends) for ends in itertools.pairwise(starts)]
 
     def take(self, rows: Sequence[int]) -> Inputs:
         def part_of(whole: torch.Tensor) -> torch.Tensor:

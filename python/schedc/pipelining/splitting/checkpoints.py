@@ -63,7 +63,9 @@ class Checkpoint:
         return {name: each for name, each in part.state_dict().items() if not each.is_meta}
 
     def _misfit(self, name: str, stored: torch.Size, wanted: torch.Size) -> ValueError:
-        return ValueError(f"{name} is {list(stored)} in {self.name}, but {list(wanted)} in the model")
+        return ValueError(
+            f"{name} is {list(stored)} in {self.name}, but {list(wanted)} in the model"
+        )
 
 
 @contextmanager

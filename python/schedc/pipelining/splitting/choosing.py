@@ -76,7 +76,9 @@ class Chooser:
         best = team.on_first(search.run)
 
         assert best.order
-        layers = [sum(call.is_layer for call in flow.calls[e.start : e.stop]) for e in flow.pieces()]
+        layers = [
+            sum(call.is_layer for call in flow.calls[e.start : e.stop]) for e in flow.pieces()
+        ]
         return Choice(
             [sum(layers[each.start : each.stop]) for each in best.layout.stages()],
             best.seconds,
@@ -90,7 +92,9 @@ class Chooser:
         ranks = self.team.size
         if source is None:
             if cut is not None and (not cut or len(cut) % ranks):
-                raise ValueError(f"the cut {list(cut)} cannot give {ranks} ranks equally many stages")
+                raise ValueError(
+                    f"the cut {list(cut)} cannot give {ranks} ranks equally many stages"
+                )
             return None
         chunks = len(cut) // ranks if cut and len(cut) % ranks == 0 else None
         schedule = prove(origin_for(source, None, None, None), ranks, self.microbatches, chunks)

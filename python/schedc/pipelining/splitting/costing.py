@@ -84,7 +84,7 @@ class CostModel:
 
     @staticmethod
     def _pieces_by_rank(layout: Layout) -> dict[int, list[int]]:
-        found = defaultdict(list)
+        found: dict[int, list[int]] = defaultdict(list)
         for rank, pieces in zip(layout.rank_of_stage, layout.stages(), strict=True):
             found[rank] += pieces
         return found

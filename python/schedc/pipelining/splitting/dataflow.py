@@ -96,8 +96,8 @@ class Dataflow:
 
     def signature(self) -> str:
         """Equal for ranks that would send and expect the same."""
-        needs = [sorted(each) for each in (*self.needs, *self.weights)]
-        return repr(([call.name for call in self.calls], needs))
+        names = [call.name for call in self.calls]
+        return repr((names, [*map(sorted, self.needs)], [*map(sorted, self.weights)]))
 
     def spans_of(self, cut: list[int]) -> list[range]:
         """Each stage's calls, from its number of layers."""

@@ -22,15 +22,7 @@ class Loader:
     def __init__(self, subject: Subject, checkpoint: StrPath | None) -> None:
         self._subject, self._place = subject, checkpoint
         self._checkpoint: Checkpoint | None = None
-        #: The Transformers model within it, if any, and the start of its weights' names.
-        self._prefix, self._pretrained = next(
-            (
-                (name and f"{name}.", each)
-                for name, each in subject.model.named_modules()
-                if _is_pretrained(each) and (not name or hasattr(subject.model, "peft_config"))
-            ),
-            ("", None),
-        )
+        self._prefix, self._pretrained = _pretrained_in(subject.model)
 
     def load_buffers(self) -> None:
         """Any stage's glue may read them, and they are small."""
@@ -70,7 +62,7 @@ class Loader:
         return list(portions.values())
 
     def _load(self, names: list[str]) -> list[str]:
-        """Returns the names that the checkpoint lacks. A tied weight may be under any of its own."""
+        """Returns the names that the checkpoint lacks. It may have a tied weight by any name."""
         weights, missing = self._subject.weights, []
         found = self._read({alias: weights[n] for n in names for alias in weights.aliases[n]})
         for name in names:
@@ -125,7 +117,9 @@ class Loader:
         own = dict(module._buffers)
         module._buffers.update({k: v.clone() for k, v in own.items() if v is not None} | blanks)
         weights = self._subject.weights
-        shields = {name: nn.Parameter(weights[name].to("meta"), False) for name in weights.within(module)}
+        shields = {
+            name: nn.Parameter(weights[name].to("meta"), False) for name in weights.within(module)
+        }
         with weights.replaced(shields), torch.no_grad():
             if owners:
                 owners[-1]._init_weights(module)
@@ -139,6 +133,14 @@ class Loader:
 
     def _missing(self, name: str) -> ValueError:
         return ValueError(f"the checkpoint {self._place} has no {name}")
+
+
+def _pretrained_in(model: nn.Module) -> tuple[str, nn.Module | None]:
+    """The Transformers model that it is or that PEFT wraps, after the start of its names."""
+    for name, each in model.named_modules():
+        if _is_pretrained(each) and (not name or hasattr(model, "peft_config")):
+            return name and f"{name}.", each
+    return "", None
 
 
 def _is_pretrained(module: nn.Module) -> bool:

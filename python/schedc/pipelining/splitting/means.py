@@ -1,10 +1,11 @@
-"""Recognises the means that a loss takes, so that a microbatch can divide by the whole batch's count.
+"""Recognises a loss's means, so that a microbatch can divide by the whole batch's count.
 
 A mean over tokens is no mean of the microbatches' means, since padding gives them unequal counts.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import torch
 from torch.nn import functional
@@ -13,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 Count: TypeAlias = torch.Tensor | float
 
 
-class Mean(NamedTuple):
+@dataclass(frozen=True)
+class Mean:
     """A sum over a count, or a division by one number that may be such."""
 
     count: Count
@@ -23,7 +25,7 @@ class Mean(NamedTuple):
     over: Callable[[Count], torch.Tensor]
 
 
-class MeanMode(TorchFunctionMode):  # type: ignore[misc]
+class MeanMode(TorchFunctionMode):
     """Shows each mean to `listener`, which may return another count for it."""
 
     def __init__(self, listener: Callable[[Mean], Count | None]) -> None:
@@ -38,6 +40,20 @@ class MeanMode(TorchFunctionMode):  # type: ignore[misc]
         mean = read(function, args, kwargs) if read else None
         count = self._listener(mean) if mean else None
         return function(*args, **kwargs) if mean is None or count is None else mean.over(count)
+
+
+class CountingMode(MeanMode):
+    """For runs that only count. In `mask.sum().clamp(min=1)` it leaves out the clamp, or each
+    microbatch with no targets would add one to the whole batch's count."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in _CLAMPS and args and args[0].numel() == 1:
+            most = args[2] if len(args) > 2 else (kwargs or {}).get("max")
+            if most is None:
+                return args[0]
+        return super().__torch_function__(function, types, args, kwargs)
 
 
 def _sum_over(terms: torch.Tensor, count: Count) -> torch.Tensor:
@@ -102,6 +118,10 @@ def _named(owner: Any, *names: str) -> list[Any]:
     return [getattr(owner, name) for name in names if hasattr(owner, name)]
 
 
+_CLAMPS = [
+    *_named(torch, "clamp", "clamp_min", "clip"),
+    *_named(torch.Tensor, "clamp", "clamp_", "clamp_min", "clamp_min_", "clip", "clip_"),
+]
 _READERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Mean | None]] = {
     **dict.fromkeys(
         _named(functional, "cross_entropy", "linear_cross_entropy", "nll_loss"), _class_loss

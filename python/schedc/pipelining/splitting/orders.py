@@ -1,4 +1,4 @@
-"""A schedule as each rank's cells, spelt as in PyTorch's CSV. Its transfers follow from its costs."""
+"""A schedule as each rank's cells in PyTorch's CSV. Its transfers follow from its costs."""
 
 import re
 from typing import TypeAlias

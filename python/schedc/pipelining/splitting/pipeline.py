@@ -15,7 +15,7 @@ from schedc.pipelining.splitting.team import Team
 from schedc.schedule import StrPath
 
 
-class SplitModel(nn.Module):  # type: ignore[misc]
+class SplitModel(nn.Module):
     """One rank's share of a model, under the model's own names. All ranks call each method."""
 
     def __init__(
@@ -84,6 +84,8 @@ class SplitModel(nn.Module):  # type: ignore[misc]
                 copy._modules[name] = child
             elif child is not None:
                 part = nn.Module()
-                self._mirror(child, part, held, has_buffers and child not in self._share.others_units)
+                self._mirror(
+                    child, part, held, has_buffers and child not in self._share.others_units
+                )
                 if part._parameters or part._buffers or part._modules:
                     copy._modules[name] = part

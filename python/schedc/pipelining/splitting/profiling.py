@@ -56,7 +56,7 @@ def measure_pieces(
     alike: dict[Any, list[range]] = defaultdict(list)
     for span in flow.pieces():
         kinds = [call.kind for call in flow.calls[span.start : span.stop]]
-        alike[span.start == 0, span.stop == flow.end, *kinds].append(span)
+        alike[span.start == 0, span.stop == flow.end, tuple(kinds)].append(span)
 
     example = Batch(batch.take(survey.rows))
     found: dict[Any, list[Piece]] = defaultdict(list)
@@ -111,7 +111,7 @@ def _on_this_rank(modules: Sequence[nn.Module], device: torch.device) -> Schedul
     return Schedule("looped-bfs", stages, 1, lambda loss, _: loss, scale_grads=False)
 
 
-class _Feed(nn.Module):  # type: ignore[misc]
+class _Feed(nn.Module):
     """Stands for all that comes before a piece."""
 
     def __init__(self, survey: Survey, route: Route, device: torch.device) -> None:
@@ -124,7 +124,7 @@ class _Feed(nn.Module):  # type: ignore[misc]
         return Annotated([each.clone() for each in self._values], self._note)
 
 
-class _Sink(nn.Module):  # type: ignore[misc]
+class _Sink(nn.Module):
     """Stands for all that comes after a piece. With its weight, even a frozen one has a loss."""
 
     def __init__(self, device: torch.device) -> None:
@@ -132,5 +132,5 @@ class _Sink(nn.Module):  # type: ignore[misc]
         self.offset = nn.Parameter(torch.zeros((), device=device))
 
     def forward(self, received: Any, **_: Any) -> torch.Tensor:
-        tensors = received.tensors if isinstance(received, Annotated) else [received]
+        tensors: Sequence[Any] = received.tensors if isinstance(received, Annotated) else [received]
         return self.offset + sum(e.abs().sum().float() for e in tensors if e.requires_grad)

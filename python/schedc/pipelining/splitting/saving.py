@@ -71,7 +71,8 @@ def _merge(drafts: Path, folder: Path) -> None:
     for pattern in ("model.safetensors", "model-?????-of-?????.safetensors"):
         for stale in folder.glob(pattern):
             stale.unlink()
-    weight_map, total = {}, 0
+    weight_map: dict[str, str] = {}
+    total = 0
     for number, shard in enumerate(shards, 1):
         name = f"model-{number:05}-of-{len(shards):05}.safetensors"
         with safe_open(shard, framework="pt") as file:

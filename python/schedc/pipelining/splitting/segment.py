@@ -42,7 +42,7 @@ def route_of(flow: Dataflow, span: range) -> Route:
     return Route(span, flow.crossing(span.start), flow.crossing(span.stop))
 
 
-class Segment(nn.Module):  # type: ignore[misc]
+class Segment(nn.Module):
     """With its values, it sends the outlines of all calls so far, from which later stages make
     absent tensors."""
 

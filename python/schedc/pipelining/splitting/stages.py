@@ -39,7 +39,7 @@ class Share:
         self._sharded: set[str] = set()
 
     def shard(self) -> None:
-        """A weight that is read outside its one unit stays whole: FSDP would not gather it there."""
+        """A weight that is read outside its unit stays whole: FSDP would not gather it there."""
         weights, mesh = self._subject.weights, self._team.replica_mesh
         for name in sorted(self.weights):  # Unlike DDP, FSDP takes the replicas to be equal.
             dist.broadcast(weights[name].detach(), group=self._team.replicas, group_src=0)

@@ -90,7 +90,9 @@ class Stepper:
         if count not in self._schedules:
             order = self._choice.order
             order = order if count == self._microbatches else shortened(order, count)
-            self._schedules[count] = Schedule(proved(order, self._choice.costs), self._stages, count)
+            self._schedules[count] = Schedule(
+                proved(order, self._choice.costs), self._stages, count
+            )
         return self._schedules[count]
 
     def _path_for(self, batch: Batch) -> _Path:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import nn
@@ -31,7 +31,8 @@ class Survey:
     loss_start: int
 
 
-class _Seen(NamedTuple):
+@dataclass(frozen=True)
+class _Seen:
     #: NaN if it depends on the weights.
     count: float
     size: int
@@ -146,6 +147,6 @@ def _reduction_of(growth: float, has_counts: bool, subject: Subject) -> Reductio
     if math.isclose(growth, 2, rel_tol=tolerance) and not has_counts:
         return "sum"
     raise ValueError(
-        f"cannot tell whether the loss is a mean or a sum over samples: it is {growth:.3g} times as "
-        'large when each sample comes twice. Pass reduction="mean" or reduction="sum"'
+        f"cannot tell whether the loss is a mean or a sum over samples: it is {growth:.3g} times "
+        'as large when each sample comes twice. Pass reduction="mean" or reduction="sum"'
     )

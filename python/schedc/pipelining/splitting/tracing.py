@@ -79,7 +79,7 @@ class _Shown:
     original: Any = None
 
 
-class Tracer(TorchDispatchMode):  # type: ignore[misc]
+class Tracer(TorchDispatchMode):
     """Sources are kept by storage, so they hold for views and survive writes in place."""
 
     def __init__(self, subject: Subject, stand_ins: StandIns) -> None:
@@ -360,7 +360,7 @@ def _deciding_inputs(operator: Any, args: tuple[Any, ...]) -> Any:
 
 
 def _kind_of(unit: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    """Integer attributes are left out: they are sizes that the weights show, or the layer's index."""
+    """Integer attributes are left out: each is a size that a weight shows, or an index."""
 
     def describe(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):

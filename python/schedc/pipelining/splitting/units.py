@@ -57,7 +57,7 @@ class Units:
         """
         token = _handler.set(handler)
         for unit in self.names:
-            _set_class(unit, _intercepting(type(unit)))
+            _set_class(unit, _intercepting(unit.__class__))
         try:
             yield
         finally:

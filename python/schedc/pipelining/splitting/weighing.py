@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from schedc.pipelining.splitting.batch import Batch
 from schedc.pipelining.splitting.dataflow import Outline, Value
-from schedc.pipelining.splitting.means import Count, Mean, MeanMode
+from schedc.pipelining.splitting.means import Count, CountingMode, Mean, MeanMode
 from schedc.pipelining.splitting.replay import Replay, Stop, require_present
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
@@ -66,12 +66,15 @@ class Weighing:
             if (number := next(numbers)) not in counted:
                 return None
             column = 1 + counted.index(number)
+            own, foreseen = self._as_tensor([mean.count])[0], self._counts[microbatch, column]
+            is_clamped = (foreseen == 0) & (own <= 1)
             torch._assert_async(
-                torch.isclose(self._as_tensor([mean.count])[0], self._counts[microbatch, column]),
+                torch.isclose(own, foreseen) | is_clamped,
                 "the count of a mean in the loss could not be foreseen from the batch. Apply the "
                 "mask in the loss, as with labels of -100, and not before a module with weights",
             )
-            return self._totals[column] * self.share_of(microbatch)
+            total = self._totals[column]
+            return torch.where(total == 0, own, total * self.share_of(microbatch))
 
         return MeanMode(recount) if counted else None
 
@@ -94,7 +97,7 @@ class Weighing:
             span = range(self._survey.loss_start, flow.end)
             with torch.no_grad():
                 Replay(self._subject, flow, span, outlines, control).run(
-                    self._batch.take(rows), MeanMode(note)
+                    self._batch.take(rows), CountingMode(note)
                 )
             require_present(counts, "the count of a mean")
         return counts

@@ -73,7 +73,7 @@ class Weights:
 
     @contextmanager
     def trial(self) -> Iterator["StandIns"]:
-        """For runs that leave no trace. All weights are absent in it, except while they are lent."""
+        """For runs that leave no trace. All weights are absent, except while they are lent."""
         stand_ins = StandIns(self)
         with self.keeping_state(), self.replaced(self.absent), torch.enable_grad():
             yield stand_ins
