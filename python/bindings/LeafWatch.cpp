@@ -43,6 +43,11 @@ LeafWatch::~LeafWatch() {
   PythonStash::set_state(outside);
 }
 
+bool LeafWatch::watches(const at::Tensor &leaf) const {
+  const std::lock_guard lock(state->mutex);
+  return !state->known.contains(leaf.unsafeGetTensorImpl());
+}
+
 void LeafWatch::rethrow() const {
   if (state->failure)
     std::rethrow_exception(state->failure);

@@ -23,6 +23,8 @@ public:
   LeafWatch(const LeafWatch &) = delete;
   LeafWatch &operator=(const LeafWatch &) = delete;
 
+  /// Whether the listener would be called for `leaf`.
+  bool watches(const at::Tensor &leaf) const;
   /// Throws what the listener threw, which autograd would have swallowed.
   void rethrow() const;
 

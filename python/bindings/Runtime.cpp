@@ -132,6 +132,7 @@ public:
       watch.emplace(leaves->first, [&](const at::Tensor &leaf) {
         return leaves->second(leaf, pipeline->currentMicrobatch());
       });
+    frontend->watches = [&](const at::Tensor &leaf) { return watch && watch->watches(leaf); };
     outsidePython([&] {
       std::optional<CpuMemoryCounter> counter;
       if (options.measure && groups->mesh.device().is_cpu())

@@ -17,6 +17,8 @@ public:
 
   /// At the start of each training step: the weights that have replicas which the mesh has not.
   std::function<std::vector<ReplicatedWeights>()> findReplicatedWeights;
+  /// Whether it has to see each gradient that arrives at a leaf, although the leaf has no hook.
+  std::function<bool(const at::Tensor &)> watches = [](const at::Tensor &) { return false; };
 
   /// Calls `body`, which is a B, I or W, in the surroundings that the language's backward has.
   virtual void runBackward(llvm::function_ref<void()> body) { body(); }

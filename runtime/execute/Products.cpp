@@ -83,9 +83,10 @@ SavedVariable savedWithoutHooks(const at::Tensor &tensor) {
 
 class PostponedProduct final : public Postponement {
 public:
-  PostponedProduct(Fork fork, Operands operands, std::shared_ptr<Products::Activations> activations)
+  PostponedProduct(Fork fork, Operands operands, std::shared_ptr<Products::Activations> activations,
+                   const Frontend &frontend)
       : Postponement(std::move(fork)), operands(std::move(operands)),
-        activations(std::move(activations)) {}
+        activations(std::move(activations)), frontend(frontend) {}
 
   /// Just before the node runs. Returns the gradient for it to run with.
   at::Tensor intercept(at::Tensor gradient) {
@@ -114,7 +115,7 @@ public:
     node.retains_grad_hooks().clear();
     for (const auto &[operand, tensor] : llvm::zip(operands, kept))
       *operand.saved = savedWithoutHooks(tensor);
-    fuseAccumulation(node);
+    fuseAccumulation(node, frontend);
     for (at::Tensor &gradient : gradients)
       weightRoots.add({fork.node, 0}, std::move(gradient));
   }
@@ -157,6 +158,7 @@ private:
 
   const Operands operands;
   const std::shared_ptr<Products::Activations> activations;
+  const Frontend &frontend;
   /// For each operand: undefined if W does not read it.
   Tensors kept;
   /// One for each time that the node ran.
@@ -182,7 +184,8 @@ struct ProductHook final : autograd::FunctionPreHook {
 
 } // namespace
 
-Products::Products() : activations(std::make_shared<Activations>()) {}
+Products::Products(const Frontend &frontend)
+    : frontend(frontend), activations(std::make_shared<Activations>()) {}
 
 std::shared_ptr<Postponement> Products::postpone(const Fork &fork) {
   Operands operands = operandsOf(*fork.node);
@@ -192,8 +195,8 @@ std::shared_ptr<Postponement> Products::postpone(const Fork &fork) {
       factors.weights[*operand.edge] = fork.weights[*operand.edge];
   if (llvm::none_of(factors.weights, std::mem_fn(&Edge::is_valid)))
     return nullptr;
-  auto product =
-      std::make_shared<PostponedProduct>(std::move(factors), std::move(operands), activations);
+  auto product = std::make_shared<PostponedProduct>(std::move(factors), std::move(operands),
+                                                    activations, frontend);
   fork.node->add_pre_hook(std::make_unique<ProductHook>(product));
   return product;
 }

@@ -90,7 +90,7 @@ private:
     };
     markWaiting(graph.roots.edges);
 
-    Products products;
+    Products products(frontend);
     const std::vector<Fork> forks = std::exchange(survey->forks, {});
     for (const Fork &fork : forks) {
       const bool isCustom = isCustomFunction(*fork.node);

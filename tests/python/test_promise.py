@@ -148,10 +148,11 @@ def test_scale_grads_cannot_overflow_float16(each):
 
 
 @pytest.mark.parametrize("how", ["plain", "checkpointed", "by its own backward"])
-def test_scale_grads_treats_every_leaf_alike(how):
+@pytest.mark.parametrize("source", ["looped-bfs", "interleaved-zb"])
+def test_scale_grads_treats_every_leaf_alike(how, source):
     def gradients(train):
         torch.manual_seed(0)
-        module, head = Block().double(), nn.Linear(WIDTH, WIDTH).double()
+        model, head = nn.Sequential(Block(), Block()).double(), nn.Linear(WIDTH, WIDTH).double()
         x, y = (each.clone().requires_grad_() for each in data(6))
 
         def loss_fn(output, target):
@@ -164,11 +165,11 @@ def test_scale_grads_treats_every_leaf_alike(how):
             return (output * cut.grad).sum()
 
         for _ in range(2):
-            train(module, loss_fn, x, y)
-        return [each.grad for each in (x, y, head.weight, module.up.weight)]
+            train(model, loss_fn, x, y)
+        return [each.grad for each in (x, y, head.weight, *model.parameters())]
 
-    actual = gradients(lambda m, loss, x, y: on_one_rank("1f1b", [m], 3, loss).step(x, target=y))
-    expected = gradients(lambda module, loss_fn, x, y: loss_fn(module(x), y).backward())
+    actual = gradients(lambda m, loss, x, y: on_one_rank(source, m, 3, loss).step(x, target=y))
+    expected = gradients(lambda model, loss_fn, x, y: loss_fn(model(x), y).backward())
     for one, other in zip(actual, expected, strict=True):
         assert_close(one, other)
 
