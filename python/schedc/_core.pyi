@@ -1,7 +1,6 @@
 from typing import Any
 
-# A name for messages, and the text itself unless it is to be read under that name.
-_Input = tuple[str, str | None]
+from schedc.schedule import Input
 
 version: str
 
@@ -20,7 +19,7 @@ class Job:
     rank_of_stage: list[int]
     warnings: list[tuple[str, str]]
     def __init__(
-        self, source: _Input, shape: Shape, costs: _Input, memory_limit: float, /
+        self, source: Input, shape: Shape, costs: Input, memory_limit: float, /
     ) -> None: ...
     @property
     def costs(self) -> str:
@@ -40,7 +39,7 @@ def read_size(text: str) -> float:
 def tune(
     shape: Shape,
     place: str,
-    costs: _Input,
+    costs: Input,
     memory_limit: float,
     for_span: bool,
     seconds: float,

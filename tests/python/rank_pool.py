@@ -31,7 +31,7 @@ def on_ranks(count):
     return decorate
 
 
-def results_on_ranks(count, body, **arguments):
+def results_on_ranks(count, body, /, **arguments):
     """What each rank's call of `body` returns."""
     if count not in _pools:
         _pools[count] = _Pool(count)

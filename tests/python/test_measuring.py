@@ -81,7 +81,7 @@ def test_the_memory_limit_holds_for_every_count_of_microbatches():
 
 @on_ranks(2)
 def test_ranks_that_differ_in_their_count_of_microbatches_are_told():
-    twins = Twins("1f1b", 2)
+    twins = Twins("1f1b", 2, group=dist.new_group())
     twins.step(schedule := twins.schedule(), *data(4))
     schedule.n_microbatches = 2 + 2 * dist.get_rank()
     with pytest.raises(schedc.Error, match="with 4 microbatches"):

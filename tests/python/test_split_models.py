@@ -13,43 +13,12 @@ import pytest
 import schedc
 import torch
 import torch.distributed as dist
-from pairs import Pair
+from nets import Net, batch_of, chain, exact_pair
 from rank_pool import DEVICE, on_ranks
 from schedc.pipelining import split
 from schedc.pipelining.splitting.choice import Choice
 from torch import nn
 from twins import WIDTH, Block, data, mse
-
-
-def batch_of(rows=8, seed=0):
-    return dict(zip(("input", "target"), data(rows, seed), strict=True))
-
-
-def chain(*layers):
-    torch.manual_seed(0)
-    return nn.Sequential(*(layers or [Block() for _ in range(6)])).to(DEVICE, torch.double)
-
-
-class Net(nn.Module):
-    """`glue` is its forward."""
-
-    def __init__(self, glue):
-        super().__init__()
-        torch.manual_seed(0)
-        self.glue = glue
-        self.gain = nn.Parameter(torch.rand(WIDTH))
-        self.unused = nn.Linear(2, 2)
-        self.blocks = nn.ModuleList(Block() for _ in range(4))
-        self.head = nn.Linear(WIDTH, WIDTH)
-        self.register_buffer("calls", torch.zeros(()))
-        self.to(DEVICE, torch.double)
-
-    def forward(self, input):
-        return self.glue(self, input)
-
-
-def exact_pair(model, loss_fn=mse, **options):
-    return Pair(model, batch_of(), tolerance=1e-10, loss_fn=loss_fn, **options)
 
 
 def with_skips(net, x):
@@ -87,37 +56,6 @@ def test_any_glue_between_named_layers(glue, options):
     pair = exact_pair(Net(glue), layers="blocks", **options)
     pair.step(batch_of())
     pair.step(batch_of(rows=9, seed=1))
-
-
-def summed(output, target):
-    return mse(output, target, reduction="sum")
-
-
-def masked(output, target):
-    mask = target > 0
-    return ((output - target).square() * mask).sum() / mask.sum()
-
-
-def selected(output, target):
-    return (output - target)[target > 0].square().mean() + 0.1 * output.abs().mean()
-
-
-@pytest.mark.parametrize("loss_fn", [mse, summed, masked, selected])
-@on_ranks(2)
-def test_a_sequential_with_any_reduction(loss_fn):
-    exact_pair(chain(), loss_fn).step(batch_of(rows=10))
-
-
-@pytest.mark.parametrize("empty_rows", [2, 8])
-@on_ranks(2)
-def test_a_clamped_count_adds_nothing_for_a_microbatch_with_no_targets(empty_rows):
-    def clamped(output, target):
-        mask = target > 0
-        return ((output - target).square() * mask).sum() / mask.sum().clamp(min=1).double()
-
-    batch = batch_of()
-    batch["target"][:empty_rows] = -1
-    exact_pair(chain(), clamped).step(batch)
 
 
 @on_ranks(2)
@@ -299,7 +237,7 @@ def test_a_batch_that_takes_another_path_raises():
             x = block(x)
         return x
 
-    pipeline = split(Net(skipping), batch_of(rows=4), 4, loss_fn=mse, cut=[2, 2])
+    pipeline = split(Net(skipping), batch_of(rows=4), 4, dist.new_group(), loss_fn=mse, cut=[2, 2])
     with pytest.raises(RuntimeError, match=r"another path .* does not call blocks\.3"):
         pipeline.step(**batch_of(rows=12))
         pipeline.schedule.synchronize()
@@ -315,7 +253,7 @@ def test_wrong_arguments_are_refused():
         ({"schedule": "zbw"}, "zbw"),
         ({"layers": "blocks"}, "names nothing"),
         ({"loss_fn": None, "batch": {"input": data(8)[0]}}, "gives no loss"),
-        ({"loss_fn": lambda x, y: summed(x, y).sqrt()}, "cannot tell whether"),
+        ({"loss_fn": lambda x, y: torch.dist(x, y)}, "cannot tell whether"),
         ({"model": nn.Linear(WIDTH, WIDTH)}, "has no ModuleList or Sequential"),
         ({"model": chain(*[Block() for _ in range(2 + dist.get_rank())])}, "models differ"),
     ]:

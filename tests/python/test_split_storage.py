@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from decoders import FAMILIES, decoder, tokens
-from pairs import Pair, whole
+from pairs import Pair, rows_of, whole
 from rank_pool import DEVICE, on_ranks, results_on_ranks
 from schedc.pipelining import split
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
@@ -68,6 +68,21 @@ def test_a_meta_model_is_loaded_trained_and_saved(family):
 
 
 @on_ranks(2)
+def test_a_meta_model_ends_as_from_pretrained_would_load_it():
+    with shared_folder() as folder:
+        original = decoder("deepseek_v3", torch.bfloat16)
+        original.generation_config.eos_token_id = [2, 3]
+        for layer in original.model.layers[1:]:
+            layer.mlp.gate.e_score_correction_bias = torch.rand(4, device=DEVICE)
+        save_on_first(original, folder / "before")
+        empty = decoder("deepseek_v3", torch.bfloat16, "meta")
+        split(empty, tokens(), 4, checkpoint=folder / "before").save_pretrained(folder / "after")
+        loaded = AutoModelForCausalLM.from_pretrained(folder / "after")
+        assert_same_weights(loaded.to(DEVICE), original)
+        assert loaded.generation_config.eos_token_id == [2, 3]
+
+
+@on_ranks(2)
 def test_lora_starts_on_a_meta_model_and_is_saved_as_an_adapter():
     with shared_folder() as folder:
         save_on_first(decoder("qwen3"), folder)
@@ -105,28 +120,33 @@ def resident_bytes(field):
     return 1024 * int(next(each for each in lines if each.startswith(field)).split()[1])
 
 
-LARGE = {"hidden_size": 512, "intermediate_size": 4096, "num_hidden_layers": 24}
+LARGE = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 24}
 
 
-def growth_of_splitting(folder):
-    split(decoder(), tokens(), 4)  # Imports all that is needed.
+def growth_of_splitting(folder, autocasts):
+    split(decoder(), tokens(), 1)  # Imports all that is needed.
     libc = ctypes.CDLL(None)
     libc.mallopt(-3, 65536)  # M_MMAP_THRESHOLD: a freed tensor then leaves the process.
     libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident_bytes("VmRSS")
     model = decoder(dtype=torch.float, device="meta", **LARGE)
-    pipeline = split(model, tokens(), 4, checkpoint=folder)
+    with torch.autocast("cpu", enabled=autocasts):
+        pipeline = split(model, tokens(rows=2, length=6), 2, checkpoint=folder)
     return resident_bytes("VmHWM") - before, sum(each.nbytes for each in pipeline.parameters())
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="it counts the host's memory")
-def test_no_rank_ever_holds_the_whole_model(tmp_path):
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_no_rank_ever_holds_the_whole_model(tmp_path, autocasts):
     model = decoder(dtype=torch.float, **LARGE)
     model.save_pretrained(tmp_path)
     total = sum(each.nbytes for each in model.parameters())
-    for peak, kept in results_on_ranks(4, growth_of_splitting, folder=tmp_path):
-        assert 0.9 * kept < peak < kept + 0.2 * total < 0.6 * total
+    for peak, kept in results_on_ranks(
+        4, growth_of_splitting, folder=tmp_path, autocasts=autocasts
+    ):
+        trained = 2 * kept  # With their gradients, since `split` runs a few steps.
+        assert 0.9 * kept < peak < trained + 0.2 * total < 0.8 * total
 
 
 @pytest.mark.parametrize("data_parallel", ["ddp", "fsdp"])
@@ -149,6 +169,19 @@ def test_replicas_get_the_gradients_of_their_joined_batches(data_parallel, optio
     with shared_folder() as folder:
         pair.pipeline.save_pretrained(folder)
         assert_same_weights(AutoModelForCausalLM.from_pretrained(folder).to(DEVICE), pair.unsplit)
+
+
+@pytest.mark.parametrize("has_count", [False, True])
+@on_ranks(4)
+def test_one_replica_may_have_fewer_rows_than_microbatches(has_count):
+    mesh = init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("dp", "pp"))
+    pair, joined = Pair(decoder(), tokens(), group=mesh, **LINE), tokens(rows=7)
+    own = rows_of(joined, slice(0, 4) if mesh.get_local_rank("dp") == 0 else slice(4, 7))
+    if has_count:
+        own["num_items_in_batch"] = (own["labels"][:, 1:] != -100).sum()
+    pair.assert_equal(pair.pipeline.step(**own), expected := pair.unsplit(**joined).loss)
+    expected.backward()
+    pair.assert_equal_gradients()
 
 
 def train_a_step(model, optimizer, seed):

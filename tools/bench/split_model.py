@@ -140,6 +140,8 @@ def run_rank(length: int, turns: int) -> None:
     step = statistics.median(take_turns({"split": runners["split"]}, 5)["split"])
     error = pipeline.choice.seconds / step - 1
     print(f"the next 5 steps took {step:.2f} s, so that is off by {error:+.1%} (target: within 5%)")
+    simulated = pipeline.choice.schedule.simulate().makespan
+    print(f"the simulation alone gave {simulated:.2f} s, off by {simulated / step - 1:+.1%}")
     print(f"choosing took {choosing:.0f} s, or {choosing / step:.1f} steps (target: at most 10)\n")
 
     for placement, names in SCHEDULES:

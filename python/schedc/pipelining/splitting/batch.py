@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
+import torch.distributed as dist
 from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_map_only
 
 Inputs: TypeAlias = dict[str, Any]
@@ -37,6 +38,18 @@ class Batch:
 
     def move_to(self, device: torch.device) -> None:
         self.inputs = tree_map_only(torch.Tensor, lambda each: each.to(device), self.inputs)
+
+    def agree_with(self, replicas: dist.ProcessGroup, device: torch.device) -> int:
+        """Returns the fewest rows that a replica has. The caller's count of items, if any, becomes
+        these rows' share of all replicas'."""
+        items = self.inputs.get(_ITEMS)
+        own = torch.tensor([self.rows, float(items or 0)], dtype=torch.float64, device=device)
+        gathered = [torch.empty_like(own) for _ in range(replicas.size())]
+        dist.all_gather(gathered, own, replicas)
+        rows, counts = torch.stack(gathered).T
+        if items is not None:
+            self.inputs[_ITEMS] = counts.sum() * self.rows / rows.sum()
+        return int(rows.min())
 
     def divide(self, count: int) -> list[range]:
         """The rows of each microbatch. Earlier ones take the remainder."""

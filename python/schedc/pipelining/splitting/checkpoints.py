@@ -14,6 +14,7 @@ from schedc.schedule import StrPath
 
 #: In a Hugging Face folder, by preference. Each may be an index of shards instead.
 _NAMES = ("model.safetensors", "pytorch_model.bin")
+GENERATION_CONFIG = "generation_config.json"
 
 
 class Checkpoint:
@@ -24,6 +25,7 @@ class Checkpoint:
         path = Path(place)
         if not path.exists():
             path = _download(self.name, is_on_hub=model is not None)
+        self.folder = path if path.is_dir() else path.parent
         self._files = _files_in(path) if path.is_dir() else [path]
 
     def read(self, wanted: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -86,7 +88,7 @@ def _download(name: str, is_on_hub: bool) -> Path:
         raise FileNotFoundError(f"the checkpoint {name} does not exist")
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(name, allow_patterns=["model*.safetensors*"]))
+    return Path(snapshot_download(name, allow_patterns=["model*.safetensors*", GENERATION_CONFIG]))
 
 
 def _files_in(folder: Path) -> list[Path]:

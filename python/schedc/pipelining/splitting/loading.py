@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import torch
 from torch import nn
 
-from schedc.pipelining.splitting.checkpoints import Checkpoint
+from schedc.pipelining.splitting.checkpoints import GENERATION_CONFIG, Checkpoint
 from schedc.pipelining.splitting.subject import Subject
 from schedc.schedule import StrPath
 
@@ -30,11 +31,13 @@ class Loader:
         state = model.state_dict(keep_vars=True)
         if self._place is not None:
             self._checkpoint = Checkpoint(self._place, self._pretrained)
+            self._load_generation_config(self._checkpoint.folder)
         elif empty := [name for name, each in state.items() if getattr(each, "is_meta", False)]:
             raise ValueError(f"{empty[0]} is on the meta device: pass the model's `checkpoint`")
 
         saved = {k: v for k, v in model.named_buffers(remove_duplicate=False) if k in state}
-        found = self._read(saved) if self._checkpoint else {}
+        wanted = {name: self._as_pretrained(name, each) for name, each in saved.items()}
+        found = self._read(wanted) if self._checkpoint else {}
         for name in saved.keys() - found.keys():
             if saved[name].is_meta:
                 raise self._missing(name)
@@ -53,6 +56,21 @@ class Loader:
             missing = [name for some in self._in_portions(names) for name in self._load(some)]
             self._start_adapters([name for name in missing if weights[name].is_meta], missing)
         weights.move_to_device(names)
+
+    def _load_generation_config(self, folder: Path) -> None:
+        """So that it is saved again with the model. One that the user has changed stays."""
+        model = self._pretrained
+        own = getattr(model, "generation_config", None)
+        if model is None or own is None or not (folder / GENERATION_CONFIG).is_file():
+            return
+        if own == own.from_model_config(model.config):
+            model.generation_config = own.from_pretrained(folder)
+
+    def _as_pretrained(self, name: str, buffer: torch.Tensor) -> torch.Tensor:
+        """`from_pretrained` keeps some in float32, such as a router's bias."""
+        patterns = getattr(self._pretrained, "_keep_in_fp32_modules_strict", None) or ()
+        is_narrow = buffer.dtype in (torch.float16, torch.bfloat16)
+        return buffer.float() if is_narrow and any(re.search(e, name) for e in patterns) else buffer
 
     def _in_portions(self, names: Collection[str]) -> list[list[str]]:
         portions, total = defaultdict(list), 0

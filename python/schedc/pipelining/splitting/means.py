@@ -3,6 +3,7 @@
 A mean over tokens is no mean of the microbatches' means, since padding gives them unequal counts.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -16,8 +17,9 @@ Count: TypeAlias = torch.Tensor | float
 
 @dataclass(frozen=True)
 class Mean:
-    """A sum over a count, or a division by one number that may be such."""
+    """A sum over a count, or a division that may be such."""
 
+    #: NaN if it is several numbers.
     count: Count
     #: How many numbers the result has.
     size: int
@@ -26,20 +28,23 @@ class Mean:
 
 
 class MeanMode(TorchFunctionMode):
-    """Shows each mean to `listener`, which may return another count for it."""
+    """Shows each mean and its number to `listener`, which may return another count for it."""
 
-    def __init__(self, listener: Callable[[Mean], Count | None]) -> None:
+    def __init__(self, listener: Callable[[int, Mean], Count | None]) -> None:
         super().__init__()
         self._listener = listener
+        self.taken = 0
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         read = _READERS.get(function)
-        mean = read(function, args, kwargs) if read else None
-        count = self._listener(mean) if mean else None
-        return function(*args, **kwargs) if mean is None or count is None else mean.over(count)
+        if read and args and (mean := read(function, args, kwargs)):
+            self.taken += 1
+            if (count := self._listener(self.taken - 1, mean)) is not None:
+                return mean.over(count)
+        return function(*args, **kwargs)
 
 
 class CountingMode(MeanMode):
@@ -95,23 +100,34 @@ def _element_loss(function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | No
     )
 
 
+def _divergence(function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
+    if kwargs.get("reduction") == "batchmean" and args[0].dim() > 0:
+        return _loss_over(len(args[0]), function, args, kwargs)
+    return _element_loss(function, args, kwargs)
+
+
 def _plain_mean(_function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
-    if len(args) != 1 or kwargs:
+    terms, options = args[0], len(args) - 1 + len(kwargs)
+    is_along_all = terms.dim() == 1 and options == 1 and "dtype" not in kwargs
+    if options and not is_along_all:
         return None
-    return Mean(args[0].numel(), 1, lambda other: _sum_over(args[0], other))
+    return Mean(terms.numel(), 1, lambda other: _sum_over(terms, other))
 
 
 def _division(function: Any, args: Any, kwargs: dict[str, Any]) -> Mean | None:
     if len(args) != 2 or kwargs:
         return None
     terms, count = args[::-1] if function is torch.Tensor.__rtruediv__ else args
-    if isinstance(count, torch.Tensor) and count.numel() != 1:
-        return None
     dtype = torch.result_type(terms, count)
     dtype = dtype if dtype.is_floating_point else torch.get_default_dtype()
     divide = torch.Tensor.div_ if function is torch.Tensor.div_ else torch.div
     size = terms.numel() if isinstance(terms, torch.Tensor) else 1
-    return Mean(count, size, lambda other: divide(terms, other).to(dtype))
+    # A count for each row is one number in a microbatch of one row. So that the later means keep
+    # their numbers, it is a mean whatever its shape.
+    is_several = isinstance(count, torch.Tensor) and count.numel() != 1
+    return Mean(
+        math.nan if is_several else count, size, lambda other: divide(terms, other).to(dtype)
+    )
 
 
 def _named(owner: Any, *names: str) -> list[Any]:
@@ -131,6 +147,7 @@ _READERS: dict[Any, Callable[[Any, Any, dict[str, Any]], Mean | None]] = {
         + _named(functional, "binary_cross_entropy", "binary_cross_entropy_with_logits"),
         _element_loss,
     ),
+    functional.kl_div: _divergence,
     **dict.fromkeys([torch.mean, torch.Tensor.mean], _plain_mean),
     **dict.fromkeys(
         _named(torch, "div", "divide", "true_divide")

@@ -42,24 +42,24 @@ class Replay:
         self.kept: dict[Value, torch.Tensor] = {}
         self._next = 0
         self._stack = ExitStack()
-        self._after_layers: TorchFunctionMode | None = None
+        self._modes: dict[int, TorchFunctionMode | None] = {}
 
-    def run(self, inputs: Inputs, after_layers: TorchFunctionMode | None = None) -> Any:
-        """Returns the loss, or None if it stops before that."""
-        self._after_layers = after_layers
+    def run(self, inputs: Inputs, mode: TorchFunctionMode | None = None, after: int = 0) -> Any:
+        """Returns the loss, or None if it stops earlier. `mode` starts `after` that many calls."""
+        self._modes[after] = mode
         if self._flow.writes_inputs:
             inputs = tree_map_only(torch.Tensor, torch.clone, inputs)
         with suppress(Stop), self._subject.units.intercepted(self._handle), self._stack:
             loss = self._subject.loss(inputs)
             if self._next < len(self._flow.calls):
-                raise _strayed(f"it does not call {self._flow.calls[self._next].name}")
+                raise strayed(f"it does not call {self._flow.calls[self._next].name}")
             return loss
         return None
 
     def _handle(self, unit: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         index, calls = self._next, self._flow.calls
         if index == len(calls) or calls[index].unit is not unit:
-            raise _strayed(f"it calls {self._subject.units.names[unit]} out of turn")
+            raise strayed(f"it calls {self._subject.units.names[unit]} out of turn")
         self._next += 1
         if index < self._span.start:
             output = self._skip(index, calls[index], args, kwargs)
@@ -68,8 +68,8 @@ class Replay:
         # At once, before the glue can change an output in place, as the next stage's will do.
         if self._next == self._span.stop:
             raise Stop
-        if self._next == self._flow.starts[-1] and self._after_layers:
-            self._stack.enter_context(self._after_layers)
+        if mode := self._modes.get(self._next):
+            self._stack.enter_context(mode)
         return output
 
     def _call(self, index: int, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -86,7 +86,7 @@ class Replay:
         for result, tree in enumerate([output, *shown]):
             leaves, structure = tree_flatten(tree)
             if structure != call.trees[result]:
-                raise _strayed(f"{call.name} gives other outputs")
+                raise strayed(f"{call.name} gives other outputs")
             outline.append(outline_of(leaves, call))
             for leaf, each in enumerate(leaves):
                 self._keep(Value(index, result, leaf), each)
@@ -125,10 +125,10 @@ class Replay:
 
 def require_present(tree: Any, name: str) -> None:
     if any(isinstance(each, Absent) for each in tensors_in(tree)):
-        raise _strayed(f"{name} depends on a tensor that this stage does not have")
+        raise strayed(f"{name} depends on a tensor that this stage does not have")
 
 
-def _strayed(how: str) -> RuntimeError:
+def strayed(how: str) -> RuntimeError:
     return RuntimeError(
         f"the model's forward takes another path than on the example batch: {how}. It can be split "
         "only if every batch calls the same layers, in the same order and on the same tensors"

@@ -12,7 +12,7 @@ from torch import nn
 from schedc.pipelining.boundary import Annotated
 from schedc.pipelining.splitting.batch import Inputs
 from schedc.pipelining.splitting.dataflow import Dataflow, Outline, Value
-from schedc.pipelining.splitting.replay import Replay, require_present
+from schedc.pipelining.splitting.replay import Replay
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
 from schedc.pipelining.splitting.weighing import Weighing
@@ -87,9 +87,7 @@ class Segment(nn.Module):
                 start, outlines, values = pause, replay.outlines, replay.kept
             weighing.count(work.rows, outlines, values)
         replay = Replay(self._subject, flow, range(start, flow.end), outlines, values)
-        loss = replay.run(inputs, weighing.mode_for(work.microbatch))
-        require_present(loss, "the loss")
-        return loss.reshape(()).double() * weighing.share_of(work.microbatch)
+        return weighing.weighed_loss(replay, inputs, work.microbatch)
 
 
 @functools.lru_cache(maxsize=64)

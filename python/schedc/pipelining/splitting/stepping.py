@@ -55,10 +55,11 @@ class Stepper:
         team, batch = self._team, Batch(inputs)
         label = f"a batch with the checksum {batch.checksum():08x}"
         batch.move_to(team.device)
-        parts = batch.divide(min(self._microbatches, batch.rows))
+        survey, routes = self._path_for(batch)
+        fewest_rows = batch.agree_with(team.replicas, team.device) if team.replicas else batch.rows
+        parts = batch.divide(min(self._microbatches, fewest_rows))
         microbatches = [batch.take(rows) for rows in parts]
         self._check(microbatches[0])
-        survey, routes = self._path_for(batch)
         weighing = Weighing(self._subject, survey, batch, parts, team.replicas)
         keywords = [
             {"inputs": each, "work": Work(survey, routes, weighing, index, len(parts[index]))}

@@ -25,16 +25,21 @@ class Survey:
     rows: range
     #: Whether the batch's loss is the sum of its parts' losses, and not their mean.
     is_sum: bool
-    #: Of the means after the last layer, the numbers of those whose count grows with the batch.
-    counted: list[int]
-    #: The first call that is not over when the first of those is taken.
-    loss_start: int
+    #: The first call that is not over when the first counted mean is taken.
+    loss_start: int = 0
+    #: How many means are taken from there on, and the numbers among them of the counted ones: those
+    #: whose count grows with the batch.
+    means: int = 0
+    counted: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class _Seen:
-    #: NaN if it depends on the weights.
     count: float
+    #: Whether the count is a tensor with no gradient, as of a mask, and not a size.
+    is_tally: bool
+    #: Whether the count depends on a weight, or on a layer's output.
+    is_learnt: bool
     size: int
     finished_calls: int
 
@@ -81,15 +86,13 @@ def _survey(
         )
     with torch.no_grad():
         doubled, twice = _run(subject, batch, [*rows, *rows])
-    if len(once) != len(twice):
+    after_layers = trace.flow.starts[-1]
+    early, late = _parted(once, after_layers)
+    early_twice, late_twice = _parted(twice, after_layers)
+    if len(late) != len(late_twice):
         raise cannot_cut("its loss takes a number of means that depends on the batch's size")
-    counted = [
-        number
-        for number, (one, two) in enumerate(zip(once, twice, strict=True))
-        if one.count != 0
-        and math.isclose(two.count, 2 * one.count, rel_tol=1e-4)
-        and two.size in (1, 2 * one.size)
-    ]
+    growing = _growing(late, late_twice)
+    counted = [number for number in growing if not late[number].is_learnt]
 
     if reduction is None:
         losses = trace.loss, doubled.loss
@@ -100,12 +103,49 @@ def _survey(
                     _run(subject, batch, [*rows, *rows])[0].loss,
                 )
         reduction = _reduction_of(float(losses[1] / losses[0]), bool(counted), subject)
-    if reduction == "sum" or not counted:
-        return Survey(trace, rows, reduction == "sum", [], 0)
-    loss_start = once[counted[0]].finished_calls
+    if reduction == "sum":
+        return Survey(trace, rows, is_sum=True)
+    _require_foreseeable(
+        [early[number] for number in _growing(early, early_twice)], [late[n] for n in growing]
+    )
+    if not counted:
+        return Survey(trace, rows, is_sum=False)
+    loss_start = late[counted[0]].finished_calls
     if reason := trace.flow.obstacle_at(loss_start):
         raise cannot_cut(reason)
-    return Survey(trace, rows, False, counted, loss_start)
+    before, own = map(len, _parted(late, loss_start))
+    return Survey(trace, rows, False, loss_start, own, tuple(each - before for each in counted))
+
+
+def _parted(seen: list[_Seen], calls: int) -> tuple[list[_Seen], list[_Seen]]:
+    """Those taken before that many calls are over, and the others."""
+    count = sum(each.finished_calls < calls for each in seen)
+    return seen[:count], seen[count:]
+
+
+def _growing(once: list[_Seen], twice: list[_Seen]) -> list[int]:
+    """The numbers of the means whose count doubles with the batch."""
+    return [
+        number
+        for number, (one, two) in enumerate(zip(once, twice, strict=False))
+        if one.count != 0
+        and math.isclose(two.count, 2 * one.count, rel_tol=1e-4)
+        and two.size in (1, 2 * one.size)
+    ]
+
+
+def _require_foreseeable(early: list[_Seen], late: list[_Seen]) -> None:
+    """The whole batch's counts are made on the last stage, before its other microbatches arrive."""
+    if any(each.is_tally for each in early):
+        raise cannot_cut(
+            "it takes a mean over targets before its last layer, where it cannot be weighed "
+            "rightly. Keep the layers' outputs, and take that mean after the last"
+        )
+    if any(each.is_tally and each.is_learnt for each in late):
+        raise cannot_cut(
+            "its loss divides by a count that comes out of its layers, and so is not known for the "
+            "whole batch in time. Take the mask from the batch, and not from the model's output"
+        )
 
 
 @contextmanager
@@ -126,15 +166,17 @@ def _run(subject: Subject, batch: Batch, rows: Sequence[int]) -> tuple[Trace, li
     with subject.weights.trial() as stand_ins, torch.set_grad_enabled(needs_gradients):
         tracer = Tracer(subject, stand_ins)
 
-        def note(mean: Mean) -> None:
-            count: Any = mean.count
-            is_learnt = isinstance(count, torch.Tensor) and tracer.depends_on_weights(count)
-            seen.append(
-                _Seen(math.nan if is_learnt else float(count), mean.size, tracer.finished_calls)
-            )
+        def note(_number: int, mean: Mean) -> None:
+            if tracer.is_in_layer:
+                return
+            count, is_tally, is_learnt = mean.count, False, False
+            if isinstance(count, torch.Tensor):
+                is_tally, is_learnt = not count.requires_grad, tracer.depends_on_weights(count)
+                count = tracer.peek(count)
+            seen.append(_Seen(count, is_tally, is_learnt, mean.size, tracer.finished_calls))
 
         with MeanMode(note):
-            return tracer.run(inputs, after_layer=seen.clear), seen
+            return tracer.run(inputs), seen
 
 
 def _reduction_of(growth: float, has_counts: bool, subject: Subject) -> Reduction:

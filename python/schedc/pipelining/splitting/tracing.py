@@ -1,7 +1,8 @@
 """Runs a model's forward once, a unit's weights at a time, and follows where each tensor goes."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -102,19 +103,13 @@ class Tracer(TorchDispatchMode):
         self._writes_inputs = False
         self._is_random = False
 
-    def run(self, inputs: Inputs, after_layer: Callable[[], None]) -> Trace:
-        def handle(unit: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            output = self._call(unit, args, kwargs)
-            if self.calls[-1].is_layer:
-                after_layer()
-            return output
-
+    def run(self, inputs: Inputs) -> Trace:
         for each in tensors_in(inputs):
             self._inputs.add(_key(each))
             self._sources[_key(each)] = frozenset([_Input()])
         with (
             torch.compiler.set_stance("force_eager"),
-            self._subject.units.intercepted(handle),
+            self._subject.units.intercepted(self._call),
             self,
         ):
             loss = self._subject.loss(inputs)
@@ -129,6 +124,15 @@ class Tracer(TorchDispatchMode):
     def finished_calls(self) -> int:
         return len(self._outlines)
 
+    @property
+    def is_in_layer(self) -> bool:
+        return self._is_inside and self.calls[-1].is_layer
+
+    def peek(self, number: torch.Tensor) -> float:
+        """Its value, without that counting as the model's own reading of it."""
+        with self._paused():
+            return math.nan if isinstance(number, Absent) else float(number.detach())
+
     def depends_on_weights(self, tensor: torch.Tensor) -> bool:
         return any(not isinstance(each, _Input) for each in self._sources_of(tensor))
 
@@ -138,8 +142,10 @@ class Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         if self._is_paused:
             return operator(*args, **kwargs)
-        sources = set() if reads_shape_only(operator) else self._sources_of((args, kwargs))
-        if any(isinstance(each, Absent) for each in tensors_in((args, kwargs))):
+        tensors = tensors_in((args, kwargs))
+        sources = set() if reads_shape_only(operator) else self._sources_of(tensors)
+        self._stand_ins.refuse_strays(tensors)
+        if any(isinstance(each, Absent) for each in tensors):
             args, kwargs = tree_map_only(Absent, self._stand_in, (args, kwargs))
         result = operator(*args, **kwargs)
         if _draws_numbers(operator, args, kwargs):
@@ -182,13 +188,12 @@ class Tracer(TorchDispatchMode):
                 )
 
     def _note_inner(self, operator: Any, args: tuple[Any, ...], sources: set[_Source]) -> None:
-        call = self.calls[-1]
         self._needs[len(self.calls) - 1] |= sources
         is_entropy = operator in (aten.nll_loss_forward.default, aten.nll_loss2d_forward.default)
-        if call.is_layer and is_entropy and args[3] == _MEAN:
+        if self.is_in_layer and is_entropy and args[3] == _MEAN:
             raise cannot_cut(
-                f"the layer {call.name} takes a mean over targets, which is weighed rightly only "
-                "after the last layer. Leave that module out of `layers`"
+                f"the layer {self.calls[-1].name} takes a mean over targets, which is weighed "
+                "rightly only after the last layer. Leave that module out of `layers`"
             )
 
     def _sources_of(self, tree: Any) -> set[_Source]:

@@ -1,15 +1,14 @@
 """Weighs each microbatch's loss so that together they give the whole batch's."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 
 import torch
 import torch.distributed as dist
 
-from schedc.pipelining.splitting.batch import Batch
+from schedc.pipelining.splitting.batch import Batch, Inputs
 from schedc.pipelining.splitting.dataflow import Outline, Value
 from schedc.pipelining.splitting.means import Count, CountingMode, Mean, MeanMode
-from schedc.pipelining.splitting.replay import Replay, Stop, require_present
+from schedc.pipelining.splitting.replay import Replay, Stop, require_present, strayed
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
 
@@ -30,7 +29,7 @@ class Weighing:
     ) -> None:
         self._subject, self._survey, self._batch = subject, survey, batch
         self._parts, self._replicas = parts, replicas
-        #: For each microbatch, and for all: the rows, each mean's count, and the microbatches.
+        #: For each microbatch, and for all: the rows, and each mean's count.
         self._counts = self._totals = torch.empty(0)
 
     def is_counted(self) -> bool:
@@ -46,46 +45,43 @@ class Weighing:
                 return torch.stack([counts_in([row] * rows) for row in part]).sum(0) / rows
             return self._as_tensor([rows, *self._dry_run(part, outlines, values)])
 
-        counts = torch.stack([counts_in(part) for part in self._parts])
-        self._counts = torch.nn.functional.pad(counts, (0, 1), value=1)
+        self._counts = torch.stack([counts_in(part) for part in self._parts])
         self._totals = self._counts.sum(0)
         if self._replicas is not None:
             dist.all_reduce(self._totals, group=self._replicas)
-            torch._assert_async(
-                self._totals[-1] == len(self._parts) * self._replicas.size(),
-                "a batch with fewer rows than microbatches must have as many on every replica",
-            )
 
-    def share_of(self, microbatch: int) -> Count:
-        return 1 if self._survey.is_sum else self._counts[microbatch, 0] / self._totals[0]
+    def weighed_loss(self, replay: Replay, inputs: Inputs, microbatch: int) -> torch.Tensor:
+        survey, counts = self._survey, self._counts[microbatch]
+        share = 1 if survey.is_sum else counts[0] / self._totals[0]
 
-    def mode_for(self, microbatch: int) -> MeanMode | None:
-        counted, numbers = self._survey.counted, itertools.count()
-
-        def recount(mean: Mean) -> Count | None:
-            if (number := next(numbers)) not in counted:
+        def recount(number: int, mean: Mean) -> Count | None:
+            if number not in survey.counted:
                 return None
-            column = 1 + counted.index(number)
-            own, foreseen = self._as_tensor([mean.count])[0], self._counts[microbatch, column]
-            is_clamped = (foreseen == 0) & (own <= 1)
+            column = 1 + survey.counted.index(number)
+            own, total = self._as_tensor([mean.count])[0], self._totals[column]
+            is_clamped = (counts[column] == 0) & (own <= 1)
             torch._assert_async(
-                torch.isclose(own, foreseen) | is_clamped,
+                torch.isclose(own, counts[column]) | is_clamped,
                 "the count of a mean in the loss could not be foreseen from the batch. Apply the "
                 "mask in the loss, as with labels of -100, and not before a module with weights",
             )
-            total = self._totals[column]
-            return torch.where(total == 0, own, total * self.share_of(microbatch))
+            return torch.where(total == 0, own, total * share)
 
-        return MeanMode(recount) if counted else None
+        mode = MeanMode(recount) if survey.counted else None
+        loss = replay.run(inputs, mode, after=survey.loss_start)
+        if mode and mode.taken != survey.means:
+            raise _other_means()
+        require_present(loss, "the loss")
+        return loss.reshape(()).double() * share
 
     def _dry_run(
         self, rows: Sequence[int], outlines: list[Outline], values: Mapping[Value, torch.Tensor]
     ) -> list[Count]:
-        flow, counted, numbers = self._survey.trace.flow, self._survey.counted, itertools.count()
+        flow, counted = self._survey.trace.flow, self._survey.counted
         counts: list[Count] = []
 
-        def note(mean: Mean) -> None:
-            if next(numbers) in counted:
+        def note(number: int, mean: Mean) -> None:
+            if number in counted:
                 counts.append(mean.count)
             if len(counts) == len(counted):
                 raise Stop
@@ -97,8 +93,10 @@ class Weighing:
             span = range(self._survey.loss_start, flow.end)
             with torch.no_grad():
                 Replay(self._subject, flow, span, outlines, control).run(
-                    self._batch.take(rows), CountingMode(note)
+                    self._batch.take(rows), CountingMode(note), after=span.start
                 )
+            if len(counts) != len(counted):
+                raise _other_means()
             require_present(counts, "the count of a mean")
         return counts
 
@@ -106,3 +104,7 @@ class Weighing:
         """Without a copy from the host, which would wait for the device."""
         zero = torch.zeros((), dtype=torch.float64, device=self._subject.device)
         return torch.stack([(zero + each).reshape(()) for each in numbers])
+
+
+def _other_means() -> RuntimeError:
+    return strayed("its loss takes another number of means, or of divisions")

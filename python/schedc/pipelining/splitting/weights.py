@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from schedc.pipelining.splitting.absent import Absent
+from schedc.pipelining.splitting.units import cannot_cut
 
 
 class Weights:
@@ -98,11 +99,32 @@ class StandIns:
         self.originals = {name: weights[name] for name in weights}
         #: The last random ones. The next layer is likely to want the same shapes.
         self._recent: dict[tuple[Any, ...], torch.Tensor] = {}
+        self._original_names = {id(each): name for name, each in self.originals.items()}
+        self._lent_ids: set[int] = set()
 
     @contextmanager
     def lent(self, names: Iterable[str]) -> Iterator[None]:
-        with self._weights.replaced(self.make(names)):
+        made = self.make(names)
+        self._lent_ids = set(map(id, made.values()))
+        with self._weights.replaced(made):
             yield
+        torch.clear_autocast_cache()  # It would keep each of them, and a copy.
+
+    def refuse_strays(self, tensors: Iterable[torch.Tensor]) -> None:
+        """No stage would know of a weight that is not read through the model, or train it."""
+        for each in tensors:
+            if not isinstance(each, nn.Parameter) or not each.requires_grad:
+                continue
+            if name := self._original_names.get(id(each)):
+                raise cannot_cut(
+                    f"it, or its loss, keeps a reference of its own to {name}. Keep the module "
+                    "that has the weight, and read it from there each time"
+                )
+            if torch.is_grad_enabled() and id(each) not in self._lent_ids:
+                raise cannot_cut(
+                    f"its loss trains a weight of shape {list(each.shape)} that is no part of the "
+                    "model. Add it to the model, or freeze it"
+                )
 
     def make(self, names: Iterable[str]) -> dict[str, nn.Parameter]:
         originals = {name: self.originals[name] for name in sorted(names)}
