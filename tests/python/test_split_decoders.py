@@ -6,7 +6,9 @@ import torch
 import torch.distributed as dist
 from decoders import FAMILIES, decoder, tokens
 from pairs import Pair, rows_of
-from rank_pool import on_ranks
+from rank_pool import DEVICE, on_ranks
+from schedc.pipelining import split
+from schedc.pipelining.native import peak_memory_of
 
 V = {"cut": [0, 2, 2, 0], "schedule": "zbv"}
 LINE = {"cut": [1, 3], "schedule": "zb-h1"}
@@ -104,6 +106,21 @@ def test_autocast():
     model, batch = decoder(dtype=torch.float), tokens()
     with torch.autocast(model.device.type, torch.bfloat16):
         Pair(model, batch, tolerance=3e-2, **V).step(batch)
+
+
+@pytest.mark.parametrize("autocasts", [False, True])
+@pytest.mark.parametrize("trained", ["", "norm"], ids=["all", "norms"])
+@on_ranks(2)
+def test_a_step_stays_within_the_proved_memory(autocasts, trained):
+    model, batch = decoder(dtype=torch.float, hidden_size=128, intermediate_size=512), tokens(8, 32)
+    for name, weight in model.named_parameters():
+        weight.requires_grad_(trained in name)
+    autocast = torch.autocast(DEVICE, torch.bfloat16, enabled=autocasts)
+    pipeline = autocast(split)(model, batch, 4, optimizer_states=0, **V)
+    peak = peak_memory_of(pipeline.device, lambda: autocast(pipeline.step)(**batch))
+    used = peak + sum(each.nbytes for each in pipeline.parameters())
+    proved = pipeline.choice.schedule.simulate().peak_memory[dist.get_rank()]
+    assert 0.5 * proved < used <= proved, (used, proved)
 
 
 @on_ranks(2)

@@ -162,6 +162,7 @@ def test_version_1_of_a_choice_opens(tmp_path, encoding):
         ({"version": 2}, "cannot read version 2"),
         ({"cut": [2, "4"]}, "'cut' is missing or has the wrong type"),
         ({"cut": [6]}, "its cut has 1 stages, but its order has 2"),
+        ({"seconds": float("nan")}, "'seconds' cannot be nan"),
         ({"cuts": []}, "unknown key 'cuts'"),
         ({"order": [["0B0", "0F0"], ["1F0", "1B0"]]}, "in its order or costs"),
     ],

@@ -58,7 +58,7 @@ TEST_P(Conformance, TheCountOfMicrobatchesMayChangeWhileTheFirstStepsAreMeasured
     Twins twins(mesh, compile("zbv", 2, 4), "tied");
     for (const int microbatches : {4, 1, 3, 3, 4, 1}) {
       twins.pipeline.setMicrobatches(microbatches);
-      twins.step(twins.model.batch({.rows = int64_t{2} * microbatches}));
+      twins.step(twins.model.batch({.rows = 2 * microbatches}));
     }
     twins.expectEqualGradients();
   });

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import tempfile
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class Choice:
         if not isinstance(fields, dict) or fields.pop("format", None) != _HEADER["format"]:
             raise refusal("this is not a file that save_choice() has written")
         if (version := fields.pop("version", None)) != _HEADER["version"]:
-            raise refusal(f"this schedc cannot read version {version} of a choice")
+            raise refusal(f"this schedc cannot read version {version!r} of a choice")
         kinds = {each.name: each.type for each in dataclasses.fields(cls)}
         for key in sorted(fields.keys() | kinds.keys()):
             if key not in kinds:
@@ -72,6 +73,8 @@ class Choice:
             if not _is_a(fields.get(key), kinds[key]):
                 raise refusal(f"{key!r} is missing or has the wrong type")
         choice = cls(**fields)
+        if not 0 <= choice.seconds < math.inf:
+            raise refusal(f"'seconds' cannot be {choice.seconds}")
         try:
             stages = choice.schedule.stages
         except Error as error:

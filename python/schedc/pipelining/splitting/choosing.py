@@ -109,13 +109,18 @@ class Chooser:
         return tuple(end - start for start, end in itertools.pairwise([0, *ends]))
 
     def _weight_costs(self, optimizer_states: float, shards: int) -> dict[str, WeightCost]:
-        """FSDP keeps a stage's weights and gradients whole during a step, beside their shards."""
-        costs = {}
+        """FSDP keeps a stage's weights and gradients whole during a step, beside their shards.
+        Autocast keeps a narrow copy of each trained weight, and that copy has a gradient too."""
+        costs, kind = {}, self.team.device.type
         for name in self.subject.weights:
             weight = self.subject.weights[name]
             gradient = weight.nbytes if weight.requires_grad else 0
             held = (weight.nbytes + gradient * (1 + optimizer_states)) / shards
-            costs[name] = WeightCost(held + (shards > 1) * (weight.nbytes + gradient), gradient)
+            if shards > 1:
+                held += weight.nbytes + gradient
+            if gradient and weight.dtype == torch.float32 and torch.is_autocast_enabled(kind):
+                held += 2 * weight.numel() * torch.get_autocast_dtype(kind).itemsize
+            costs[name] = WeightCost(held, gradient)
         return costs
 
     def _limit(self) -> float:
