@@ -149,13 +149,12 @@ def run_rank(length: int, turns: int) -> None:
         for name in names:
             for kind, each in cuts.items():
                 runners[f"{name}, {kind} cut"] = pytorch(model, tokens, name, each, placement)
-    first = take_turns(runners, 2)  # The first step warms up, and the second finds the contenders.
+    first = take_turns(runners, 2)  # These warm up, and find the contenders.
 
-    def fastest(word: str) -> list[str]:
-        return sorted((name for name in first if word in name), key=lambda name: first[name][1])
-
-    finalists = ["split", *fastest("alone"), "1F1B, even cut"]
-    finalists += [*fastest("even cut")[:2], *fastest("our cut")[:1]]
+    finalists = ["split", *(name for name in first if "alone" in name), "1F1B, even cut"]
+    others = sorted(first.keys() - finalists, key=lambda name: min(first[name]))
+    for kind, count in [("even cut", 2), ("our cut", 1)]:
+        finalists += [name for name in others if kind in name][:count]
     seconds = take_turns({name: runners[name] for name in finalists}, turns)
     report(first, seconds)
     dist.destroy_process_group()
