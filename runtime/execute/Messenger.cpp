@@ -73,9 +73,11 @@ int64_t Messenger::bytesOf(const Layout &layout) const {
   return std::max(layout.bytes(), padded(layout.usedBytes() + marks));
 }
 
+/// On the host it owns the memory: Gloo may still carry out a transfer that has been aborted.
 at::Tensor Messenger::messageIn(const Slot &slot) const {
   return borrow(slot.memory.storage().mutable_data(), bytesOf(slot.layout),
-                at::TensorOptions(device).dtype(at::kByte));
+                at::TensorOptions(device).dtype(at::kByte),
+                streams.isHostMemory() ? slot.memory : at::Tensor());
 }
 
 /// The compute stream has waited for the slot's last send, so its memory may go.

@@ -47,10 +47,15 @@ public:
   }
   void abort() override { real->abort(); }
 
+  /// If set, it holds on to what passes, as Gloo does with a transfer that was aborted.
+  std::optional<Tensors> kept;
+
 private:
   at::Tensor note(Kind kind, const at::Tensor &tensor) {
     const std::lock_guard lock(mutex);
     seen[kind].push_back(tensor.const_data_ptr());
+    if (kept)
+      kept->push_back(tensor);
     return tensor;
   }
 
@@ -89,6 +94,25 @@ TEST_P(Conformance, OneDenseTensorTravelsWithNoCopy) {
     EXPECT_EQ(spy.addresses(Spy::Sent).size(), mesh.rank() == 1 ? 10U : 5U);
     EXPECT_THAT(spy.addresses(Spy::Sent), testing::Each(testing::AnyOfArray(made)));
     EXPECT_THAT(spy.addresses(Spy::Received), testing::Each(testing::AnyOfArray(used)));
+  });
+}
+
+TEST_P(Conformance, AMessageOnTheHostLivesAsLongAsItsTransportHoldsIt) {
+  onRanks(2, [](const Mesh &mesh) {
+    Spy &spy = Spy::on(mesh.impl().pipeline);
+    spy.kept.emplace();
+    std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> message;
+    const Stage stage{[&](const Tensors &in) {
+      const at::Tensor output = in[0].mul(2);
+      message = (mesh.rank() == 0 ? output : in[0]).storage().getWeakStorageImpl();
+      return Tensors{output};
+    }};
+    Pipeline(compile("gpipe", 2, 1), mesh, {stage}, nullptr).evaluate(onesOn(mesh, 1));
+    if (!mesh.device().is_cpu())
+      return;
+    EXPECT_FALSE(message && message->expired());
+    spy.kept.reset();
+    EXPECT_TRUE(message && message->expired());
   });
 }
 
