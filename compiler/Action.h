@@ -1,42 +1,11 @@
-// Actions, and the rule of which action needs which.
+// Actions, and the messages between them.
 #pragma once
 
-#include "llvm/ADT/StringRef.h"
+#include "compiler/Verb.h"
 
-#include <cstdint>
-#include <optional>
 #include <string>
 
 namespace schedc {
-
-/// F, B, I and W. `Backward` is `Input` and `Weight` in one.
-enum class Pass : uint8_t { Forward, Backward, Input, Weight };
-
-constexpr char letterOf(Pass pass) { return "FBIW"[static_cast<int>(pass)]; }
-
-constexpr std::optional<Pass> passOf(char letter) {
-  for (const Pass pass : {Pass::Forward, Pass::Backward, Pass::Input, Pass::Weight})
-    if (letterOf(pass) == letter)
-      return pass;
-  return std::nullopt;
-}
-
-/// B and I both give the input gradient, so what needs one is served by the other. A stage and a
-/// microbatch thus have three roles to fill: 0 is F, 1 is B or I, 2 is W.
-constexpr int roleCount = 3;
-constexpr int roleOf(Pass pass) {
-  if (pass == Pass::Forward)
-    return 0;
-  return pass == Pass::Weight ? 2 : 1;
-}
-
-constexpr bool givesWeightGradient(Pass pass) {
-  return pass == Pass::Backward || pass == Pass::Weight;
-}
-
-/// Whether two passes may share a cell: a forward, and a backward that gives the input gradient.
-constexpr bool canOverlap(Pass first, Pass second) { return roleOf(first) + roleOf(second) == 1; }
-inline constexpr const char *overlapRule = "an overlapped cell is one forward and one backward";
 
 /// Packed to fit one register: large schedules are bound by the memory that they touch.
 struct Action {
@@ -49,6 +18,7 @@ struct Action {
   int microbatch;
 
   bool operator==(const Action &) const = default;
+  constexpr const Verb &verb() const { return verbOf(pass); }
   constexpr Action as(Pass other) const { return {stage, other, microbatch}; }
   /// "2I5".
   std::string str() const {
@@ -56,27 +26,17 @@ struct Action {
   }
 };
 
-/// The action `hops` stages further along the way that `action`'s tensors flow. A backward is
-/// named as B, whether or not it is split.
-constexpr Action onward(Action action, int hops) {
-  if (action.pass == Pass::Forward)
-    return {action.stage + hops, Pass::Forward, action.microbatch};
-  return {action.stage - hops, Pass::Backward, action.microbatch};
-}
+/// The tensors that one action hands to another along an edge: a forward's outputs, or their
+/// gradients. A backward is named as B here, whether or not it is split.
+struct Message {
+  Action producer;
+  Action consumer;
 
-/// Whether there is such an action in a pipeline of `stages`. No tensor enters or leaves a W.
-constexpr bool hasNeighbour(Action action, int hops, int stages) {
-  const int stage = onward(action, hops).stage;
-  return action.pass != Pass::Weight && stage >= 0 && stage < stages;
-}
-
-/// Calls `visit` with each action that must end before `action` starts: the one before it in its
-/// own stage, and the one whose tensor it takes.
-template <typename Visit> void forEachNeed(Action action, int stages, Visit visit) {
-  if (action.pass != Pass::Forward)
-    visit(action.as(action.pass == Pass::Weight ? Pass::Input : Pass::Forward));
-  if (hasNeighbour(action, -1, stages))
-    visit(onward(action, -1));
-}
+  bool operator==(const Message &) const = default;
+  bool isGradient() const { return producer.pass != Pass::Forward; }
+  /// The stage whose output this is, or is the gradient of.
+  int earlierStage() const { return isGradient() ? consumer.stage : producer.stage; }
+  int laterStage() const { return isGradient() ? producer.stage : consumer.stage; }
+};
 
 } // namespace schedc

@@ -5,6 +5,7 @@ add_library(schedc_compiler STATIC
   Program.cpp
   Schedule.cpp
   Shape.cpp
+  ShapeBuilder.cpp
   Source.cpp
   SourceFile.cpp
   Text.cpp
@@ -19,6 +20,7 @@ add_library(schedc_compiler STATIC
   formats/TorchHazards.cpp
   formats/UntangleFusedCells.cpp
   formats/Version.cpp
+  formats/WriteRows.cpp
   formats/WriteTorchCsv.cpp
   lowering/AssignEvents.cpp
   lowering/AssignSlots.cpp
@@ -26,6 +28,7 @@ add_library(schedc_compiler STATIC
   lowering/InsertTransfers.cpp
   lowering/InterleaveStreams.cpp
   lowering/Lower.cpp
+  lowering/PlanCollectives.cpp
   proof/CheckCollectives.cpp
   proof/Memory.cpp
   proof/ProveBuffers.cpp

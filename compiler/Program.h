@@ -3,13 +3,20 @@
 
 #include "compiler/Schedule.h"
 
+#include "llvm/ADT/SmallVector.h"
+
 namespace schedc {
 
+/// Where a rank issues an instruction. A stream only starts a copy or a collective, which then runs
+/// on a lane of its own.
 enum class Stream : uint8_t { Compute, Communication };
 
-inline llvm::StringRef nameOf(Stream stream) {
-  return stream == Stream::Compute ? "compute" : "communication";
+constexpr Lane laneOf(Stream stream) {
+  return stream == Stream::Compute ? Lane::Compute : Lane::Communication;
 }
+
+inline llvm::StringRef nameOf(Lane lane) { return laneNames[static_cast<size_t>(lane)]; }
+inline llvm::StringRef nameOf(Stream stream) { return nameOf(laneOf(stream)); }
 
 constexpr Stream otherThan(Stream stream) {
   return stream == Stream::Compute ? Stream::Communication : Stream::Compute;
@@ -44,8 +51,11 @@ struct Instruction {
 
   [[no_unique_address]] Step step; // Lets `op` use the step's spare byte.
   Op op = Op::Compute;
-  /// Buffer slots. A receive writes one and its consumer reads it; a producer writes one and its
-  /// send reads it. Tensors between stages of one rank pass through none.
+  /// For a transfer: how far apart the numbers of its edge's stages are.
+  int distance = 1;
+  /// Buffer slots, which `RankProgram::slotsIn` lists. A receive writes one and its consumer reads
+  /// it; a producer writes one and its send reads it. An action has one for each of its messages
+  /// that crosses ranks.
   int reads = none;
   int writes = none;
   /// Events. The stream waits for one before the instruction, and records one after it. A wait
@@ -63,18 +73,47 @@ struct Instruction {
     return op == Op::Compute || op == Op::Release ? Stream::Compute : Stream::Communication;
   }
 
+  Lane lane() const {
+    if (op == Op::Compute)
+      return action().verb().lane;
+    return op == Op::Gather || op == Op::Reduce ? Lane::Collective : laneOf(stream());
+  }
   bool hasMicrobatch() const { return op == Op::Compute || isTransfer(); }
+
+  // For transfers.
+
+  /// The send or the receive of `message`, written where `step` is.
+  static Instruction transfer(Op op, Message message, const Step &step = {}) {
+    Instruction result(
+        op, {op == Op::Send ? message.producer : message.consumer, step.offset, step.phase});
+    result.distance = message.laterStage() - message.earlierStage();
+    return result;
+  }
+  /// Whether the stage at the other end is the later one.
+  bool facesLaterStage() const { return (op == Op::Send) == (action().pass == Pass::Forward); }
+  int peerStage() const { return action().stage + (facesLaterStage() ? distance : -distance); }
+  /// Returns false if `stage` lies on the wrong side.
+  bool setPeerStage(int stage) {
+    distance = facesLaterStage() ? stage - action().stage : action().stage - stage;
+    return distance > 0;
+  }
+  Message message() const {
+    const Action peer{peerStage(), action().pass, action().microbatch};
+    return op == Op::Send ? Message{action(), peer} : Message{peer, action()};
+  }
+  int slot() const { return op == Op::Send ? reads : writes; }
 
   /// Its name without the numbers: "I", "SEND_F", "REDUCE_GRAD".
   llvm::StringRef kind() const;
-  /// Its name as a cell of PyTorch's CSV: "2I5", "2SEND_F5", "2REDUCE_GRAD".
+  /// Its name as a cell of PyTorch's CSV: "2I5", "2SEND_F5", "2REDUCE_GRAD". A transfer that skips
+  /// stages also names its other end: "0SEND_F5_TO_2", "2RECV_F5_FROM_0".
   std::string name() const;
   /// The same into `out`, which has room for `longestName`. Returns the end.
   char *writeName(char *out) const;
-  static constexpr size_t longestName = 40;
+  static constexpr size_t longestName = 56;
 };
 
-static_assert(sizeof(Instruction) == 32);
+static_assert(sizeof(Instruction) == 36);
 
 /// The instruction of a `kind` such as "I", "SEND_F" or "UNSHARD", for stage and microbatch 0.
 std::optional<Instruction> instructionOfKind(llvm::StringRef kind);
@@ -84,27 +123,71 @@ struct RankProgram {
   std::vector<Instruction> instructions;
   int slots = 0;
   int events = 0;
+  /// Of the actions that read or write several slots. Keeping them here keeps instructions small.
+  std::vector<std::vector<int>> slotLists = {};
+
+  /// The slots in an instruction's `reads` or `writes`. That is a slot, `none`, or else counts down
+  /// from there through `slotLists`. The result may refer to `operand`.
+  llvm::ArrayRef<int> slotsIn(const int &operand) const {
+    if (operand < none)
+      return slotLists[none - 1 - operand];
+    return {&operand, operand == none ? 0U : 1U};
+  }
+  int operandFor(llvm::ArrayRef<int> list) {
+    if (list.size() <= 1)
+      return list.empty() ? none : list.front();
+    slotLists.push_back(list.vec());
+    return none - static_cast<int>(slotLists.size());
+  }
+  /// Calls `visit` with each slot that `instruction` reads or writes.
+  template <typename Visit> void forEachSlot(const Instruction &instruction, Visit visit) const {
+    std::ranges::for_each(slotsIn(instruction.reads), visit);
+    std::ranges::for_each(slotsIn(instruction.writes), visit);
+  }
 };
+
+/// A gather, a release or a reduce, after `position` steps of its rank's row.
+struct PlacedCollective {
+  int position;
+  Instruction instruction;
+};
+
+/// Where the collectives stand among the cells.
+struct CollectivePlan {
+  /// Empty if there are none.
+  std::vector<std::vector<PlacedCollective>> ranks;
+
+  bool empty() const { return ranks.empty(); }
+  llvm::ArrayRef<PlacedCollective> of(int rank) const {
+    return empty() ? llvm::ArrayRef<PlacedCollective>() : llvm::ArrayRef(ranks[rank]);
+  }
+};
+
+using Messages = llvm::SmallVector<Message, 2>;
 
 struct Program {
   Shape shape;
   std::vector<RankProgram> ranks;
   Provenance provenance;
 
-  /// The rank at the other end of a transfer, or `none` if its tensor stays on one rank.
+  /// The rank at the other end of a transfer. It is `none` if there is no such edge, or if the
+  /// message stays on one rank.
   int peerOf(const Instruction &transfer) const {
-    return transfer.op == Op::Send ? shape.destinationOf(transfer.action())
-                                   : shape.sourceOf(transfer.action());
+    const Message message = transfer.message();
+    if (shape.edgeOf(message) == none || !shape.crossesRanks(message))
+      return none;
+    return shape.rankOf(transfer.op == Op::Send ? message.consumer : message.producer);
   }
 
-  /// The action whose output a transfer carries.
-  static Action producerFor(const Instruction &transfer) {
-    return onward(transfer.action(), transfer.op == Op::Receive ? -1 : 0);
-  }
+  /// The messages that an instruction reads from its slots, or writes to them, in their order.
+  Messages messagesReadBy(const Instruction &instruction) const;
+  Messages messagesWrittenBy(const Instruction &instruction) const;
 
   bool has(Op op) const;
   /// The compute instructions alone.
   Schedule schedule() const;
+  /// The collectives alone, without a gather or a release that changes nothing.
+  CollectivePlan collectives() const;
 
   std::string describe(const Instruction &instruction) const {
     return provenance.describe(instruction.step, instruction.name());

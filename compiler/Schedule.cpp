@@ -31,6 +31,24 @@ std::string Provenance::describe(const Step &step, llvm::StringRef name) const {
   return text("{0} (line {1}, phase {2})", name, where.line(), printable(phases[step.phase]));
 }
 
+std::string featuresOfVersion2(const Schedule &schedule) {
+  const auto uses = [&](Pass pass) {
+    return llvm::any_of(schedule.steps, [&](const Step &step) { return step.action.pass == pass; });
+  };
+  const std::array<std::pair<bool, const char *>, 5> features = {{
+      {!schedule.shape.graph.empty(), "edges that are no chain"},
+      {!schedule.shape.copies.empty(), "copies of a stage"},
+      {schedule.shape.slices > 1, "slices"},
+      {uses(Pass::Recompute), "recomputation (R)"},
+      {uses(Pass::Offload), "offloading (O, D and L)"},
+  }};
+  std::string list;
+  for (const auto &[isUsed, name] : features)
+    if (isUsed)
+      list += text("{0}{1}", list.empty() ? "" : ", ", name);
+  return list;
+}
+
 Schedule forwardsOf(const Schedule &schedule) {
   Schedule forwards;
   forwards.shape = schedule.shape;

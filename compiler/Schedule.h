@@ -1,6 +1,7 @@
 // A schedule as it was written: a row of cells for each rank. Nothing here is proved yet.
 #pragma once
 
+#include "compiler/Prefetch.h"
 #include "compiler/Shape.h"
 
 #include "llvm/ADT/ArrayRef.h"
@@ -19,6 +20,13 @@ struct Step {
 
 /// One step, or two that overlap.
 using Cell = llvm::ArrayRef<Step>;
+
+/// How a runtime takes an overlapped cell.
+enum class Cells : uint8_t {
+  Whole,
+  /// Its halves become cells, with the first one's sends between them.
+  Split,
+};
 
 /// "0F7", or "0F7|3B2".
 std::string nameOf(Cell cell);
@@ -71,6 +79,10 @@ struct Schedule {
     return {code, std::move(message), provenance.locate(step), rank, step.action.str()};
   }
 };
+
+/// What `schedule` uses that version 1 of the formats cannot hold, as in "copies of a stage". Empty
+/// if there is nothing.
+std::string featuresOfVersion2(const Schedule &schedule);
 
 /// The same order with the forwards alone, for evaluation. It is sound if `schedule` is.
 Schedule forwardsOf(const Schedule &schedule);

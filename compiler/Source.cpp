@@ -16,16 +16,16 @@ namespace {
 
 /// A word that a shell takes as `path`.
 std::string shellWord(llvm::StringRef path) {
-  const auto isPlain = [](char each) {
-    return llvm::isAlnum(each) || llvm::StringRef("+-./_").contains(each);
+  const auto isPlain = [](char character) {
+    return llvm::isAlnum(character) || llvm::StringRef("+-./_").contains(character);
   };
   if (path == "<stdin>")
     return "-";
   if (llvm::all_of(path, isPlain))
     return path.str();
   std::string word = "'";
-  for (const char each : printable(path))
-    word += each == '\'' ? std::string("'\\''") : std::string(1, each);
+  for (const char character : printable(path))
+    word += character == '\'' ? std::string("'\\''") : std::string(1, character);
   return word + "'";
 }
 
@@ -61,6 +61,7 @@ llvm::Expected<Source> Source::readProgramFile(const SourcePtr &file) {
     return proved.takeError();
   Source source(proved->schedule());
   source.writtenOut = **proved;
+  source.collectives = (*proved)->collectives();
   source.hasBuffers = true;
   return source;
 }
@@ -82,9 +83,11 @@ llvm::Expected<Source> Source::readTable(const SourcePtr &file, Warnings &warnin
     fault.message = "replaced all communication cells, to mend this: " + fault.message;
     fault.code = Code::Repaired;
     warnings.push_back(std::move(fault));
-  } else if (written->has(Op::Send)) {
-    source.writtenOut = std::move(*written);
+    return source;
   }
+  source.collectives = written->collectives();
+  if (written->has(Op::Send))
+    source.writtenOut = std::move(*written);
   return source;
 }
 

@@ -22,12 +22,15 @@ public:
   const Shape &shape() const { return cells->shape; }
   /// The source's own proved instructions, if it spells out its transfers; else null.
   const Program *written() const { return writtenOut ? &*writtenOut : nullptr; }
+  /// The collectives that it spells out, with or without transfers.
+  const CollectivePlan &writtenCollectives() const { return collectives; }
   /// Then `written` has its slots and events too.
   bool isProgramFile() const { return hasBuffers; }
 
 private:
   SoundSchedule cells;
   std::optional<Program> writtenOut;
+  CollectivePlan collectives;
   bool hasBuffers = false;
 };
 

@@ -40,6 +40,7 @@ struct Expr {
     Or,
     Min,
     Max,
+    Gcd,
     Conditional,
   };
 
@@ -69,6 +70,23 @@ struct Require {
 };
 
 struct Pad {
+  const Expr *count;
+};
+
+/// `stage S on R`. The range is null without `takes`.
+struct StageStatement {
+  const Expr *stage;
+  const Expr *rank;
+  const Expr *begin = nullptr;
+  const Expr *end = nullptr;
+};
+
+struct EdgeStatement {
+  const Expr *from;
+  const Expr *to;
+};
+
+struct SlicesStatement {
   const Expr *count;
 };
 
@@ -112,7 +130,9 @@ struct CellStatement {
 
 struct Statement {
   uint32_t offset;
-  std::variant<Let, Require, Pad, RankBlock, Loop, If, Phase, CellStatement> form;
+  std::variant<Let, Require, Pad, StageStatement, EdgeStatement, SlicesStatement, RankBlock, Loop,
+               If, Phase, CellStatement>
+      form;
 };
 
 struct Script {
@@ -121,7 +141,9 @@ struct Script {
   Script(Script &&) noexcept = default;
 
   Provenance provenance;
-  Placement placement = Placement::Linear;
+  int version = 1;
+  /// Nothing if the file declares its stages.
+  std::optional<Placement> placement = Placement::Linear;
   /// Where the file says `squeeze`, if it does.
   Location squeeze;
   Block statements;

@@ -7,8 +7,10 @@ add_library(schedc_dsl STATIC
   Lexer.cpp
   Library.cpp
   Load.cpp
+  NextMicrobatch.cpp
   Parse.cpp
   ParseExpression.cpp
+  RowWriter.cpp
   Squeeze.cpp
 )
 target_include_directories(schedc_dsl PRIVATE ${PROJECT_BINARY_DIR})

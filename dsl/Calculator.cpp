@@ -3,6 +3,8 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
+#include <numeric>
+
 namespace schedc::dsl {
 
 using Kind = Expr::Kind;
@@ -67,6 +69,10 @@ int64_t Calculator::arithmetic(const Expr &expr, int64_t left, int64_t right) co
       return left / right - (roundedUp ? 1 : 0);
     return remainder + (roundedUp ? right : 0);
   }
+  case Kind::Gcd:
+    overflows = std::min(left, right) == INT64_MIN; // It has no absolute value.
+    result = overflows ? 0 : std::gcd(left, right);
+    break;
   case Kind::Equal:
     return left == right;
   case Kind::NotEqual:
@@ -92,8 +98,8 @@ int64_t Calculator::call(const Expr &expr) {
   llvm::SmallVector<int64_t, 4> arguments;
   for (const Expr *argument : llvm::ArrayRef(expr.operands).drop_back())
     arguments.push_back((*this)(argument));
-  for (size_t at = 0; at < arguments.size(); ++at)
-    values[expr.value + at] = arguments[at];
+  for (size_t index = 0; index < arguments.size(); ++index)
+    values[expr.value + index] = arguments[index];
   return (*this)(expr.operands.back());
 }
 

@@ -1,7 +1,7 @@
 #include "dsl/Evaluate.h"
 
-#include "dsl/Calculator.h"
-#include "dsl/NextMicrobatch.h"
+#include "compiler/ShapeBuilder.h"
+#include "dsl/RowWriter.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -9,122 +9,29 @@
 namespace schedc::dsl {
 namespace {
 
-/// Evaluates the `rank` block for one rank after another.
-class RowWriter {
-public:
-  /// `padded` is the shape that the block sees. Its surplus microbatches are dropped.
-  RowWriter(Schedule &schedule, const Shape &padded)
-      : schedule(schedule), padded(padded), stagesOf(padded.stagesByRank()), next(padded) {
-    // Pages that are never written cost nothing, and a vector that doubles costs a copy.
-    schedule.steps.reserve(std::min(limits::actions, int64_t{roleCount} * padded.stages() *
-                                                         schedule.shape.microbatches));
-  }
-
-  void beginRow(int rowRank) {
-    rank = rowRank;
-    next.beginRank();
-    times.clear();
-    isTimed.reset();
-  }
-
-  void add(const CellStatement &cell, uint32_t offset, uint16_t phase, Calculator &calculate) {
-    if (isTimed.value_or(cell.time != nullptr) != (cell.time != nullptr))
-      fail(Code::Syntax, offset, "either every cell of a rank has an 'at', or none has");
-    isTimed = cell.time != nullptr;
-    const int64_t time = cell.time ? calculate(cell.time) : 0;
-
-    const int first = static_cast<int>(schedule.steps.size());
-    for (const ActionExpr &written : cell.actions) {
-      const Action action = resolve(written, calculate);
-      next.record(action);
-      if (++actions > limits::actions)
-        abandon(pastLimit(limits::actions, "actions", {schedule.provenance.file, offset}));
-      if (action.microbatch < schedule.shape.microbatches)
-        schedule.steps.push_back({action, written.offset, phase});
-    }
-    if (std::ssize(schedule.steps) == first + 2)
-      schedule.steps[first].joinsNext = true;
-    if (cell.time && std::ssize(schedule.steps) > first)
-      times.emplace_back(time, first);
-  }
-
-  void endRow() {
-    if (!times.empty()) {
-      llvm::sort(times);
-      std::vector<Step> sorted;
-      for (const auto &[time, first] : times)
-        llvm::append_range(sorted, schedule.cell(first));
-      llvm::copy(sorted, schedule.steps.begin() + schedule.rowBegin(rank));
-    }
-    schedule.endRow();
-  }
-
-private:
-  [[noreturn]] void fail(Code code, uint32_t offset, std::string message) const {
-    abandon({code, std::move(message), {schedule.provenance.file, offset}});
-  }
-
-  int indexWithin(const Expr *expr, int64_t count, const char *what, const ActionExpr &written,
-                  Calculator &calculate) const {
-    const int64_t index = calculate(expr);
-    if (index < 0 || index >= count)
-      fail(Code::Syntax, written.offset,
-           text("{0} names {1} {2}, but they are numbered from 0 to {3}", letterOf(written.pass),
-                what, index, count - 1));
-    return static_cast<int>(index);
-  }
-
-  Action resolve(const ActionExpr &written, Calculator &calculate) {
-    if (written.pass == Pass::Weight && !written.chunk)
-      if (const std::optional<Action> weight = next.weightOfAnyChunk())
-        return *weight;
-    const std::vector<int> &stages = stagesOf[rank];
-    const int stage = stages[written.chunk ? indexWithin(written.chunk, std::ssize(stages), "chunk",
-                                                         written, calculate)
-                                           : 0];
-    if (written.microbatch)
-      return {
-          stage, written.pass,
-          indexWithin(written.microbatch, padded.microbatches, "microbatch", written, calculate)};
-    const std::optional<Action> action = next.of(stage, written.pass);
-    if (!action) {
-      const Step surplus{{stage, written.pass, padded.microbatches}, written.offset};
-      abandon(
-          schedule.blame(Code::Malformed, rank, surplus,
-                         text("rank {0} runs one {1} too many: {2} would follow the last of {3}",
-                              rank, letterOf(written.pass), schedule.provenance.describe(surplus),
-                              counted(padded.microbatches, "microbatch"))));
-    }
-    return *action;
-  }
-
-  Schedule &schedule;
-  const Shape padded;
-  const std::vector<std::vector<int>> stagesOf;
-  NextMicrobatch next;
-  /// Those that padding drops count too, since they take as long.
-  int64_t actions = 0;
-  int rank = 0;
-  std::optional<bool> isTimed;
-  /// Each timed cell's time and first step, so that ties sort as written.
-  std::vector<std::pair<int64_t, int>> times;
-};
-
 class Evaluator {
 public:
   Evaluator(const Script &script, const Arguments &arguments, Shape shape, int64_t budget)
-      : script(script), arguments(arguments), calculate(script, budget) {
-    calculate[Ranks] = shape.ranks;
-    calculate[Microbatches] = shape.microbatches;
-    calculate[Chunks] = shape.stages() / shape.ranks;
-    calculate[Stages] = shape.stages();
-    schedule.shape = std::move(shape);
-    schedule.provenance = script.provenance;
+      : script(script), arguments(arguments), calculate(script, budget), given(std::move(shape)),
+        chunks(given.stagesByRank()) {
+    calculate[Ranks] = given.ranks;
+    calculate[Microbatches] = given.microbatches;
+    calculate[Chunks] =
+        script.placement ? given.stages() / given.ranks : arguments.chunks.value_or(1);
+    calculate[Stages] = given.stages();
   }
 
   Schedule run() && {
     run(script.statements);
-    return std::move(schedule);
+    assert(rankBlock && "the parser sees to it that there is one");
+    calculate[Microbatches] = microbatchesAtRankBlock;
+    return writeRows();
+  }
+
+  int64_t findSlices() && {
+    checksRequirements = false;
+    run(script.statements);
+    return declarations.slices();
   }
 
 private:
@@ -140,14 +47,14 @@ private:
   }
 
   void run(const Let &let, uint32_t) {
-    const auto given =
+    const auto defined =
         let.paramName.empty() ? arguments.params.end() : arguments.params.find(let.paramName.str());
     calculate[let.variable] =
-        given == arguments.params.end() ? calculate(let.value) : given->second;
+        defined == arguments.params.end() ? calculate(let.value) : defined->second;
   }
 
   void run(const Require &require, uint32_t offset) {
-    if (calculate(require.condition) == 0)
+    if (checksRequirements && calculate(require.condition) == 0)
       abandon({Code::Usage, printable(require.message), locate(offset)});
   }
 
@@ -158,16 +65,49 @@ private:
       abandon(std::move(*past));
   }
 
+  void run(const StageStatement &statement, uint32_t offset) {
+    const int64_t stage = calculate(statement.stage);
+    const int64_t rank = calculate(statement.rank);
+    std::optional<ShapeBuilder::Range> takes;
+    if (statement.begin)
+      takes = {calculate(statement.begin), calculate(statement.end)};
+    declarations.addStage(stage, rank, takes, locate(offset));
+    calculate[Stages] = declarations.stages();
+    if (rank >= 0 && rank < given.ranks) // The declarations refuse any other, and a large stage.
+      chunks[rank].push_back(static_cast<int>(std::min(stage, limits::stages)));
+  }
+
+  void run(const EdgeStatement &edge, uint32_t offset) {
+    const int64_t from = calculate(edge.from);
+    declarations.addEdge(from, calculate(edge.to), locate(offset));
+  }
+
+  void run(const SlicesStatement &slices, uint32_t offset) {
+    declarations.setSlices(calculate(slices.count), locate(offset));
+  }
+
+  /// It runs last, since declarations may follow it.
   void run(const RankBlock &block, uint32_t) {
-    Shape padded = schedule.shape;
+    rankBlock = &block;
+    microbatchesAtRankBlock = calculate[Microbatches];
+  }
+
+  Schedule writeRows() {
+    Shape padded = given;
     padded.microbatches = static_cast<int>(calculate[Microbatches]);
-    RowWriter writer(schedule, padded);
+    declarations.checkSlicesDivide(given.microbatches);
+    padded = declarations.build(padded, locate(0));
+
+    Schedule schedule;
+    schedule.shape = padded.truncated(given.microbatches);
+    schedule.provenance = script.provenance;
+    RowWriter writer(schedule, padded, std::move(chunks));
     const llvm::SaveAndRestore current(rows, &writer);
     for (int rank = 0; rank < padded.ranks; ++rank) {
-      calculate[block.rank] = rank;
+      calculate[rankBlock->rank] = rank;
       try {
         writer.beginRow(rank);
-        run(block.body);
+        run(rankBlock->body);
         writer.endRow();
       } catch (Abandoned &failure) {
         if (!std::exchange(failure.reason.rank, rank))
@@ -176,6 +116,7 @@ private:
         throw;
       }
     }
+    return schedule;
   }
 
   void run(const Loop &loop, uint32_t offset) {
@@ -204,20 +145,28 @@ private:
   const Script &script;
   const Arguments &arguments;
   Calculator calculate;
-  Schedule schedule;
+  /// What the arguments and `place` say.
+  const Shape given;
+  ShapeBuilder declarations;
+  /// Each rank's stages, in the order of their declarations.
+  std::vector<std::vector<int>> chunks;
+  bool checksRequirements = true;
+  const RankBlock *rankBlock = nullptr;
+  int64_t microbatchesAtRankBlock = 0;
   RowWriter *rows = nullptr;
   uint16_t phase = 0;
 };
 
 } // namespace
 
-llvm::Expected<Shape> shapeFor(const Arguments &arguments, Placement placement) {
+llvm::Expected<Shape> shapeFor(const Arguments &arguments, std::optional<Placement> placement) {
   if (!arguments.ranks || !arguments.microbatches)
     return refuse({Code::Usage,
                    "this schedule needs a shape: give the ranks (-p) and the microbatches (-m)"});
   const int64_t ranks = *arguments.ranks;
   const int64_t microbatches = *arguments.microbatches;
-  const int64_t chunks = arguments.chunks.value_or(placement == Placement::Linear ? 1 : 2);
+  const int64_t chunks =
+      arguments.chunks.value_or(placement.value_or(Placement::Linear) == Placement::Linear ? 1 : 2);
   if (std::min({ranks, microbatches, chunks}) < 1)
     return refuse(
         {Code::Usage, "ranks (-p), microbatches (-m) and chunks (-v) must each be at least 1"});
@@ -229,7 +178,9 @@ llvm::Expected<Shape> shapeFor(const Arguments &arguments, Placement placement) 
   const int64_t stages = std::min(ranks, limits::ranks + 1) * std::min(chunks, limits::stages + 1);
   if (std::optional<Diagnostic> past = checkSize(ranks, stages, microbatches))
     return refuse(std::move(*past));
-  return Shape::placed(placement, static_cast<int>(ranks), static_cast<int>(chunks),
+  if (!placement)
+    return Shape{static_cast<int>(ranks), static_cast<int>(microbatches), {}};
+  return Shape::placed(*placement, static_cast<int>(ranks), static_cast<int>(chunks),
                        static_cast<int>(microbatches));
 }
 
@@ -244,6 +195,18 @@ llvm::Expected<Schedule> evaluate(const Script &script, const Arguments &argumen
   if (!shape)
     return shape.takeError();
   return attempt([&] { return Evaluator(script, arguments, std::move(*shape), budget).run(); });
+}
+
+Arguments inPieces(const Script &script, Arguments arguments) {
+  const auto findSlices = [&] {
+    const Shape shape = orAbandon(shapeFor(arguments, script.placement));
+    return Evaluator(script, arguments, shape, limits::evaluationSteps).findSlices();
+  };
+  // Whatever fails here fails again, and is reported, when the script is evaluated.
+  const std::optional<int64_t> slices = llvm::expectedToOptional(attempt(findSlices));
+  if (slices && arguments.microbatches)
+    *arguments.microbatches *= std::min(*slices, limits::actions + 1);
+  return arguments;
 }
 
 } // namespace schedc::dsl

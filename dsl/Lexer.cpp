@@ -7,8 +7,8 @@ namespace schedc::dsl {
 
 std::string Token::unquoted() const {
   std::string result;
-  for (size_t at = 1; at + 1 < spelling.size(); ++at)
-    result += spelling[at] == '\\' ? spelling[++at] : spelling[at];
+  for (size_t index = 1; index + 1 < spelling.size(); ++index)
+    result += spelling[index] == '\\' ? spelling[++index] : spelling[index];
   return result;
 }
 
@@ -29,9 +29,10 @@ Token Lexer::take(Token::Kind kind, size_t length) {
 }
 
 Token Lexer::takeString() {
-  for (size_t at = 1; at < rest.size() && rest[at] != '\n'; at += rest[at] == '\\' ? 2 : 1)
-    if (rest[at] == '"')
-      return take(Token::Kind::String, at + 1);
+  for (size_t index = 1; index < rest.size() && rest[index] != '\n';
+       index += rest[index] == '\\' ? 2 : 1)
+    if (rest[index] == '"')
+      return take(Token::Kind::String, index + 1);
   abandon({Code::Syntax, "this string never ends", locate(file, rest)});
 }
 
@@ -47,7 +48,7 @@ Token Lexer::next() {
   if (length > 0)
     return take(llvm::isDigit(rest.front()) ? Token::Kind::Number : Token::Kind::Word, length);
 
-  for (const llvm::StringRef symbol : {"..", "==", "!=", "<=", ">="})
+  for (const llvm::StringRef symbol : {"..", "->", "==", "!=", "<=", ">="})
     if (rest.starts_with(symbol))
       return take(Token::Kind::Symbol, symbol.size());
   if (llvm::StringRef("{}(),;:|=<>+-*/%").contains(rest.front()))

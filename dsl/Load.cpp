@@ -25,25 +25,15 @@ llvm::Error checkAgrees(const Shape &shape, const dsl::Arguments &arguments,
                                    quote(file.name), shape.str())});
 }
 
-llvm::Expected<Source> readScript(const SourcePtr &file, const dsl::Arguments &arguments) {
-  llvm::Expected<dsl::Script> script = dsl::parse(file);
-  if (!script)
-    return script.takeError();
-  llvm::Expected<Schedule> schedule = dsl::evaluate(*script, arguments);
-  if (!schedule)
-    return schedule.takeError();
-  llvm::Expected<SoundSchedule> sound = verifySchedule(std::move(*schedule));
-  if (!sound)
-    return sound.takeError();
-  if (!script->squeeze)
-    return Source(std::move(*sound));
-  llvm::Expected<SoundSchedule> squeezed = dsl::squeeze(*sound, script->squeeze);
-  if (!squeezed)
-    return squeezed.takeError();
-  return Source(std::move(*squeezed));
-}
-
 } // namespace
+
+llvm::Expected<Source> runScript(const dsl::Script &script, const dsl::Arguments &arguments) {
+  return attempt([&] {
+    SoundSchedule sound = orAbandon(verifySchedule(orAbandon(dsl::evaluate(script, arguments))));
+    return Source(script.squeeze ? orAbandon(dsl::squeeze(sound, script.squeeze))
+                                 : std::move(sound));
+  });
+}
 
 SourceKind kindOf(const SourceFile &file) {
   const std::string extension = llvm::sys::path::extension(file.name).lower();
@@ -82,8 +72,12 @@ llvm::Expected<Source> loadSource(llvm::StringRef name, const dsl::Arguments &ar
 llvm::Expected<Source> readSource(const SourcePtr &file, const dsl::Arguments &arguments,
                                   Warnings &warnings, BadTransfers badTransfers) {
   const SourceKind kind = kindOf(*file);
-  if (kind == SourceKind::Script)
-    return readScript(file, arguments);
+  if (kind == SourceKind::Script) {
+    llvm::Expected<dsl::Script> script = dsl::parse(file);
+    if (!script)
+      return script.takeError();
+    return runScript(*script, arguments);
+  }
   llvm::Expected<Source> source = kind == SourceKind::Table
                                       ? Source::readTable(file, warnings, badTransfers)
                                       : Source::readProgramFile(file);

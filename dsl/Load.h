@@ -18,6 +18,9 @@ llvm::Expected<Source> readSource(const SourcePtr &file, const dsl::Arguments &a
                                   Warnings &warnings,
                                   BadTransfers badTransfers = BadTransfers::Refuse);
 
+/// Evaluates, verifies and, if the file says so, squeezes.
+llvm::Expected<Source> runScript(const dsl::Script &script, const dsl::Arguments &arguments);
+
 /// `openSource`, then `readSource`.
 llvm::Expected<Source> loadSource(llvm::StringRef name, const dsl::Arguments &arguments,
                                   Warnings &warnings,

@@ -4,6 +4,7 @@
 #include "dsl/ParseExpression.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <array>
 
@@ -12,15 +13,51 @@ namespace {
 
 using llvm::StringRef;
 
-constexpr FormatVersion formatVersion = {"schedule", 1};
+constexpr FormatVersion formatVersion = {"schedule", 2};
 
 /// In the order of `Given`.
 constexpr std::array<StringRef, GivenCount> givenNames = {"ranks", "microbatches", "chunks",
                                                           "stages"};
-constexpr std::array<StringRef, 8> topLevelWords = {"place",   "param", "let",  "def",
-                                                    "require", "pad",   "rank", "squeeze"};
-constexpr std::array<StringRef, 12> rankWords = {"let",   "def", "require", "repeat", "for", "if",
-                                                 "phase", "at",  "F",       "B",      "I",   "W"};
+
+/// Where a statement stands. `InTopBlock` is within a `for` or an `if` of the top level.
+enum Context : uint8_t { AtTop, InTopBlock, InRank };
+
+struct Keyword {
+  llvm::StringLiteral word;
+  /// For each Context, the first version that has the statement there, or 0 if none has.
+  std::array<int, 3> since;
+};
+
+/// The verbs are statements too.
+constexpr auto keywords = std::to_array<Keyword>({
+    {"place", {1, 0, 0}},
+    {"param", {1, 0, 0}},
+    {"let", {1, 2, 1}},
+    {"def", {1, 2, 1}},
+    {"require", {1, 2, 1}},
+    {"pad", {1, 2, 0}},
+    {"rank", {1, 0, 0}},
+    {"squeeze", {1, 0, 0}},
+    {"stage", {2, 2, 0}},
+    {"edge", {2, 2, 0}},
+    {"slices", {2, 2, 0}},
+    {"repeat", {0, 0, 1}},
+    {"for", {2, 2, 1}},
+    {"if", {2, 2, 1}},
+    {"phase", {0, 0, 1}},
+    {"at", {0, 0, 1}},
+});
+
+std::optional<Pass> passSpelt(StringRef word) {
+  return word.size() == 1 ? passOf(word.front()) : std::nullopt;
+}
+
+int firstVersionOf(StringRef word, Context context) {
+  if (const std::optional<Pass> pass = passSpelt(word); pass && context == InRank)
+    return needsVersion2(*pass) ? 2 : 1;
+  const auto *keyword = std::ranges::find(keywords, word, &Keyword::word);
+  return keyword == keywords.end() ? 0 : keyword->since[context];
+}
 
 class Parser {
 public:
@@ -35,7 +72,7 @@ public:
       parseVersion();
     while (tokens.peek().kind != Token::Kind::End)
       if (!tokens.skip(";"))
-        parseStatement(script.statements, /*inRank=*/false);
+        parseStatement(script.statements);
     if (!hasRank)
       tokens.fail(tokens.peek(), "a schedule needs a block 'rank NAME { ... }'");
     return std::move(script);
@@ -53,6 +90,7 @@ private:
     if (tokens.peek().spelling.getAsInteger(10, version) || version < 1)
       tokens.failExpecting("the number of a version");
     formatVersion.check(version, tokens.locate(tokens.peek()));
+    script.version = version;
     tokens.take();
   }
 
@@ -73,6 +111,7 @@ private:
   Block parseBlock() {
     const auto level = tokens.descend();
     const auto scope = scopes.open();
+    const llvm::SaveAndRestore inner(context, context == AtTop ? InTopBlock : context);
     const Token opening = tokens.peek();
     tokens.expect("{");
     Block block;
@@ -80,24 +119,41 @@ private:
       if (tokens.peek().kind == Token::Kind::End)
         tokens.fail(opening, "this '{' is never closed");
       if (!tokens.skip(";"))
-        parseStatement(block, /*inRank=*/true);
+        parseStatement(block);
     }
     return block;
   }
 
-  void parseStatement(Block &block, bool inRank) {
+  void checkAllowed(const Token &word) const {
+    const int since = firstVersionOf(word.spelling, context);
+    if (since != 0 && since <= script.version)
+      return;
+    const std::string name = quote(word.spelling);
+    const bool isForRank = firstVersionOf(word.spelling, InRank) != 0;
+    if (since != 0 && context != InRank && isForRank)
+      tokens.fail(word, name + " belongs inside 'rank', unless the file begins with 'version 2'");
+    if (since != 0)
+      tokens.fail(word, name + " needs 'version 2' at the start of the file");
+    if (isForRank)
+      tokens.fail(word, name + " belongs inside 'rank'");
+    if (firstVersionOf(word.spelling, AtTop) != 0)
+      tokens.fail(word, name + " belongs at the top level" +
+                            (context == InTopBlock ? ", outside any block" : ""));
+
+    std::vector<StringRef> allowed;
+    for (const Keyword &keyword : keywords)
+      if (keyword.since[context] != 0)
+        allowed.push_back(keyword.word);
+    for (const Verb &verb : verbs)
+      if (context == InRank)
+        allowed.emplace_back(&verb.letter, 1);
+    tokens.failExpecting(context == InRank ? "an action or a statement" : "a statement",
+                         suggestion(word.spelling, allowed));
+  }
+
+  void parseStatement(Block &block) {
     const Token word = tokens.peek();
-    const llvm::ArrayRef<StringRef> allowed =
-        inRank ? llvm::ArrayRef<StringRef>(rankWords) : topLevelWords;
-    const llvm::ArrayRef<StringRef> elsewhere =
-        inRank ? llvm::ArrayRef<StringRef>(topLevelWords) : rankWords;
-    if (!llvm::is_contained(allowed, word.spelling)) {
-      if (llvm::is_contained(elsewhere, word.spelling))
-        tokens.fail(word, quote(word.spelling) +
-                              (inRank ? " belongs at the top level" : " belongs inside 'rank'"));
-      tokens.failExpecting(inRank ? "an action or a statement" : "a statement",
-                           suggestion(word.spelling, allowed));
-    }
+    checkAllowed(word);
     if (tokens.skip("place"))
       parsePlace(word);
     else if (tokens.skip("squeeze"))
@@ -117,6 +173,15 @@ private:
       tokens.expect("to");
       return Pad{expression()};
     }
+    if (tokens.skip("stage"))
+      return parseStage(word);
+    if (tokens.skip("edge")) {
+      const Expr *from = expression();
+      tokens.expect("->");
+      return EdgeStatement{from, expression()};
+    }
+    if (tokens.skip("slices"))
+      return SlicesStatement{expression()};
     if (tokens.skip("rank"))
       return parseRank(word);
     if (tokens.skip("repeat"))
@@ -133,7 +198,28 @@ private:
     return parseCell();
   }
 
+  [[noreturn]] void failOnTwoPlacements(const Token &word) const {
+    tokens.fail(word, "a schedule has 'place' or declares each 'stage', but not both");
+  }
+
+  StageStatement parseStage(const Token &word) {
+    if (hasPlace)
+      failOnTwoPlacements(word);
+    script.placement.reset();
+    const Expr *stage = expression();
+    tokens.expect("on");
+    StageStatement statement{stage, expression()};
+    if (tokens.skip("takes")) {
+      statement.begin = expression();
+      tokens.expect("..");
+      statement.end = expression();
+    }
+    return statement;
+  }
+
   void parsePlace(const Token &word) {
+    if (!script.placement)
+      failOnTwoPlacements(word);
     if (std::exchange(hasPlace, true))
       tokens.fail(word, "a schedule has one 'place'");
     const std::optional<Placement> placement = placementNamed(tokens.peek().spelling);
@@ -188,6 +274,7 @@ private:
     if (std::exchange(hasRank, true))
       tokens.fail(word, "a schedule has one 'rank' block; tell ranks apart with 'if'");
     const auto scope = scopes.open();
+    const llvm::SaveAndRestore inner(context, InRank);
     return {declare(takeNewName()), parseBlock()};
   }
 
@@ -207,7 +294,7 @@ private:
       return result;
     const auto level = tokens.descend();
     if (tokens.isAt("if"))
-      parseStatement(result.whenFalse, /*inRank=*/true);
+      parseStatement(result.whenFalse);
     else
       result.whenFalse = parseBlock();
     return result;
@@ -229,10 +316,10 @@ private:
   }
 
   ActionExpr parseAction() {
-    const StringRef spelling = tokens.peek().spelling;
-    const std::optional<Pass> pass = spelling.size() == 1 ? passOf(spelling.front()) : std::nullopt;
+    const std::optional<Pass> pass = passSpelt(tokens.peek().spelling);
     if (!pass)
-      tokens.failExpecting("F, B, I or W");
+      tokens.failExpecting(script.version == 1 ? "F, B, I or W" : "F, B, I, W, R, O, D or L");
+    checkAllowed(tokens.peek());
     ActionExpr action{*pass, tokens.offsetOf(tokens.take())};
     if (tokens.skip("(")) {
       action.chunk = expression();
@@ -246,6 +333,7 @@ private:
   TokenStream tokens;
   Scopes scopes;
   Script script;
+  Context context = AtTop;
   bool hasPlace = false;
   bool hasRank = false;
 };

@@ -105,10 +105,12 @@ private:
   const Expr *parseName(const Token &name) {
     const Meaning *meaning = scopes.find(name.spelling);
     const bool isCall = tokens.isAt("(");
-    const bool isExtreme = name.spelling == "min" || name.spelling == "max";
-    if (isExtreme && (!meaning || (isCall && !meaning->body)))
+    const bool isHidden = meaning && (!isCall || meaning->body);
+    if (!isHidden && (name.spelling == "min" || name.spelling == "max"))
       return make(name.spelling == "min" ? Kind::Min : Kind::Max, name,
                   parseArguments(/*mayBeEmpty=*/false));
+    if (!isHidden && name.spelling == "gcd" && script.version >= 2)
+      return make(Kind::Gcd, name, parseArgumentsOf(name, 2));
     if (!meaning) {
       std::vector<llvm::StringRef> known = scopes.visibleNames();
       known.insert(known.end(), {"min", "max"});
@@ -127,13 +129,18 @@ private:
     if (!isCall)
       return make(Kind::Read, name, {}, meaning->variable);
 
-    std::vector<const Expr *> operands = parseArguments(/*mayBeEmpty=*/true);
-    if (operands.size() != meaning->parameterCount)
-      tokens.fail(name, text("{0} takes {1}, not {2}", quote(name.spelling),
-                             counted(static_cast<int64_t>(meaning->parameterCount), "argument"),
-                             operands.size()));
+    std::vector<const Expr *> operands = parseArgumentsOf(name, meaning->parameterCount);
     operands.push_back(meaning->body);
     return make(Kind::Call, name, operands, meaning->variable);
+  }
+
+  std::vector<const Expr *> parseArgumentsOf(const Token &function, size_t count) {
+    std::vector<const Expr *> arguments = parseArguments(/*mayBeEmpty=*/true);
+    if (arguments.size() != count)
+      tokens.fail(function,
+                  text("{0} takes {1}, not {2}", quote(function.spelling),
+                       counted(static_cast<int64_t>(count), "argument"), arguments.size()));
+    return arguments;
   }
 
   std::vector<const Expr *> parseArguments(bool mayBeEmpty) {

@@ -19,7 +19,8 @@ Forecaster::SourceRef evaluate(Pattern pattern, int ranks, int microbatches) {
   Warnings warnings;
   std::optional<Source> source = llvm::expectedToOptional(
       loadSource(pattern.name, {ranks, microbatches, pattern.chunks}, warnings));
-  if (!source || source->schedule().isInference())
+  if (!source || source->schedule().isInference() ||
+      !featuresOfVersion2(*source->schedule()).empty())
     return nullptr;
   return std::make_shared<const Source>(std::move(*source));
 }

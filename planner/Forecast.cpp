@@ -15,8 +15,8 @@ Forecast Forecaster::operator()(const Workload &workload, const Split &split) co
   const auto run = [&](const Source &source) -> Forecast {
     std::vector<double> ends(ranks.size());
     runEagerly(
-        source.schedule(), costs, [&](int rank, Cell, Interval time) { ends[rank] = time.end; },
-        [](const Step &, Interval) {});
+        source.schedule(), costs, {}, [&](int rank, Cell, Interval time) { ends[rank] = time.end; },
+        [](const Step &, Message, Interval) {});
     return {stepSeconds(workload, ranks, ends), MemoryModel(source.schedule(), costs).peaks()};
   };
 

@@ -61,9 +61,10 @@ constexpr auto keys = std::to_array<Key>({
 });
 
 SourcePtr builtInFile(StringRef name) {
-  for (const BuiltIn &each : builtIns)
-    if (each.name == name)
-      return std::make_shared<const SourceFile>(SourceFile{name.str() + ".json", each.text.str()});
+  for (const BuiltIn &builtIn : builtIns)
+    if (builtIn.name == name)
+      return std::make_shared<const SourceFile>(
+          SourceFile{name.str() + ".json", builtIn.text.str()});
   return nullptr;
 }
 

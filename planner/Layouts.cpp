@@ -12,9 +12,9 @@ constexpr int leastTokens = 2048;
 
 std::vector<int> divisorsOf(int whole, int most) {
   std::vector<int> divisors = {1};
-  for (int each = 2; each <= std::min(whole, most); ++each)
-    if (whole % each == 0)
-      divisors.push_back(each);
+  for (int divisor = 2; divisor <= std::min(whole, most); ++divisor)
+    if (whole % divisor == 0)
+      divisors.push_back(divisor);
   return divisors;
 }
 

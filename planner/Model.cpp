@@ -19,9 +19,9 @@ constexpr int mostWidth = 1 << 24;
 /// A config has any number of keys that mean nothing here, so it is read as a tree.
 llvm::json::Object parseObject(const SourcePtr &file) {
   int64_t depth = 0;
-  for (const char each : file->text) {
-    depth =
-        std::max<int64_t>(0, depth + (each == '{' || each == '[') - (each == '}' || each == ']'));
+  for (const char character : file->text) {
+    depth = std::max<int64_t>(0, depth + (character == '{' || character == '[') -
+                                     (character == '}' || character == ']'));
     if (depth > limits::nesting)
       abandon(pastLimit(limits::nesting, "levels of nesting", {file}));
   }

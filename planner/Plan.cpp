@@ -80,14 +80,14 @@ private:
     std::vector<const Candidate *> chosen;
     std::vector<const Candidate *> misses;
     std::map<const PricedLayout *, int> taken;
-    for (const Candidate &each : candidates) {
-      const bool isNewRow = !taken.contains(each.priced);
+    for (const Candidate &candidate : candidates) {
+      const bool isNewRow = !taken.contains(candidate.priced);
       if (isNewRow && std::ssize(taken) == options.rows)
         continue;
-      if (each.peakMemory <= limit && taken[each.priced]++ < schedulesForEachRow)
-        chosen.push_back(&each);
-      else if (each.peakMemory > limit && isNewRow)
-        misses.push_back(&each);
+      if (candidate.peakMemory <= limit && taken[candidate.priced]++ < schedulesForEachRow)
+        chosen.push_back(&candidate);
+      else if (candidate.peakMemory > limit && isNewRow)
+        misses.push_back(&candidate);
     }
     std::ranges::stable_sort(misses, {}, &Candidate::peakMemory);
     for (const Candidate *miss : llvm::ArrayRef(misses).take_front(nearMissesTried))
@@ -133,12 +133,12 @@ private:
   std::optional<Plan> bestForMegatron() {
     std::optional<Plan> best;
     int tried = 0;
-    for (const Candidate &each : candidates) {
-      if (!each.suitsMegatron() || each.peakMemory > limit)
+    for (const Candidate &candidate : candidates) {
+      if (!candidate.suitsMegatron() || candidate.peakMemory > limit)
         continue;
       if (++tried > megatronPlansTried)
         break;
-      Plan plan = refine(*each.priced, each.pattern, Grain::Layers);
+      Plan plan = refine(*candidate.priced, candidate.pattern, Grain::Layers);
       if (plan.fits && (!best || plan.seconds() < best->seconds()))
         best = std::move(plan);
     }
@@ -214,9 +214,9 @@ private:
   /// The fastest that fits, or else the leanest. Requires a layout that was screened.
   Pattern bestPatternFor(const Layout &layout) const {
     return std::ranges::min_element(candidates, {},
-                                    [&](const Candidate &each) {
-                                      return std::pair(each.priced->layout != layout,
-                                                       std::max(each.peakMemory, limit));
+                                    [&](const Candidate &candidate) {
+                                      return std::pair(candidate.priced->layout != layout,
+                                                       std::max(candidate.peakMemory, limit));
                                     })
         ->pattern;
   }

@@ -96,8 +96,8 @@ std::vector<Candidate> screen(const Training &training, llvm::ArrayRef<PricedLay
     if (simulated.back().peakMemory <= limit)
       bar.admit(simulated.back());
   }
-  std::ranges::stable_sort(simulated, {}, [](const Candidate &each) {
-    return rankingKey(each.seconds, each.peakMemory);
+  std::ranges::stable_sort(simulated, {}, [](const Candidate &candidate) {
+    return rankingKey(candidate.seconds, candidate.peakMemory);
   });
   return simulated;
 }

@@ -170,9 +170,9 @@ Split balancedSplit(const Workload &workload, const Shape &shape) {
   const Load layer = layersLoad(workload, 0, 2);
   for (int given = std::max(0, shape.stages() - 2); given < workload.layers; ++given) {
     // Of equals the later stage wins, since it holds its activations for less long.
-    const int stage = std::ranges::min(std::views::iota(0, shape.stages()), {}, [&](int each) {
-      return std::tuple(static_cast<float>(ranks[shape.rankOfStage[each]].time()),
-                        static_cast<float>(stages[each].time()), -each);
+    const int stage = std::ranges::min(std::views::iota(0, shape.stages()), {}, [&](int other) {
+      return std::tuple(static_cast<float>(ranks[shape.rankOfStage[other]].time()),
+                        static_cast<float>(stages[other].time()), -other);
     });
     split.halves[stage] += 2;
     stages[stage].add(layer);

@@ -22,7 +22,8 @@ std::vector<Run> runsOf(llvm::ArrayRef<int> halves) {
   constexpr size_t shortestRun = 4;
   std::vector<Run> runs;
   for (; !halves.empty(); halves = halves.drop_front(runs.back().stages)) {
-    const size_t equal = halves.take_while([&](int each) { return each == halves.front(); }).size();
+    const size_t equal =
+        halves.take_while([&](int count) { return count == halves.front(); }).size();
     runs.push_back({halves.front(), equal < shortestRun ? 1 : static_cast<int>(equal)});
   }
   return runs;

@@ -100,8 +100,8 @@ private:
 
   /// Counts all-gathers and reduce-scatters of the residual stream among the tensor neighbours.
   void addTensorTraffic(Load &load, int forward, int backward) const {
-    const double each = tensorGroup.gather(half * tokens * model.hidden) * (1 - gpu.overlap);
-    addTraffic(load, forward * each, backward * each);
+    const double oneGather = tensorGroup.gather(half * tokens * model.hidden) * (1 - gpu.overlap);
+    addTraffic(load, forward * oneGather, backward * oneGather);
   }
 
   /// What attention and the MLP both have: a norm before, and a residual sum after.

@@ -1,5 +1,6 @@
 #include "simulator/Simulate.h"
 
+#include "compiler/lowering/InsertCollectives.h"
 #include "compiler/lowering/Lower.h"
 #include "compiler/timing/Replay.h"
 #include "compiler/timing/RunEagerly.h"
@@ -21,6 +22,15 @@ void addCell(RankFigures &rank, Interval time) {
   rank.active = {std::min(rank.active.start, time.start), std::max(rank.active.end, time.end)};
 }
 
+/// Those that the source spells out or, if it has none, those that lowering would add. Empty if the
+/// costs give them neither time nor size.
+CollectivePlan collectivesUnder(const Source &source, const Costs &costs) {
+  const Collectives costed = collectivesCostedIn(costs);
+  if (costed == Collectives{} || source.writtenCollectives().empty())
+    return planCollectives(*source.schedule(), costed);
+  return source.writtenCollectives();
+}
+
 bool queuesAsWritten(const Source &source, const Costs &costs) {
   return source.written() && costs.transfersTakeTime();
 }
@@ -39,6 +49,10 @@ double Figures::peakMemory() const {
   return highest(*this, [](const RankFigures &rank) { return rank.peakMemory; });
 }
 
+double Figures::peakHostMemory() const {
+  return highest(*this, [](const RankFigures &rank) { return rank.peakHostMemory; });
+}
+
 double Figures::bubble() const {
   double busy = 0;
   for (const RankFigures &rank : ranks)
@@ -48,34 +62,52 @@ double Figures::bubble() const {
 }
 
 llvm::Expected<MemoryModel> memoryModelOf(const Source &source, const Costs &costs) {
-  if (!costs.hasMessages())
-    return MemoryModel(source.schedule(), costs);
-  llvm::Expected<ProvedProgram> program = lower(source, costs);
-  if (!program)
-    return program.takeError();
-  return MemoryModel(source.schedule(), costs, bufferMemory(**program, costs));
+  std::vector<double> buffers;
+  if (costs.hasMessages()) {
+    llvm::Expected<ProvedProgram> program = lower(source, costs);
+    if (!program)
+      return program.takeError();
+    buffers = bufferMemory(**program, costs);
+  }
+  return MemoryModel(source.schedule(), costs, std::move(buffers), collectivesUnder(source, costs));
 }
 
 llvm::Expected<Timeline> timelineOf(const Source &source, const Costs &costs) {
-  if (!queuesAsWritten(source, costs))
-    return insertTransfers(source.schedule(), costs);
-  llvm::Expected<ProvedProgram> program = lower(source, costs);
+  const CollectivePlan collectives = collectivesUnder(source, costs);
+  if (!queuesAsWritten(source, costs)) {
+    Timeline timeline = insertTransfers(source.schedule(), costs, collectives);
+    insertCollectives(timeline, collectives, costs);
+    return timeline;
+  }
+  // A program file keeps its own collectives, and all others get them below.
+  const bool hasOwn = source.isProgramFile() && !source.writtenCollectives().empty();
+  llvm::Expected<ProvedProgram> program =
+      lower(source, costs, hasOwn ? std::nullopt : std::optional(Collectives{}));
   if (!program)
     return program.takeError();
-  return Timeline{**program, replay(**program, costs)};
+  Timeline timeline{**program, replay(**program, costs)};
+  if (!hasOwn && !collectives.empty()) {
+    insertCollectives(timeline, collectives, costs);
+    timeline.times = replay(timeline.program, costs);
+  }
+  return timeline;
 }
 
 Figures figuresOf(const Timeline &timeline) {
   Figures figures{std::vector<RankFigures>(timeline.program.shape.ranks)};
-  for (int rank = 0; rank < timeline.program.shape.ranks; ++rank) {
-    const std::vector<Instruction> &list = timeline.program.ranks[rank].instructions;
+  for (auto &&[rank, own, times] :
+       llvm::zip(figures.ranks, timeline.program.ranks, timeline.times)) {
     double previousEnd = 0;
-    for (const auto &[each, time] : llvm::zip(list, timeline.times[rank])) {
-      figures.messages += each.op == Op::Send ? 1 : 0;
-      // Both steps of an overlapped cell may claim the same time.
-      if (each.op == Op::Compute)
-        addCell(figures.ranks[rank],
-                {std::max(time.start, std::exchange(previousEnd, time.end)), time.end});
+    for (const auto &[instruction, time] : llvm::zip(own.instructions, times)) {
+      if (instruction.op == Op::Send) {
+        ++figures.messages;
+      } else if (instruction.op == Op::Reduce) {
+        rank.active.end = std::max(rank.active.end, time.end);
+      } else if (instruction.op == Op::Compute && computes(instruction.action().pass)) {
+        // Both steps of an overlapped cell may claim the same time.
+        addCell(rank, {std::max(time.start, previousEnd), time.end});
+        previousEnd = time.end;
+      }
     }
   }
   return figures;
@@ -83,23 +115,29 @@ Figures figuresOf(const Timeline &timeline) {
 
 llvm::Expected<Figures> simulate(const Source &source, const Costs &costs) {
   Figures figures{std::vector<RankFigures>(source.shape().ranks)};
-  if (queuesAsWritten(source, costs)) {
+  if (queuesAsWritten(source, costs) || collectivesCostedIn(costs) != Collectives{}) {
     llvm::Expected<Timeline> timeline = timelineOf(source, costs);
     if (!timeline)
       return timeline.takeError();
     figures = figuresOf(*timeline);
   } else {
     runEagerly(
-        source.schedule(), costs,
-        [&](int rank, Cell, Interval time) { addCell(figures.ranks[rank], time); },
-        [&](const Step &, Interval) { ++figures.messages; });
+        source.schedule(), costs, {},
+        [&](int rank, Cell cell, Interval time) {
+          if (computes(cell.front().action.pass))
+            addCell(figures.ranks[rank], time);
+        },
+        [&](const Step &, Message, Interval) { ++figures.messages; });
   }
 
   llvm::Expected<MemoryModel> memory = memoryModelOf(source, costs);
   if (!memory)
     return memory.takeError();
-  for (auto &&[rank, peak] : llvm::zip(figures.ranks, memory->peaks()))
+  for (auto &&[rank, peak, onHost] :
+       llvm::zip(figures.ranks, memory->peaks(), memory->hostPeaks())) {
     rank.peakMemory = peak;
+    rank.peakHostMemory = onHost;
+  }
   return figures;
 }
 

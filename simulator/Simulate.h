@@ -12,9 +12,10 @@ using Timeline = TimedProgram;
 
 struct RankFigures {
   double busy = 0;
-  /// From its first cell's start to its last cell's end.
+  /// From its first cell's start to the end of its last cell or its last reduce.
   Interval active = {Costs::unlimited, 0};
   double peakMemory = 0;
+  double peakHostMemory = 0;
 
   double idleWithin(double makespan) const { return std::max(0.0, makespan - busy); }
 };
@@ -28,9 +29,11 @@ struct Figures {
   double span() const;
   double bubble() const;
   double peakMemory() const;
+  double peakHostMemory() const;
 };
 
-/// Counts buffers if messages have a size. The model refers to both arguments.
+/// Counts buffers if messages have a size, and gathered weights if those have. The model refers to
+/// both arguments.
 llvm::Expected<MemoryModel> memoryModelOf(const Source &source, const Costs &costs);
 
 /// Transfers that take no time hold nothing up. Those that do queue on the communication

@@ -1,5 +1,6 @@
 #include "simulator/Stall.h"
 
+#include "compiler/lowering/InsertCollectives.h"
 #include "compiler/timing/Replay.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -16,17 +17,18 @@ std::string worstHoldUp(const Timeline &timeline) {
   for (int rank = 0; rank < program.shape.ranks; ++rank) {
     const Instruction *receive = nullptr;
     double receivedAt = 0;
-    for (const auto &[each, time] :
+    for (const auto &[instruction, time] :
          llvm::zip(program.ranks[rank].instructions, timeline.times[rank])) {
-      if (each.op == Op::Compute) {
-        madeAt[each.action()] = time.end;
-      } else if (each.op == Op::Receive) {
-        receive = &each;
+      if (instruction.op == Op::Compute) {
+        madeAt[instruction.action()] = time.end;
+      } else if (instruction.op == Op::Receive) {
+        receive = &instruction;
         receivedAt = time.end;
-      } else if (each.op == Op::Send && receivedAt - madeAt[each.action()] > longest) {
-        longest = receivedAt - madeAt[each.action()];
+      } else if (instruction.op == Op::Send &&
+                 receivedAt - madeAt[instruction.action()] > longest) {
+        longest = receivedAt - madeAt[instruction.action()];
         worstRank = rank;
-        worst = {receive, &each};
+        worst = {receive, &instruction};
       }
     }
   }
@@ -44,7 +46,9 @@ std::optional<Stall> findStall(const Source &source, const Costs &costs) {
     return std::nullopt;
   const Timeline queued{*written, replay(*written, costs)};
   const double makespan = figuresOf(queued).makespan();
-  if (makespan <= figuresOf(insertTransfers(source.schedule(), costs)).makespan() * (1 + 1e-9))
+  Timeline eager = insertTransfers(source.schedule(), costs, source.writtenCollectives());
+  insertCollectives(eager, source.writtenCollectives(), costs);
+  if (makespan <= figuresOf(eager).makespan() * (1 + 1e-9))
     return std::nullopt;
   return Stall{makespan, worstHoldUp(queued)};
 }

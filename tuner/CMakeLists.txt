@@ -8,7 +8,7 @@ add_library(schedc_tuner STATIC
   bound/Relaxation.cpp
   search/Draft.cpp
   search/ListSchedule.cpp
-  search/Model.cpp
+  search/SearchSpace.cpp
   search/Periodic.cpp
   search/Searcher.cpp
   search/Sweeper.cpp

@@ -6,8 +6,8 @@
 
 namespace schedc {
 
-llvm::Expected<Choices> choicesFor(const Wish &wish) {
-  const auto &[given, place, costsFile, memoryLimit, objective, mayRecut, wholeBackward] = wish;
+llvm::Expected<Choices> choicesFor(const TuningRequest &request) {
+  const auto &[given, place, costsFile, memoryLimit, objective, mayRecut, wholeBackward] = request;
   dsl::Arguments arguments = given;
   if (!arguments.params.empty())
     return refuse({Code::Usage, "tune has no params: -D is for .sched files"});
@@ -49,7 +49,8 @@ llvm::Expected<Choices> choicesFor(const Wish &wish) {
     llvm::Expected<Shape> shape = dsl::shapeFor(arguments, *placementNamed(name));
     if (!shape)
       return shape.takeError();
-    if (llvm::any_of(choices.problems, [&](const auto &each) { return each.shape == *shape; }))
+    if (llvm::any_of(choices.problems,
+                     [&](const auto &problem) { return problem.shape == *shape; }))
       continue;
     choices.problems.push_back({*shape, mayRecut ? costs->recut(shape->stages()) : *costs,
                                 memoryLimit, objective, wholeBackward});

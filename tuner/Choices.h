@@ -12,7 +12,7 @@ struct Choices {
   std::vector<std::string> placements;
 };
 
-struct Wish {
+struct TuningRequest {
   /// The number of chunks comes from here, else from the placement, else from the lists in the
   /// costs, else it is 1.
   dsl::Arguments shape;
@@ -27,6 +27,6 @@ struct Wish {
   bool wholeBackward = false;
 };
 
-llvm::Expected<Choices> choicesFor(const Wish &wish);
+llvm::Expected<Choices> choicesFor(const TuningRequest &request);
 
 } // namespace schedc

@@ -78,8 +78,8 @@ private:
   }
 
   const Tuned &bestWithin(double limit) const {
-    return *std::ranges::min_element(results, {}, [&](const Tuned &each) {
-      return std::pair(!fitsWithin(each.figures.peakMemory(), limit), each.value);
+    return *std::ranges::min_element(results, {}, [&](const Tuned &result) {
+      return std::pair(!fitsWithin(result.figures.peakMemory(), limit), result.value);
     });
   }
 
@@ -117,18 +117,18 @@ private:
 
   std::vector<Tuned> undominated() {
     std::ranges::stable_sort(results, {},
-                             [](const Tuned &each) { return each.figures.peakMemory(); });
+                             [](const Tuned &point) { return point.figures.peakMemory(); });
     std::vector<Tuned> frontier;
-    for (Tuned &each : results) {
-      if (!frontier.empty() && meets(frontier.back().value, each.value))
+    for (Tuned &result : results) {
+      if (!frontier.empty() && meets(frontier.back().value, result.value))
         continue;
-      const double memory = each.figures.peakMemory();
+      const double memory = result.figures.peakMemory();
       if (!frontier.empty() && fitsWithin(memory, frontier.back().figures.peakMemory()))
         frontier.pop_back();
-      each.lowerBound = each.value;
+      result.lowerBound = result.value;
       for (const TuningProblem &problem : within(memory))
-        each.lowerBound = std::min(each.lowerBound, lowerBoundOf(problem));
-      frontier.push_back(std::move(each));
+        result.lowerBound = std::min(result.lowerBound, lowerBoundOf(problem));
+      frontier.push_back(std::move(result));
     }
     return frontier;
   }

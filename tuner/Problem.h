@@ -2,6 +2,7 @@
 #pragma once
 
 #include "simulator/Simulate.h"
+#include "tuner/Chain.h"
 
 namespace schedc {
 
@@ -26,11 +27,12 @@ struct TuningProblem {
 
   /// How long the output of `producer` occupies its link. Zero if it stays on its rank.
   double transferTimeOf(Action producer) const {
-    return shape.destinationOf(producer) == none ? 0 : costs.sizeSentBy(producer) / costs.bandwidth;
+    const std::optional<Message> sent = chain::sentBy(shape, producer);
+    return sent ? costs.sizeOf(*sent) / costs.bandwidth : 0;
   }
   /// From the end of `producer` until its output has arrived, if the link is free.
   double delayAfter(Action producer) const {
-    return shape.destinationOf(producer) == none ? 0 : transferTimeOf(producer) + costs.latency;
+    return chain::sentBy(shape, producer) ? transferTimeOf(producer) + costs.latency : 0;
   }
 
   /// When each rank starts, if the first microbatch never waits on its way up.

@@ -1,6 +1,6 @@
 #include "tuner/Solution.h"
 
-#include "compiler/formats/TorchHazards.h"
+#include "compiler/formats/WriteTorchCsv.h"
 #include "dsl/Library.h"
 #include "dsl/Load.h"
 #include "dsl/Parse.h"
@@ -14,7 +14,7 @@ namespace {
 std::optional<Source> atShape(const dsl::LibraryEntry &entry, const Shape &shape) {
   const dsl::Arguments arguments{shape.ranks, shape.microbatches, shape.stages() / shape.ranks};
   const SourcePtr file = entry.file();
-  const Placement placement = llvm::cantFail(dsl::parse(file)).placement;
+  const std::optional<Placement> placement = llvm::cantFail(dsl::parse(file)).placement;
   if (llvm::expectedToOptional(dsl::shapeFor(arguments, placement)) != shape)
     return std::nullopt;
   Warnings ignored;
@@ -85,7 +85,7 @@ llvm::Expected<std::vector<Solution>> knownSolutions(const TuningProblem &proble
 
   std::vector<Solution> solutions;
   for (Source &source : sources) {
-    if (source.schedule().isInference() || checkLastStageOrder(source.schedule()))
+    if (llvm::errorToBool(checkRunsInTorch(source.schedule())))
       continue;
     if (problem.wholeBackward)
       source = withWholeBackwards(*source.schedule());

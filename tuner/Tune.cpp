@@ -25,6 +25,11 @@ llvm::Error checkTunable(const TuningProblem &problem) {
     return refuse(
         {Code::Usage, text("the costs are for {0}, but there are {1}",
                            counted(std::ssize(problem.costs.stages), "stage"), shape.stages())});
+  if (const std::string features = featuresOfVersion2({shape, {}, {}, {}}); !features.empty())
+    return refuse({Code::Unsupported, "the tuner searches chains, and cannot take " + features});
+  if (!problem.costs.areMicrobatchesAlike())
+    return refuse({Code::Unsupported, "the tuner takes microbatches to be alike, so its costs can "
+                                      "have no 'time_scale' or 'memory_scale'"});
   if (std::isnan(problem.memoryLimit))
     return refuse({Code::Usage, "the memory limit is not a number"});
   if (std::optional<Diagnostic> past = checkSize(shape.ranks, shape.stages(), shape.microbatches))
@@ -49,7 +54,7 @@ llvm::Error checkOptions(const TuningOptions &options) {
 }
 
 /// One of the problems to choose from, and all that is known of it.
-struct Contest {
+struct Candidate {
   size_t index;
   double lowerBound;
   Solution best;
@@ -74,48 +79,49 @@ public:
     if (known->empty())
       return llvm::Error::success();
 
-    Contest &contest = contests.emplace_back(Contest{
+    Candidate &candidate = candidates.emplace_back(Candidate{
         index, lowerBoundOf(problem), *std::ranges::min_element(*known, {}, &Solution::value)});
     search::Random seeds(options.seed);
     for (int thread = 0; thread < options.threads; ++thread)
-      contest.searchers.emplace_back(problem, *known, contest.lowerBound, seeds.bits());
+      candidate.searchers.emplace_back(problem, *known, candidate.lowerBound, seeds.bits());
     return llvm::Error::success();
   }
 
-  /// The contests that could still win share the first half of the budget. The rest goes to the
+  /// The candidates that could still win share the first half of the budget. The rest goes to the
   /// most promising, and to the next if that one meets its bound.
   llvm::Expected<Tuned> run(double memoryLimit) {
-    if (contests.empty())
+    if (candidates.empty())
       return refuse(nothingFits(memoryLimit));
-    if (contests.size() > 1)
-      for (size_t at = 0; at < contests.size(); ++at)
-        if (llvm::Error error = advance(contests[at], (at + 1) * 0.5 / contests.size()))
+    if (candidates.size() > 1)
+      for (size_t index = 0; index < candidates.size(); ++index)
+        if (llvm::Error error = advance(candidates[index], (index + 1) * 0.5 / candidates.size()))
           return error;
-    for (Contest *contest : byPromise())
-      if (llvm::Error error = advance(*contest, 1))
+    for (Candidate *candidate : byPromise())
+      if (llvm::Error error = advance(*candidate, 1))
         return error;
 
-    Contest &winner = *byPromise().front();
+    Candidate &winner = *byPromise().front();
     Tuned result{std::move(winner.best.source), std::move(winner.best.figures), winner.best.value,
                  lowerBound(), winner.index};
     if (result.isOptimal())
       result.lowerBound = result.value; // They differ by rounding at most.
-    for (const Contest &contest : contests)
-      for (const Searcher &searcher : contest.searchers)
+    for (const Candidate &candidate : candidates)
+      for (const Searcher &searcher : candidate.searchers)
         result.iterations += searcher.passes;
     return result;
   }
 
 private:
-  std::vector<Contest *> byPromise() {
-    std::vector<Contest *> order;
-    llvm::append_range(order, llvm::make_pointer_range(contests));
-    std::ranges::stable_sort(order, {}, [](const Contest *each) { return each->best.value; });
+  std::vector<Candidate *> byPromise() {
+    std::vector<Candidate *> order;
+    llvm::append_range(order, llvm::make_pointer_range(candidates));
+    std::ranges::stable_sort(order, {},
+                             [](const Candidate *candidate) { return candidate->best.value; });
     return order;
   }
 
   double lowerBound() const {
-    return std::ranges::min_element(contests, {}, &Contest::lowerBound)->lowerBound;
+    return std::ranges::min_element(candidates, {}, &Candidate::lowerBound)->lowerBound;
   }
 
   Diagnostic nothingFits(double memoryLimit) const {
@@ -130,41 +136,41 @@ private:
         .note(text("rank {0} needs that much with one microbatch in flight", rank));
   }
 
-  /// Searches until `share` of the whole budget is spent, unless `contest` can gain nothing.
-  llvm::Error advance(Contest &contest, double share) {
+  /// Searches until `share` of the whole budget is spent, unless `candidate` can gain nothing.
+  llvm::Error advance(Candidate &candidate, double share) {
     leading = byPromise().front()->best.value;
-    if (meets(leading, contest.lowerBound))
+    if (meets(leading, candidate.lowerBound))
       return llvm::Error::success();
     llvm::Error failure = attempt([&] {
-      const auto search = [&](int thread) { orAbandon(work(contest, thread, share)); };
+      const auto search = [&](int thread) { orAbandon(work(candidate, thread, share)); };
       // The first search reports the progress, so it stays on the caller's thread.
       orAbandon(inParallel(
           static_cast<int>(options.threads) - 1, [&](int other) { search(other + 1); },
           [&] { search(0); }));
     });
-    for (Searcher &searcher : contest.searchers)
-      if (searcher.found && !meets(contest.best.value, searcher.found->value))
-        contest.best = *std::exchange(searcher.found, std::nullopt);
+    for (Searcher &searcher : candidate.searchers)
+      if (searcher.found && !meets(candidate.best.value, searcher.found->value))
+        candidate.best = *std::exchange(searcher.found, std::nullopt);
     return failure;
   }
 
-  llvm::Error work(Contest &contest, int thread, double share) {
-    Searcher &searcher = contest.searchers[thread];
+  llvm::Error work(Candidate &candidate, int thread, double share) {
+    Searcher &searcher = candidate.searchers[thread];
     llvm::Error error = searcher.run([&](double best) {
       publish(best);
       if (thread == 0)
         reportProgress();
-      return mayContinue(contest, thread, share);
+      return mayContinue(candidate, thread, share);
     });
     publish(searcher.best);
     return error;
   }
 
-  bool mayContinue(const Contest &contest, int thread, double share) const {
+  bool mayContinue(const Candidate &candidate, int thread, double share) const {
     // In a run that must repeat, no thread may depend on how far the others have come.
     const bool isDone = options.iterations
                             ? passesOf(thread) >= share * static_cast<double>(*options.iterations)
-                            : meets(leading, contest.lowerBound);
+                            : meets(leading, candidate.lowerBound);
     // The last pass and the judging of its result must fit in as well.
     return !isDone && !options.isStopped() &&
            stopwatch.seconds() + 4 * judgingSeconds < share * options.seconds;
@@ -172,8 +178,8 @@ private:
 
   double passesOf(int thread) const {
     double passes = 0;
-    for (const Contest &contest : contests)
-      passes += contest.searchers[thread].passes;
+    for (const Candidate &candidate : candidates)
+      passes += candidate.searchers[thread].passes;
     return passes;
   }
 
@@ -194,7 +200,7 @@ private:
   const Stopwatch stopwatch;
   double judgingSeconds = 0;
   double nextReport = 0;
-  std::deque<Contest> contests;
+  std::deque<Candidate> candidates;
   /// The figures of the known schedule that needs the least memory.
   std::optional<Figures> leanest;
   /// The best objective on any thread.

@@ -31,9 +31,9 @@ void normalizeLineEnds(std::string &text) {
   size_t kept = text.find('\r');
   if (kept == std::string::npos)
     return;
-  for (size_t at = kept; at < text.size(); ++at)
-    if (text[at] != '\r' || text[at + 1] != '\n')
-      text[kept++] = text[at] == '\r' ? '\n' : text[at];
+  for (size_t index = kept; index < text.size(); ++index)
+    if (text[index] != '\r' || text[index + 1] != '\n')
+      text[kept++] = text[index] == '\r' ? '\n' : text[index];
   text.resize(kept);
 }
 

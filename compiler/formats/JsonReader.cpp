@@ -14,7 +14,9 @@ using llvm::StringRef;
 
 namespace {
 
-bool isWordCharacter(char each) { return llvm::isAlnum(each) || StringRef("+-._").contains(each); }
+bool isWordCharacter(char character) {
+  return llvm::isAlnum(character) || StringRef("+-._").contains(character);
+}
 
 } // namespace
 

@@ -58,9 +58,14 @@ struct Census {
 /// Counts cells by the letter that follows their stage, many times faster than they can be read.
 Census censusOf(StringRef text) {
   Census census;
-  for (size_t at = 1; at < text.size(); ++at)
-    if (llvm::isDigit(text[at - 1]) && llvm::isAlpha(text[at]))
-      ++(passOf(llvm::toUpper(text[at])) ? census.actions : census.others);
+  for (size_t index = 1; index < text.size(); ++index) {
+    if (!llvm::isDigit(text[index - 1]) || !llvm::isAlpha(text[index]))
+      continue;
+    // R is a verb, but RECV, RESHARD and REDUCE_GRAD are not.
+    const bool isVerb =
+        passOf(llvm::toUpper(text[index])) && !text.substr(index).starts_with_insensitive("RE");
+    ++(isVerb ? census.actions : census.others);
+  }
   return census;
 }
 
@@ -105,8 +110,8 @@ private:
   bool takePart(StringRef &text, ParsedCell &cell) const {
     const auto offset = static_cast<uint32_t>(text.data() - file->text.data());
     const std::optional<int> stage = takeNumber(text);
-    const StringRef kind =
-        text.take_while([](char each) { return llvm::isAlpha(each) || each == '_'; });
+    const StringRef kind = text.take_while(
+        [](char character) { return llvm::isAlpha(character) || character == '_'; });
     text = text.drop_front(kind.size());
     const std::optional<int> microbatch = takeNumber(text);
     const bool isBW = kind.equals_insensitive("BW");
@@ -201,10 +206,10 @@ private:
       fail("cannot overlap", overlapRule);
     cell.parts.front().step.joinsNext = cell.parts.size() == 2;
 
-    for (size_t at = 0; at < cell.parts.size(); ++at) {
-      const Instruction &part = cell.parts[at];
+    for (size_t index = 0; index < cell.parts.size(); ++index) {
+      const Instruction &part = cell.parts[index];
       if (part.op == Op::Compute)
-        count(part, rank, cell.isBW[at]);
+        count(part, rank, cell.isBW[index]);
       row.push_back(part);
     }
   }
@@ -239,10 +244,10 @@ private:
     if (!isTransitional && (hasInput || !firstWeight))
       return;
     for (RankProgram &rank : program.ranks)
-      for (Instruction &each : rank.instructions)
-        if (each.op == Op::Compute && each.action().pass == Pass::Backward &&
-            !std::ranges::binary_search(offsetsOfBW, each.step.offset))
-          each.step.action.pass = Pass::Input;
+      for (Instruction &instruction : rank.instructions)
+        if (instruction.op == Op::Compute && instruction.action().pass == Pass::Backward &&
+            !std::ranges::binary_search(offsetsOfBW, instruction.step.offset))
+          instruction.step.action.pass = Pass::Input;
     warnings.push_back(
         Diagnostic{Code::Dialect,
                    isTransitional ? "an older dialect: reading BW as B, and B as I"

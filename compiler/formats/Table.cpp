@@ -11,12 +11,12 @@ namespace {
 /// The length of the first cell. No action holds a separator, so quotes need not protect one.
 size_t cellLength(llvm::StringRef line) {
   bool inParentheses = false;
-  for (size_t at = 0; at < line.size(); ++at) {
-    const char each = line[at];
-    if (each == '(' || each == ')')
-      inParentheses = each == '(';
-    else if (!inParentheses && (each == ',' || each == ';' || each == '\t'))
-      return at;
+  for (size_t index = 0; index < line.size(); ++index) {
+    const char character = line[index];
+    if (character == '(' || character == ')')
+      inParentheses = character == '(';
+    else if (!inParentheses && (character == ',' || character == ';' || character == '\t'))
+      return index;
   }
   return line.size();
 }

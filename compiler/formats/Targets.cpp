@@ -1,6 +1,7 @@
 #include "compiler/formats/Targets.h"
 
 #include "compiler/formats/ProgramJson.h"
+#include "compiler/formats/WriteRows.h"
 #include "compiler/formats/WriteTorchCsv.h"
 #include "compiler/lowering/Lower.h"
 
@@ -21,10 +22,16 @@ llvm::Error asTorchCsv(const Source &source, const Costs &, llvm::raw_ostream &o
   return writeTorchCsv(source.schedule(), out);
 }
 
+llvm::Error asRows(const Source &source, const Costs &, llvm::raw_ostream &out) {
+  writeRows(*source.schedule(), out);
+  return llvm::Error::success();
+}
+
 constexpr auto targets = std::to_array<Target>({
     {"program", asProgram, BadTransfers::Refuse},
     {"torch-csv", asTorchCsv, BadTransfers::Discard},
     {"torch-comms-csv", writeTorchCommsCsv, BadTransfers::Discard},
+    {"rows", asRows, BadTransfers::Discard},
 });
 
 } // namespace
@@ -32,7 +39,7 @@ constexpr auto targets = std::to_array<Target>({
 std::vector<std::string> targetNames() {
   std::vector<std::string> names(targets.size());
   std::ranges::transform(targets, names.begin(),
-                         [](const Target &each) { return each.name.str(); });
+                         [](const Target &target) { return target.name.str(); });
   return names;
 }
 

@@ -8,24 +8,23 @@ namespace schedc {
 namespace {
 
 void dropLocalTransfers(Program &written, int rank, Warnings &warnings) {
-  const auto isLocal = [&](const Instruction &each) {
-    const bool hasOtherEnd =
-        hasNeighbour(each.action(), each.op == Op::Send ? 1 : -1, written.shape.stages());
-    return each.isTransfer() && hasOtherEnd && written.peerOf(each) == none;
+  const auto isLocal = [&](const Instruction &instruction) {
+    return instruction.isTransfer() && written.shape.edgeOf(instruction.message()) != none &&
+           written.peerOf(instruction) == none;
   };
   std::vector<Instruction> &list = written.ranks[rank].instructions;
   const auto first = llvm::find_if(list, isLocal);
   if (first == list.end())
     return;
   if (llvm::none_of(warnings,
-                    [](const Diagnostic &each) { return each.code == Code::LocalTransfer; }))
+                    [](const Diagnostic &warning) { return warning.code == Code::LocalTransfer; }))
     warnings.push_back(
         written.accuse(Code::LocalTransfer, rank, *first, "is a transfer within one rank")
             .note("PyTorch would send to itself and fail: it hands such tensors over without any "
                   "cell"));
-  for (size_t at = 1; at < list.size(); ++at)
-    if (isLocal(list[at]))
-      list[at - 1].step.joinsNext = false;
+  for (size_t index = 1; index < list.size(); ++index)
+    if (isLocal(list[index]))
+      list[index - 1].step.joinsNext = false;
   std::erase_if(list, isLocal);
 }
 
@@ -52,6 +51,12 @@ std::optional<Diagnostic> checkLastStageOrder(const SoundSchedule &schedule) {
 }
 
 void reviewForTorch(Program &written, const SoundSchedule &schedule, Warnings &warnings) {
+  const auto foreign = llvm::find_if(
+      schedule->steps, [](const Step &step) { return needsVersion2(step.action.pass); });
+  if (foreign != schedule->steps.end())
+    warnings.push_back(schedule->blame(
+        Code::Dialect, schedule->shape.rankOf(foreign->action), *foreign,
+        "PyTorch cannot load this file, since it has no " + featuresOfVersion2(*schedule)));
   if (std::optional<Diagnostic> hazard = checkLastStageOrder(schedule))
     warnings.push_back(std::move(*hazard));
 

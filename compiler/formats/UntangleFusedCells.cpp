@@ -5,7 +5,9 @@
 namespace schedc {
 namespace {
 
-bool isFused(const Instruction &each) { return each.isTransfer() && each.step.joinsNext; }
+bool isFused(const Instruction &instruction) {
+  return instruction.isTransfer() && instruction.step.joinsNext;
+}
 
 /// Swaps the halves of the cell that `rank` has reached, if it is a fused one.
 bool swapHalves(Program &written, const Rendezvous &run, int rank) {
@@ -34,9 +36,9 @@ void untangleFusedCells(Program &written) {
   bool hasFused = false;
   bool hasPeers = true; // If not, the proof will say so.
   for (const RankProgram &rank : written.ranks) {
-    for (const Instruction &each : rank.instructions) {
-      hasFused |= isFused(each);
-      hasPeers &= !each.isTransfer() || written.peerOf(each) != none;
+    for (const Instruction &instruction : rank.instructions) {
+      hasFused |= isFused(instruction);
+      hasPeers &= !instruction.isTransfer() || written.peerOf(instruction) != none;
     }
   }
 
@@ -49,8 +51,8 @@ void untangleFusedCells(Program &written) {
   }
 
   for (RankProgram &rank : written.ranks)
-    for (Instruction &each : rank.instructions)
-      each.step.joinsNext &= !each.isTransfer();
+    for (Instruction &instruction : rank.instructions)
+      instruction.step.joinsNext &= !instruction.isTransfer();
 }
 
 } // namespace schedc

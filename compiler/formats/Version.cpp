@@ -14,18 +14,21 @@ void FormatVersion::check(int64_t found, Location where) const {
                 .note("use a later schedc"));
 }
 
-bool FormatVersion::checkMemberOf(const SourcePtr &file) const {
+int FormatVersion::checkMemberOf(const SourcePtr &file) const {
   JsonReader json(file);
   if (!json.seekMember("version"))
-    return false;
+    return 0;
   const Location where = json.here();
-  check(json.readInteger(1, INT32_MAX), where);
-  return true;
+  const int version = json.readInteger(1, INT32_MAX);
+  check(version, where);
+  return version;
 }
 
-void FormatVersion::requireMemberOf(const SourcePtr &file) const {
-  if (!checkMemberOf(file))
-    JsonReader::fail({file}, text("a {0} needs \"version\": {1}", noun, current));
+int FormatVersion::requireMemberOf(const SourcePtr &file) const {
+  const int version = checkMemberOf(file);
+  if (version == 0)
+    JsonReader::fail({file}, text("a {0} needs a \"version\", such as 1", noun));
+  return version;
 }
 
 } // namespace schedc

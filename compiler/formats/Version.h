@@ -12,11 +12,11 @@ struct FormatVersion {
 
   /// Abandons if `found` is later than this release knows.
   void check(int64_t found, Location where) const;
-  /// Checks the member "version" of a JSON file, and returns whether there is one. Call it before
-  /// reading the rest, or a later version is refused for some key that it added.
-  bool checkMemberOf(const SourcePtr &file) const;
+  /// Checks the member "version" of a JSON file, and returns it, or 0 if there is none. Call it
+  /// before reading the rest, or a later version is refused for some key that it added.
+  int checkMemberOf(const SourcePtr &file) const;
   /// The same for a format in which the member may not be left out.
-  void requireMemberOf(const SourcePtr &file) const;
+  int requireMemberOf(const SourcePtr &file) const;
 };
 
 } // namespace schedc

@@ -1,13 +1,14 @@
 #include "compiler/lowering/AssignEvents.h"
 
+#include "llvm/ADT/DenseMap.h"
+
 namespace schedc {
 namespace {
 
 class EventAssigner {
 public:
-  /// `gatherOf` is scratch space. Ranks have no stage in common, so they share it.
-  EventAssigner(RankProgram &rank, std::vector<int> &gatherOf)
-      : rank(rank), list(rank.instructions), gatherOf(gatherOf), awaits(list.size(), none),
+  explicit EventAssigner(RankProgram &rank)
+      : rank(rank), list(rank.instructions), awaits(list.size(), none),
         lastUseOf(rank.slots, none) {}
 
   void run() {
@@ -21,11 +22,10 @@ private:
     const Instruction &instruction = list[index];
     // A cell waits, in its first instruction, for all that its parts need.
     const int waiter = index > 0 && list[index - 1].step.joinsNext ? index - 1 : index;
-    for (const int slot : {instruction.reads, instruction.writes})
-      if (slot != none)
-        order(std::exchange(lastUseOf[slot], index), waiter);
+    rank.forEachSlot(instruction,
+                     [&](int slot) { order(std::exchange(lastUseOf[slot], index), waiter); });
 
-    int &gather = gatherOf[instruction.action().stage];
+    int &gather = gatherOf.try_emplace(instruction.action().stage, none).first->second;
     if (instruction.stream() == Stream::Compute) {
       order(gather, waiter);
       lastCompute = index;
@@ -72,7 +72,8 @@ private:
 
   RankProgram &rank;
   std::vector<Instruction> &list;
-  std::vector<int> &gatherOf;
+  /// By stage: its latest gather.
+  llvm::SmallDenseMap<int, int, 16> gatherOf;
   /// For each instruction, the one on the other stream that it waits for.
   std::vector<int> awaits;
   /// For each slot.
@@ -84,9 +85,8 @@ private:
 } // namespace
 
 void assignEvents(Program &program) {
-  std::vector<int> gatherOf(program.shape.stages(), none);
   for (RankProgram &rank : program.ranks)
-    EventAssigner(rank, gatherOf).run();
+    EventAssigner(rank).run();
 }
 
 } // namespace schedc

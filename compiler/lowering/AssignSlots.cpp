@@ -1,5 +1,7 @@
 #include "compiler/lowering/AssignSlots.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 #include <queue>
 
 namespace schedc {
@@ -34,30 +36,36 @@ private:
   std::priority_queue<FreeSlot, std::vector<FreeSlot>, std::greater<>> free;
 };
 
-/// `slotOf` is the slot last written for an action: first by its receive, then by itself.
-void assignRank(const Shape &shape, RankProgram &rank, llvm::ArrayRef<Interval> times,
-                ActionTable<int> &slotOf) {
+/// `slotOf` is the slot that holds each message on this rank.
+void assignRank(const Program &program, RankProgram &rank, llvm::ArrayRef<Interval> times,
+                MessageTable<int> &slotOf) {
   std::vector<Instruction> &list = rank.instructions;
   const bool hasOwnSlots = rank.slots > 0;
   SlotPool pool(rank.slots);
+  const auto assign = [&](Instruction &instruction, double now) {
+    llvm::SmallVector<int, 2> slots;
+    for (const Message message : program.messagesReadBy(instruction))
+      slots.push_back(slotOf[message]);
+    instruction.reads = rank.operandFor(slots);
+
+    const Messages written = program.messagesWrittenBy(instruction);
+    if (!hasOwnSlots) {
+      slots.resize(written.size());
+      std::ranges::generate(slots, [&] { return pool.take(now); });
+      instruction.writes = rank.operandFor(slots);
+    }
+    for (const auto &[message, slot] : llvm::zip_equal(written, rank.slotsIn(instruction.writes)))
+      slotOf[message] = slot;
+  };
+
   for (int first = 0; first < std::ssize(list);) {
     const int last = list[first].step.joinsNext ? first + 1 : first;
-    for (int index = first; index <= last; ++index) {
-      Instruction &instruction = list[index];
-      const Action action = instruction.action();
-      const bool computes = instruction.op == Op::Compute;
-      if (instruction.op == Op::Send || (computes && shape.sourceOf(action) != none))
-        instruction.reads = slotOf[action];
-      if (instruction.op == Op::Receive || (computes && shape.destinationOf(action) != none)) {
-        if (!hasOwnSlots)
-          instruction.writes = pool.take(times[first].start);
-        slotOf[action] = instruction.writes;
-      }
-    }
-    // Only now, or a cell could write the slot that its other half reads.
     for (int index = first; index <= last; ++index)
-      if (list[index].reads != none && !hasOwnSlots)
-        pool.release({times[index].end, index, list[index].reads});
+      assign(list[index], times[first].start);
+    // Only now, or a cell could write the slot that its other half reads.
+    for (int index = first; index <= last && !hasOwnSlots; ++index)
+      for (const int slot : rank.slotsIn(list[index].reads))
+        pool.release({times[index].end, index, slot});
     first = last + 1;
   }
 }
@@ -65,10 +73,10 @@ void assignRank(const Shape &shape, RankProgram &rank, llvm::ArrayRef<Interval> 
 } // namespace
 
 void assignSlots(TimedProgram &timed) {
-  const Shape &shape = timed.program.shape;
-  ActionTable<int> slotOf(shape, none);
-  for (int rank = 0; rank < shape.ranks; ++rank)
-    assignRank(shape, timed.program.ranks[rank], timed.times[rank], slotOf);
+  Program &program = timed.program;
+  MessageTable<int> slotOf(program.shape, none);
+  for (int rank = 0; rank < program.shape.ranks; ++rank)
+    assignRank(program, program.ranks[rank], timed.times[rank], slotOf);
 }
 
 } // namespace schedc

@@ -4,7 +4,8 @@
 
 namespace schedc {
 
-TimedProgram insertTransfers(const SoundSchedule &schedule, const Costs &costs) {
+TimedProgram insertTransfers(const SoundSchedule &schedule, const Costs &costs,
+                             const CollectivePlan &collectives) {
   const Shape &shape = schedule->shape;
   TimedProgram result{{shape, std::vector<RankProgram>(shape.ranks), schedule->provenance},
                       ProgramTimes(shape.ranks)};
@@ -15,28 +16,21 @@ TimedProgram insertTransfers(const SoundSchedule &schedule, const Costs &costs) 
     result.times[rank].reserve(most);
   }
 
-  const auto add = [&](Op op, const Step &step, Interval time) -> Step & {
-    const int rank = shape.rankOf(step.action);
-    prefetchAfter(&(result.times[rank].emplace_back() = time));
-    Instruction &added = result.program.ranks[rank].instructions.emplace_back(op, step);
-    prefetchAfter(&added);
-    return added.step;
-  };
-  const auto addTransfer = [&](Op op, const Step &step, Interval time) {
-    Step &added = add(op, step, time);
-    added.joinsNext = false;
-    added.action = onward(step.action, 0);
+  const auto add = [&](const Instruction &instruction, Interval time) {
+    const int rank = shape.rankOf(instruction.action());
+    prefetchAfter(&result.times[rank].emplace_back(time));
+    prefetchAfter(&result.program.ranks[rank].instructions.emplace_back(instruction));
   };
   runEagerly(
-      schedule, costs,
+      schedule, costs, collectives,
       [&](int, Cell cell, Interval time) {
         for (const Step &step : cell)
-          add(Op::Compute, step, time);
+          add({Op::Compute, step}, time);
       },
-      [&](const Step &producer, Interval time) {
-        addTransfer(Op::Send, producer, time);
-        addTransfer(Op::Receive, schedule->steps[schedule.stepOf(onward(producer.action, 1))],
-                    time);
+      [&](const Step &producer, Message message, Interval time) {
+        const Step &consumer = schedule->steps[schedule.stepOf(message.consumer)];
+        add(Instruction::transfer(Op::Send, message, producer), time);
+        add(Instruction::transfer(Op::Receive, message, consumer), time);
       });
   return result;
 }

@@ -15,6 +15,8 @@ struct TimedProgram {
 /// Both ends of a link then see the same sequence, and the earliest unfinished transfer is always
 /// next on both of its ranks, so the result can neither mispair nor deadlock. A receive is issued
 /// before the cell during which it arrives, and never ahead of a send that is ready sooner.
-TimedProgram insertTransfers(const SoundSchedule &schedule, const Costs &costs);
+/// The times allow for `collectives`, which `insertCollectives` adds.
+TimedProgram insertTransfers(const SoundSchedule &schedule, const Costs &costs,
+                             const CollectivePlan &collectives = {});
 
 } // namespace schedc

@@ -11,11 +11,11 @@ std::vector<int> findPredecessors(const RankProgram &rank) {
   std::vector<int> lastUseOf(rank.slots, none);
   for (int index = 0; index < std::ssize(list); ++index) {
     int &latest = predecessors[index > 0 && list[index - 1].step.joinsNext ? index - 1 : index];
-    for (const int slot : {list[index].reads, list[index].writes}) {
-      const int user = slot == none ? none : std::exchange(lastUseOf[slot], index);
+    rank.forEachSlot(list[index], [&](int slot) {
+      const int user = std::exchange(lastUseOf[slot], index);
       if (user != none && list[user].stream() != list[index].stream())
         latest = std::max(latest, user);
-    }
+    });
   }
   return predecessors;
 }
@@ -66,6 +66,8 @@ void interleave(RankProgram &rank, std::vector<Interval> &times, Receives receiv
         return false;
       if (receives == Receives::AsWritten)
         return cell < transfer;
+      if (list[cell].lane() == Lane::Copy) // Starting a copy takes no time in the row.
+        return true;
       const double slack = oldTimes[transfer].start - oldTimes[cell].end;
       return receives == Receives::WhenDue ? slack >= 0 : slack > 0;
     });

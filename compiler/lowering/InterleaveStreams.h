@@ -16,12 +16,6 @@ enum class Receives : uint8_t {
   AsWritten,
 };
 
-enum class Cells : uint8_t {
-  Whole,
-  /// The halves of an overlapped cell become cells, with the first one's send between them.
-  Split,
-};
-
 /// Moves each send up to its producer, and each receive as `receives` says. Each stream keeps its
 /// own order, and each slot the order of its uses, so safety, memory and `timed.times` all hold.
 /// Requires slots, and no collectives or events yet.

@@ -1,5 +1,7 @@
 #include "compiler/proof/CheckCollectives.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 namespace schedc {
 namespace {
 
@@ -19,73 +21,79 @@ public:
       : program(program), expected(expected), stages(program.shape.stages()) {}
 
   std::vector<Diagnostic> run() && {
-    for (int rank = 0; rank < program.shape.ranks; ++rank)
-      for (const Instruction &each : program.ranks[rank].instructions)
-        if (!each.isTransfer())
-          visit(rank, each);
-    for (int stage = 0; stage < program.shape.stages(); ++stage) {
-      const StageState &state = stages[stage];
-      const int rank = program.shape.rankOfStage[stage];
-      if (expected.reduce && state.lastGradient && !state.reduce)
-        report(Code::ReduceGrad, rank, *state.lastGradient,
-               text("is not followed by {0}REDUCE_GRAD, so the stage's gradients are never reduced "
-                    "or scaled",
-                    stage));
-      if (state.gather)
-        report(Code::Resharded, rank, *state.gather,
-               text("is not followed by {0}RESHARD, so the next step cannot start", stage));
+    for (const auto &[rank, held] : llvm::enumerate(program.shape.stagesByRank())) {
+      for (const int stage : held) // Another rank may have had a copy of it.
+        stages[stage] = {};
+      for (const Instruction &instruction : program.ranks[rank].instructions)
+        if (!instruction.isTransfer() && computes(instruction.action().pass))
+          visit(static_cast<int>(rank), instruction);
+      for (const int stage : held)
+        finish(static_cast<int>(rank), stage);
     }
     return std::move(faults);
   }
 
 private:
-  void visit(int rank, const Instruction &each) {
-    StageState &state = stages[each.action().stage];
-    if (each.op == Op::Compute)
-      visitCompute(rank, each, state);
-    else if (each.op == Op::Reduce)
-      visitReduce(rank, each, state);
-    else
-      visitSharding(rank, each, state);
+  void finish(int rank, int stage) {
+    const StageState &state = stages[stage];
+    if (expected.reduce && state.lastGradient && !state.reduce)
+      report(Code::ReduceGrad, rank, *state.lastGradient,
+             text("is not followed by {0}REDUCE_GRAD, so the stage's gradients are never reduced "
+                  "or scaled",
+                  stage));
+    if (state.gather)
+      report(Code::Resharded, rank, *state.gather,
+             text("is not followed by {0}RESHARD, so the next step cannot start", stage));
   }
 
-  void visitCompute(int rank, const Instruction &each, StageState &state) {
+  void visit(int rank, const Instruction &instruction) {
+    StageState &state = stages[instruction.action().stage];
+    if (instruction.op == Op::Compute)
+      visitCompute(rank, instruction, state);
+    else if (instruction.op == Op::Reduce)
+      visitReduce(rank, instruction, state);
+    else
+      visitSharding(rank, instruction, state);
+  }
+
+  void visitCompute(int rank, const Instruction &instruction, StageState &state) {
     if (expected.shard && !state.gather)
-      report(Code::Resharded, rank, each,
+      report(Code::Resharded, rank, instruction,
              "computes on a resharded stage: it needs an UNSHARD first");
     state.hasComputed = true;
-    if (!givesWeightGradient(each.action().pass))
+    if (!givesWeightGradient(instruction.action().pass))
       return;
-    state.lastGradient = &each;
+    state.lastGradient = &instruction;
     if (state.reduce && !state.isReductionBlamed)
       report(Code::ReduceGrad, rank, *state.reduce,
-             text("comes too early: {0} adds to the gradients after it", program.describe(each)));
+             text("comes too early: {0} adds to the gradients after it",
+                  program.describe(instruction)));
   }
 
-  void visitReduce(int rank, const Instruction &each, StageState &state) {
+  void visitReduce(int rank, const Instruction &instruction, StageState &state) {
     if (state.reduce)
-      report(Code::ReduceGrad, rank, each,
+      report(Code::ReduceGrad, rank, instruction,
              "is repeated, so the gradients are reduced and scaled twice");
-    state.reduce = &each;
+    state.reduce = &instruction;
   }
 
-  void visitSharding(int rank, const Instruction &each, StageState &state) {
-    const bool gathers = each.op == Op::Gather;
+  void visitSharding(int rank, const Instruction &instruction, StageState &state) {
+    const bool gathers = instruction.op == Op::Gather;
     if (gathers == (state.gather != nullptr))
-      report(Code::Resharded, rank, each,
+      report(Code::Resharded, rank, instruction,
              gathers ? "finds the stage unsharded already" : "finds the stage resharded already");
     else if (!gathers && !state.hasComputed)
-      report(Code::Resharded, rank, each, "comes before the stage has computed anything");
-    state.gather = gathers ? &each : nullptr;
+      report(Code::Resharded, rank, instruction, "comes before the stage has computed anything");
+    state.gather = gathers ? &instruction : nullptr;
     state.hasComputed = false;
   }
 
-  void report(Code code, int rank, const Instruction &each, const std::string &why) {
+  void report(Code code, int rank, const Instruction &instruction, const std::string &why) {
     constexpr size_t mostFaults = 16;
-    StageState &state = stages[each.action().stage];
+    StageState &state = stages[instruction.action().stage];
     bool &isBlamed = code == Code::ReduceGrad ? state.isReductionBlamed : state.isShardingBlamed;
     if (!std::exchange(isBlamed, true) && faults.size() < mostFaults)
-      faults.push_back(program.accuse(code, rank, each, why));
+      faults.push_back(program.accuse(code, rank, instruction, why));
   }
 
   const Program &program;

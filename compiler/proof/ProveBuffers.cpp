@@ -1,5 +1,8 @@
 #include "compiler/proof/ProveBuffers.h"
 
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/STLExtras.h"
+
 namespace schedc {
 namespace {
 
@@ -7,119 +10,131 @@ namespace {
 /// number: the latest instruction there that it has waited for.
 class RankProof {
 public:
-  RankProof(const Program &program, int rank, std::vector<int> &gatherOf)
-      : program(program), rank(rank), list(program.ranks[rank].instructions), gatherOf(gatherOf),
-        recordOf(program.ranks[rank].events, none), lastUseOf(program.ranks[rank].slots, none) {}
+  RankProof(const Program &program, int rank)
+      : program(program), rank(rank), own(program.ranks[rank]), list(own.instructions),
+        recordOf(own.events, none), slots(own.slots) {}
 
   void run() {
-    for (at = 0; at < std::ssize(list); ++at) {
-      const Instruction &each = list[at];
-      if (each.waits != none)
-        wait(each);
-      checkSlotsNamed(each);
-      if (each.reads != none)
-        read(each);
-      if (each.writes != none)
-        write(each);
-      checkCollective(each);
-      if (each.records != none)
-        recordOf[each.records] = at;
+    for (index = 0; index < std::ssize(list); ++index) {
+      const Instruction &instruction = list[index];
+      if (instruction.waits != none)
+        wait(instruction);
+      useSlots(instruction);
+      checkCollective(instruction);
+      if (instruction.records != none)
+        recordOf[instruction.records] = index;
     }
   }
 
 private:
-  [[noreturn]] void fail(Code code, const std::string &why) const {
-    abandon(program.accuse(code, rank, list[at], why));
+  struct Slot {
+    int lastUse = none;
+    /// What that use wrote, if it was a write.
+    std::optional<Message> content;
+  };
+
+  [[noreturn]] void fail(const std::string &why) const {
+    abandon(program.accuse(Code::Mismatch, rank, list[index], why));
   }
 
   void requireAfter(int earlier, const char *shared) {
-    const Stream stream = list[at].stream();
+    const Stream stream = list[index].stream();
     if (earlier != none && list[earlier].stream() != stream && waitedFor[stream] < earlier)
-      fail(Code::Mismatch, text("does not wait for {0} on the other stream, and both use {1}",
-                                program.describe(list[earlier]), shared));
+      fail(text("does not wait for {0} on the other stream, and both use {1}",
+                program.describe(list[earlier]), shared));
   }
 
-  void wait(const Instruction &each) {
-    const int record = recordOf[each.waits];
+  void wait(const Instruction &instruction) {
+    const int record = recordOf[instruction.waits];
+    const Stream stream = instruction.stream();
     if (record == none)
-      fail(Code::Mismatch, text("waits for event {0} before anything records it", each.waits));
-    if (list[record].stream() != each.stream())
-      waitedFor[each.stream()] = std::max(waitedFor[each.stream()], record);
+      fail(text("waits for event {0} before anything records it", instruction.waits));
+    if (list[record].stream() != stream)
+      waitedFor[stream] = std::max(waitedFor[stream], record);
   }
 
-  void checkSlotsNamed(const Instruction &each) const {
-    const bool computes = each.op == Op::Compute;
-    const bool reads =
-        each.op == Op::Send || (computes && program.shape.sourceOf(each.action()) != none);
-    const bool writes =
-        each.op == Op::Receive || (computes && program.shape.destinationOf(each.action()) != none);
-    if (reads != (each.reads != none))
-      fail(Code::Mismatch, reads ? "needs a slot to read" : "has nothing to read from a slot");
-    if (writes != (each.writes != none))
-      fail(Code::Mismatch, writes ? "needs a slot to write" : "has nothing to write to a slot");
+  void useSlots(const Instruction &instruction) {
+    const Messages toRead = program.messagesReadBy(instruction);
+    const Messages toWrite = program.messagesWrittenBy(instruction);
+    const llvm::ArrayRef<int> reads = own.slotsIn(instruction.reads);
+    const llvm::ArrayRef<int> writes = own.slotsIn(instruction.writes);
+    checkCount(reads.size(), toRead.size(), "read", "from");
+    checkCount(writes.size(), toWrite.size(), "write", "to");
+    for (const auto &[slot, message] : llvm::zip(reads, toRead)) {
+      read(slot, message);
+      if (llvm::is_contained(writes, slot))
+        fail(text("writes slot {0} while it reads it", slot));
+    }
+    for (const auto &[slot, message] : llvm::zip(writes, toWrite))
+      write(slot, message);
   }
 
-  /// A slot is full when its last use wrote it.
-  bool isFull(int slot) const {
-    return lastUseOf[slot] != none && list[lastUseOf[slot]].writes == slot;
+  void checkCount(size_t named, size_t needed, const char *verb, const char *preposition) const {
+    if (named == needed)
+      return;
+    if (needed == 0)
+      fail(text("has nothing to {0} {1} a slot", verb, preposition));
+    fail(text("needs {0} to {1}",
+              needed == 1 ? "a slot" : counted(static_cast<int64_t>(needed), "slot"), verb));
   }
 
-  void read(const Instruction &each) {
-    if (!isFull(each.reads))
-      fail(Code::Mismatch, text("reads slot {0}, which is empty", each.reads));
-    const Instruction &writer = list[lastUseOf[each.reads]];
-    const bool isMeant = writer.op == (each.op == Op::Send ? Op::Compute : Op::Receive) &&
-                         onward(writer.action(), 0) == onward(each.action(), 0);
-    if (!isMeant)
-      fail(Code::Mismatch, text("reads slot {0}, which holds the tensor of {1}", each.reads,
-                                program.describe(writer)));
-    if (each.reads == each.writes)
-      fail(Code::Mismatch, text("writes slot {0} while it reads it", each.reads));
-    requireAfter(std::exchange(lastUseOf[each.reads], at), "one slot");
+  void read(int number, Message message) {
+    Slot &slot = slots[number];
+    if (!slot.content)
+      fail(text("reads slot {0}, which is empty", number));
+    if (*slot.content != message)
+      fail(text("reads slot {0}, which holds the tensor of {1}", number,
+                program.describe(list[slot.lastUse])));
+    requireAfter(slot.lastUse, "one slot");
+    slot = {index, std::nullopt};
   }
 
-  void write(const Instruction &each) {
-    if (isFull(each.writes))
-      fail(Code::Mismatch, text("overwrites slot {0} before the tensor of {1} is read", each.writes,
-                                program.describe(list[lastUseOf[each.writes]])));
-    if (at > 0 && list[at - 1].step.joinsNext && list[at - 1].reads == each.writes)
-      fail(Code::Mismatch, text("writes slot {0} while {1}, which it overlaps, reads it",
-                                each.writes, program.describe(list[at - 1])));
-    requireAfter(std::exchange(lastUseOf[each.writes], at), "one slot");
+  void write(int number, Message message) {
+    Slot &slot = slots[number];
+    if (slot.content)
+      fail(text("overwrites slot {0} before the tensor of {1} is read", number,
+                program.describe(list[slot.lastUse])));
+    if (index > 0 && list[index - 1].step.joinsNext && slot.lastUse == index - 1)
+      fail(text("writes slot {0} while {1}, which it overlaps, reads it", number,
+                program.describe(list[index - 1])));
+    requireAfter(slot.lastUse, "one slot");
+    slot = {index, message};
   }
 
-  void checkCollective(const Instruction &each) {
-    int &gather = gatherOf[each.action().stage];
-    if (each.stream() == Stream::Compute) {
-      requireAfter(gather, "the stage's parameters");
-      lastCompute = at;
-    } else if (each.op == Op::Gather) {
+  void checkCollective(const Instruction &instruction) {
+    const int stage = instruction.action().stage;
+    if (instruction.stream() == Stream::Compute) {
+      if (const auto gather = gatherOf.find(stage); gather != gatherOf.end())
+        requireAfter(gather->second, "the stage's parameters");
+      lastCompute = index;
+    } else if (instruction.op == Op::Gather) {
       // The allocator may hand it memory that any earlier compute is still using.
       requireAfter(lastCompute, "the allocator's memory");
-      gather = at;
-    } else if (each.op == Op::Reduce) {
+      gatherOf[stage] = index;
+    } else if (instruction.op == Op::Reduce) {
       requireAfter(lastCompute, "the gradients");
     }
   }
 
   const Program &program;
   int rank;
+  const RankProgram &own;
   llvm::ArrayRef<Instruction> list;
-  std::vector<int> &gatherOf;
+  /// By stage: its latest gather.
+  llvm::SmallDenseMap<int, int> gatherOf;
   std::vector<int> recordOf;
-  std::vector<int> lastUseOf;
+  std::vector<Slot> slots;
   PerStream<int> waitedFor = {none, none};
   int lastCompute = none;
-  int at = 0;
+  int index = 0;
 };
 
 } // namespace
 
 llvm::Error proveBuffers(const Program &program) {
-  std::vector<int> gatherOf(program.shape.stages(), none);
   return attempt([&] {
     for (int rank = 0; rank < program.shape.ranks; ++rank)
-      RankProof(program, rank, gatherOf).run();
+      RankProof(program, rank).run();
   });
 }
 

@@ -21,9 +21,10 @@ public:
 
   /// Its compute instructions.
   const SoundSchedule &schedule() const { return cells; }
-  /// What it holds, its own slots included. The model refers to this program and to `costs`.
+  /// What it holds, with its own slots and gathered weights. The model refers to this program
+  /// and to `costs`.
   MemoryModel memoryUnder(const Costs &costs) const {
-    return {cells, costs, bufferMemory(program, costs)};
+    return {cells, costs, bufferMemory(program, costs), program.collectives()};
   }
 
 private:

@@ -9,100 +9,117 @@
 namespace schedc {
 namespace {
 
-/// Where in its rank's list an action and its two transfers stand.
-struct Positions {
-  int receive = none;
-  int compute = none;
-  int send = none;
+/// Where in its rank's list each action and each transfer stands, or `none`.
+class Positions {
+public:
+  explicit Positions(const Shape &shape) : actions(shape, none), transfers(shape, {}) {}
+
+  int &of(const Instruction &instruction) {
+    if (instruction.op == Op::Compute)
+      return actions[instruction.action()];
+    Ends &ends = transfers[instruction.message()];
+    return instruction.op == Op::Send ? ends.send : ends.receive;
+  }
+  int ofAction(Action action) const { return actions[action]; }
+  int ofSend(Message message) const { return transfers[message].send; }
+  int ofReceive(Message message) const { return transfers[message].receive; }
+  /// Of the instruction at the other end of `transfer`.
+  int ofPartner(const Instruction &transfer) const {
+    return transfer.op == Op::Send ? ofReceive(transfer.message()) : ofSend(transfer.message());
+  }
+
+private:
+  struct Ends {
+    int send = none;
+    int receive = none;
+  };
+
+  ActionTable<int> actions;
+  MessageTable<Ends> transfers;
 };
 
-llvm::Error findPositions(const Program &program, ActionTable<Positions> &positions) {
+llvm::Error findPositions(const Program &program, Positions &positions) {
   for (int rank = 0; rank < program.shape.ranks; ++rank) {
     const std::vector<Instruction> &list = program.ranks[rank].instructions;
-    for (int at = 0; at < std::ssize(list); ++at) {
-      const Instruction &each = list[at];
-      if (each.op == Op::Compute)
-        positions[each.action()].compute = at;
-      if (!each.isTransfer())
+    for (int index = 0; index < std::ssize(list); ++index) {
+      const Instruction &instruction = list[index];
+      if (!instruction.hasMicrobatch())
         continue;
       const auto mismatch = [&](const std::string &why) {
-        return refuse(program.accuse(Code::Mismatch, rank, each, why));
+        return refuse(program.accuse(Code::Mismatch, rank, instruction, why));
       };
-      if (program.peerOf(each) == none)
+      if (instruction.isTransfer() && program.peerOf(instruction) == none)
         return mismatch("has no partner: no stage on another rank is at its other end");
-      Positions &found = positions[each.action()];
-      int &position = each.op == Op::Send ? found.send : found.receive;
+      int &position = positions.of(instruction);
       if (position != none)
         return mismatch("has no partner: it repeats " + program.describe(list[position]));
-      position = at;
+      position = index;
     }
   }
   return llvm::Error::success();
 }
 
-/// The instruction that should stand at the other end of `transfer`.
-Instruction partnerOf(const Instruction &transfer) {
-  if (transfer.op == Op::Receive)
-    return {Op::Send, {onward(transfer.action(), -1)}};
-  return {Op::Receive, {onward(transfer.action(), 1)}};
-}
-
-llvm::Error checkPresent(const Program &program, const ActionTable<Positions> &positions, int rank,
-                         const Instruction &each) {
+llvm::Error checkPresent(const Program &program, const Positions &positions, int rank,
+                         const Instruction &instruction) {
   const auto mismatch = [&](const std::string &why) {
-    return refuse(program.accuse(Code::Mismatch, rank, each, why));
+    return refuse(program.accuse(Code::Mismatch, rank, instruction, why));
   };
-  if (each.isTransfer()) {
-    if (positions[each.action()].compute == none)
+  if (instruction.isTransfer()) {
+    if (positions.ofAction(instruction.action()) == none)
       return mismatch("has no tensor: the schedule has no backward");
-    const Instruction partner = partnerOf(each);
-    const Positions &found = positions[partner.action()];
-    if ((partner.op == Op::Send ? found.send : found.receive) == none)
-      return mismatch(
-          text("has no partner: rank {0} never runs {1}", program.peerOf(each), partner.name()));
-  } else if (each.op == Op::Compute && program.shape.sourceOf(each.action()) != none &&
-             positions[each.action()].receive == none) {
-    const Instruction receive{Op::Receive, {onward(each.action(), 0)}};
-    // With the send there, that send is reported: it has the better place to point at.
-    if (const Instruction send = partnerOf(receive); positions[send.action()].send == none)
-      return mismatch(text("never gets its input from rank {0}: {1} and {2} are missing",
-                           program.peerOf(receive), send.name(), receive.name()));
+    const Op other = instruction.op == Op::Send ? Op::Receive : Op::Send;
+    if (positions.ofPartner(instruction) == none)
+      return mismatch(text("has no partner: rank {0} never runs {1}", program.peerOf(instruction),
+                           Instruction::transfer(other, instruction.message()).name()));
   }
-  return llvm::Error::success();
+  if (instruction.op != Op::Compute)
+    return llvm::Error::success();
+  std::optional<Message> lost;
+  program.shape.forEachReceived(instruction.action(), [&](Message message) {
+    // With the send there, that send is reported: it has the better place to point at.
+    if (positions.ofReceive(message) == none && positions.ofSend(message) == none)
+      lost = message;
+  });
+  if (!lost)
+    return llvm::Error::success();
+  return mismatch(text("never gets its input from rank {0}: {1} and {2} are missing",
+                       program.shape.rankOf(lost->producer),
+                       Instruction::transfer(Op::Send, *lost).name(),
+                       Instruction::transfer(Op::Receive, *lost).name()));
 }
 
 /// A send before its producer, or a consumer before its receive, waits for its own rank.
-llvm::Error checkLocalOrder(const Program &program, const ActionTable<Positions> &positions,
-                            int rank, int at) {
+llvm::Error checkLocalOrder(const Program &program, const Positions &positions, int rank,
+                            int index) {
   const std::vector<Instruction> &list = program.ranks[rank].instructions;
-  const Instruction &each = list[at];
-  if (each.op != Op::Send && each.op != Op::Compute)
+  const Instruction &instruction = list[index];
+  int needed = none;
+  if (instruction.op == Op::Send)
+    needed = positions.ofAction(instruction.action());
+  else if (instruction.op == Op::Compute)
+    program.shape.forEachReceived(instruction.action(), [&](Message message) {
+      needed = std::max(needed, positions.ofReceive(message));
+    });
+  if (needed < index)
     return llvm::Error::success();
-  const Positions &found = positions[each.action()];
-  const int needed = each.op == Op::Send ? found.compute : found.receive;
-  if (needed < at)
-    return llvm::Error::success();
-  return refuse(explainDeadlock(program, {{each, list[needed]}}));
+  return refuse(explainDeadlock(program, {{instruction, list[needed]}}));
 }
 
 /// Each of the rank's receives has its partner by now, so it remains to compare their orders on
 /// each link.
-llvm::Error checkPairing(const Program &program, const ActionTable<Positions> &positions,
-                         int rank) {
+llvm::Error checkPairing(const Program &program, const Positions &positions, int rank) {
   // Going backwards, this holds the receive from each peer whose tensor is sent earliest.
   llvm::SmallDenseMap<int, const Instruction *> earliest;
   std::optional<std::pair<const Instruction *, const Instruction *>> firstSwap;
-  const auto sentAt = [&](const Instruction *receive) {
-    return positions[Program::producerFor(*receive)].send;
-  };
-  for (const Instruction &each : llvm::reverse(program.ranks[rank].instructions)) {
-    if (each.op != Op::Receive)
+  const auto sentAt = [&](const Instruction *receive) { return positions.ofPartner(*receive); };
+  for (const Instruction &instruction : llvm::reverse(program.ranks[rank].instructions)) {
+    if (instruction.op != Op::Receive)
       continue;
-    const Instruction *&rival = earliest[program.peerOf(each)];
-    if (rival && sentAt(rival) < sentAt(&each))
-      firstSwap = {&each, rival};
+    const Instruction *&rival = earliest[program.peerOf(instruction)];
+    if (rival && sentAt(rival) < sentAt(&instruction))
+      firstSwap = {&instruction, rival};
     else
-      rival = &each;
+      rival = &instruction;
   }
   if (!firstSwap)
     return llvm::Error::success();
@@ -120,25 +137,26 @@ llvm::Error checkPairing(const Program &program, const ActionTable<Positions> &p
 }
 
 /// Whether the program would finish if a send never had to wait for its receive.
-bool finishesWithBuffering(const Program &program, const ActionTable<Positions> &positions) {
+bool finishesWithBuffering(const Program &program, const Positions &positions) {
   std::vector<int> heads(program.shape.ranks);
   std::vector<int> awake(program.shape.ranks);
   std::iota(awake.begin(), awake.end(), 0);
-  int finished = 0;
   while (!awake.empty()) {
     const int rank = awake.back();
     awake.pop_back();
     const std::vector<Instruction> &list = program.ranks[rank].instructions;
-    for (int &head = heads[rank]; head < std::ssize(list); finished += ++head == std::ssize(list)) {
-      const Instruction &each = list[head];
-      if (each.op == Op::Send)
-        awake.push_back(program.peerOf(each));
-      else if (each.op == Op::Receive &&
-               positions[Program::producerFor(each)].send >= heads[program.peerOf(each)])
+    for (int &head = heads[rank]; head < std::ssize(list); ++head) {
+      const Instruction &instruction = list[head];
+      if (instruction.op == Op::Send)
+        awake.push_back(program.peerOf(instruction));
+      else if (instruction.op == Op::Receive &&
+               positions.ofPartner(instruction) >= heads[program.peerOf(instruction)])
         break;
     }
   }
-  return finished == program.shape.ranks;
+  return std::ranges::equal(heads, program.ranks, [](int head, const RankProgram &rank) {
+    return head == std::ssize(rank.instructions);
+  });
 }
 
 /// A stuck rank waits for exactly one other, so the cycles are disjoint and easy to list.
@@ -159,7 +177,7 @@ std::vector<int> shortestCycleOfRanks(const Program &program, const Rendezvous &
   return shortest;
 }
 
-llvm::Error checkProgress(const Program &program, const ActionTable<Positions> &positions) {
+llvm::Error checkProgress(const Program &program, const Positions &positions) {
   Rendezvous run(program);
   run.run();
   const std::vector<int> cycle = shortestCycleOfRanks(program, run);
@@ -169,8 +187,7 @@ llvm::Error checkProgress(const Program &program, const ActionTable<Positions> &
   std::vector<Wait> waits;
   for (const int rank : cycle) {
     const Instruction &head = *run.headOf(rank);
-    const Positions &found = positions[partnerOf(head).action()];
-    const int partner = head.op == Op::Send ? found.receive : found.send;
+    const int partner = positions.ofPartner(head);
     waits.push_back({head, program.ranks[program.peerOf(head)].instructions[partner]});
   }
   Diagnostic result = explainDeadlock(program, std::move(waits));
@@ -184,31 +201,34 @@ llvm::Error checkProgress(const Program &program, const ActionTable<Positions> &
 
 llvm::Error checkOwnership(const Program &program) {
   for (int rank = 0; rank < program.shape.ranks; ++rank) {
-    for (const Instruction &each : program.ranks[rank].instructions) {
-      const Code code = each.isTransfer() ? Code::Mismatch : Code::Malformed;
-      if (!program.shape.contains(each.action()))
-        return refuse(
-            program.accuse(code, rank, each, "lies outside the schedule's " + program.shape.str()));
-      if (const int home = program.shape.rankOf(each.action()); home != rank)
-        return refuse(
-            program.accuse(code, rank, each, text("names a stage that lives on rank {0}", home)));
+    for (const Instruction &instruction : program.ranks[rank].instructions) {
+      const Code code = instruction.isTransfer() ? Code::Mismatch : Code::Malformed;
+      if (!program.shape.contains(instruction.action()))
+        return refuse(program.accuse(code, rank, instruction,
+                                     "lies outside the schedule's " + program.shape.str()));
+      // A collective is for the rank's own copy of the stage.
+      const int home = program.shape.rankOf(instruction.action());
+      if (home != rank &&
+          (instruction.hasMicrobatch() || !program.shape.holds(rank, instruction.action().stage)))
+        return refuse(program.accuse(code, rank, instruction,
+                                     text("names a stage that lives on rank {0}", home)));
     }
   }
   return llvm::Error::success();
 }
 
 llvm::Error proveTransfers(const Program &program) {
-  ActionTable<Positions> positions(program.shape, {});
+  Positions positions(program.shape);
   if (llvm::Error error = findPositions(program, positions))
     return error;
   for (int rank = 0; rank < program.shape.ranks; ++rank) {
-    for (const Instruction &each : program.ranks[rank].instructions)
-      if (llvm::Error error = checkPresent(program, positions, rank, each))
+    for (const Instruction &instruction : program.ranks[rank].instructions)
+      if (llvm::Error error = checkPresent(program, positions, rank, instruction))
         return error;
     if (llvm::Error error = checkPairing(program, positions, rank))
       return error;
-    for (int at = 0; at < std::ssize(program.ranks[rank].instructions); ++at)
-      if (llvm::Error error = checkLocalOrder(program, positions, rank, at))
+    for (int index = 0; index < std::ssize(program.ranks[rank].instructions); ++index)
+      if (llvm::Error error = checkLocalOrder(program, positions, rank, index))
         return error;
   }
   return checkProgress(program, positions);

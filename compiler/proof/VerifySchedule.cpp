@@ -10,16 +10,19 @@ namespace schedc {
 namespace {
 
 /// Fills `index`, and refuses an action that is on the wrong rank or is there twice.
-llvm::Error indexSteps(const Schedule &schedule, ActionTable<int> &index) {
+llvm::Error indexSteps(const Schedule &schedule, StepIndex &index) {
   const Provenance &source = schedule.provenance;
   for (int rank = 0; rank < schedule.shape.ranks; ++rank) {
-    for (int at = schedule.rowBegin(rank); at < schedule.rowEnd(rank); ++at) {
-      const Step &step = schedule.steps[at];
+    for (int position = schedule.rowBegin(rank); position < schedule.rowEnd(rank); ++position) {
+      const Step &step = schedule.steps[position];
       if (const int home = schedule.shape.rankOf(step.action); home != rank)
         return refuse(schedule.blame(
             Code::Malformed, rank, step,
-            text("stage {0} is on two ranks: it lives on rank {1}, but rank {2} runs {3}",
-                 step.action.stage, home, rank, source.describe(step))));
+            schedule.shape.holds(rank, step.action.stage)
+                ? text("rank {0} runs {1}, but that microbatch goes through the copy on rank {2}",
+                       rank, source.describe(step), home)
+                : text("stage {0} is on two ranks: it lives on rank {1}, but rank {2} runs {3}",
+                       step.action.stage, home, rank, source.describe(step))));
       int &entry = index[step.action];
       if (entry != none) {
         const Step &first = schedule.steps[entry];
@@ -28,7 +31,7 @@ llvm::Error indexSteps(const Schedule &schedule, ActionTable<int> &index) {
                                      text("rank {0} repeats {1}: it runs {2} and then {3}", rank,
                                           what, source.describe(first), source.describe(step))));
       }
-      entry = at;
+      entry = position;
     }
   }
   return llvm::Error::success();
@@ -60,7 +63,35 @@ Diagnostic explainMissing(const Schedule &schedule, Action missing) {
           schedule.provenance.locate(closest), rank, missing.str()};
 }
 
-llvm::Error checkComplete(const Schedule &schedule, const ActionTable<int> &index, bool inference) {
+/// Holds if what stands between `forward` and its backward is nothing, or one whole recipe's.
+llvm::Error checkMiddle(const Schedule &schedule, const StepIndex &index, Action forward) {
+  constexpr const char *rule = "between its F and its backward, a microbatch has nothing, or R, or "
+                               "all of O, D and L";
+  const auto stepOf = [&](char letter) { return index[forward.as(knownPass(letter))]; };
+  const auto isScheduled = [&](char letter) { return stepOf(letter) != none; };
+  const Step *chosen = nullptr;
+  for (const std::string_view middle : recipeMiddles) {
+    const auto *present = llvm::find_if(middle, isScheduled);
+    if (present == middle.end())
+      continue;
+    const Step &step = schedule.steps[stepOf(*present)];
+    const int rank = schedule.shape.rankOf(forward);
+    if (chosen)
+      return refuse(schedule
+                        .blame(Code::Malformed, rank, step,
+                               text("rank {0} runs both {1} and {2}", rank,
+                                    schedule.provenance.describe(*chosen),
+                                    schedule.provenance.describe(step)))
+                        .note(rule));
+    if (const auto *absent = llvm::find_if_not(middle, isScheduled); absent != middle.end())
+      return refuse(explainMissing(schedule, forward.as(knownPass(*absent))).note(rule));
+    chosen = &step;
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error checkComplete(const Schedule &schedule, const StepIndex &index, bool inference,
+                          bool hasMiddles) {
   for (int stage = 0; stage < schedule.shape.stages(); ++stage) {
     for (int microbatch = 0; microbatch < schedule.shape.microbatches; ++microbatch) {
       const Action forward{stage, Pass::Forward, microbatch};
@@ -68,6 +99,9 @@ llvm::Error checkComplete(const Schedule &schedule, const ActionTable<int> &inde
         return refuse(explainMissing(schedule, forward));
       if (inference)
         continue;
+      if (hasMiddles)
+        if (llvm::Error error = checkMiddle(schedule, index, forward))
+          return error;
 
       const int backward = index[forward.as(Pass::Backward)];
       const int weight = index[forward.as(Pass::Weight)];
@@ -93,13 +127,13 @@ llvm::Error checkComplete(const Schedule &schedule, const ActionTable<int> &inde
 
 /// Runs every rank as far as it can go, and returns where each one stops. Running a cell never
 /// disables another, so the order of the ranks does not matter.
-std::vector<int> runUntilStuck(const Schedule &schedule, const ActionTable<int> &index) {
+std::vector<int> runUntilStuck(const Schedule &schedule, const StepIndex &index) {
   const Shape &shape = schedule.shape;
   std::vector<int> heads(schedule.rowStarts.begin(), schedule.rowStarts.end() - 1);
   const auto isReady = [&](Cell cell) {
     bool ready = true;
     for (const Step &step : cell)
-      forEachNeed(step.action, shape.stages(),
+      forEachNeed(shape, step.action, index.isScheduled(),
                   [&](Action need) { ready &= index[need] < heads[shape.rankOf(need)]; });
     return ready;
   };
@@ -112,8 +146,8 @@ std::vector<int> runUntilStuck(const Schedule &schedule, const ActionTable<int> 
     for (int &head = heads[rank]; head < schedule.rowEnd(rank) && isReady(schedule.cell(head));
          head = schedule.nextCell(head))
       for (const Step &step : schedule.cell(head))
-        if (const int peer = shape.destinationOf(step.action); peer != none)
-          awake.push_back(peer);
+        shape.forEachSent(
+            step.action, [&](Message message) { awake.push_back(shape.rankOf(message.consumer)); });
   }
   return heads;
 }
@@ -121,19 +155,25 @@ std::vector<int> runUntilStuck(const Schedule &schedule, const ActionTable<int> 
 } // namespace
 
 llvm::Expected<SoundSchedule> verifySchedule(Schedule schedule) {
-  ActionTable<int> index(schedule.shape, none);
+  StepIndex index(schedule.shape);
   if (llvm::Error error = indexSteps(schedule, index))
     return error;
 
-  const bool inference = llvm::all_of(
-      schedule.steps, [](const Step &step) { return step.action.pass == Pass::Forward; });
-  if (llvm::Error error = checkComplete(schedule, index, inference))
+  SoundSchedule::Passes passes;
+  bool inference = true;
+  bool hasMiddles = false;
+  for (const Step &step : schedule.steps) {
+    passes.set(static_cast<size_t>(step.action.pass));
+    inference = inference && step.action.pass == Pass::Forward;
+    hasMiddles = hasMiddles || needsVersion2(step.action.pass);
+  }
+  if (llvm::Error error = checkComplete(schedule, index, inference, hasMiddles))
     return error;
 
   const std::vector<int> heads = runUntilStuck(schedule, index);
   if (!std::equal(heads.begin(), heads.end(), schedule.rowStarts.begin() + 1))
     return refuse(explainDeadlock(std::move(schedule), index, heads));
-  return SoundSchedule(std::move(schedule), std::move(index), inference);
+  return SoundSchedule(std::move(schedule), std::move(index), passes);
 }
 
 } // namespace schedc

@@ -7,7 +7,7 @@ namespace schedc {
 namespace {
 
 /// Step `waiter` needs step `awaited`. It was reached through the wait at index `parent`.
-struct Link {
+struct StepWait {
   int waiter;
   int awaited;
   int parent;
@@ -15,7 +15,7 @@ struct Link {
 
 class CycleSearch {
 public:
-  CycleSearch(const Schedule &schedule, const ActionTable<int> &index, llvm::ArrayRef<int> heads)
+  CycleSearch(const Schedule &schedule, const StepIndex &index, llvm::ArrayRef<int> heads)
       : schedule(schedule), index(index), heads(heads) {}
 
   std::vector<Wait> shortest() {
@@ -42,7 +42,7 @@ private:
 
   /// Calls `visit` with each step that `step` needs and that never runs.
   template <typename Visit> void forEachUnmetNeed(int step, Visit visit) const {
-    forEachNeed(schedule.steps[step].action, schedule.shape.stages(), [&](Action need) {
+    forEachNeed(schedule.shape, schedule.steps[step].action, index.isScheduled(), [&](Action need) {
       if (index[need] >= heads[schedule.shape.rankOf(need)])
         visit(index[need]);
     });
@@ -63,44 +63,44 @@ private:
   /// Breadth first. To wait for a cell is to wait for all before it in its row, so it is enough to
   /// remember how far along each row the search has come.
   void searchFrom(int start) {
-    std::vector<Link> links;
+    std::vector<StepWait> waits;
     llvm::SmallDenseMap<int, int> scanned;
     const auto scan = [&](int begin, int end, int parent) {
       work += 1 + std::max(end - begin, 0);
       for (int step = end - 1; step >= begin; --step)
-        forEachUnmetNeed(step, [&](int need) { links.push_back({step, need, parent}); });
+        forEachUnmetNeed(step, [&](int need) { waits.push_back({step, need, parent}); });
     };
     scan(start, schedule.nextCell(start), none);
 
     int levelBegin = 0;
-    for (size_t length = 1; levelBegin < std::ssize(links); ++length) {
-      const int levelEnd = static_cast<int>(links.size());
-      for (int at = levelBegin; at < levelEnd; ++at)
-        if (links[at].awaited >= start && rankOf(links[at].awaited) == rankOf(start))
-          return keep(links, at);
+    for (size_t length = 1; levelBegin < std::ssize(waits); ++length) {
+      const int levelEnd = static_cast<int>(waits.size());
+      for (int position = levelBegin; position < levelEnd; ++position)
+        if (waits[position].awaited >= start && rankOf(waits[position].awaited) == rankOf(start))
+          return keep(waits, position);
       if (length + 1 == best.size())
         return;
-      for (int at = levelBegin; at < levelEnd; ++at) {
-        const int rank = rankOf(links[at].awaited);
-        const int end = schedule.nextCell(schedule.cellHolding(links[at].awaited));
+      for (int position = levelBegin; position < levelEnd; ++position) {
+        const int rank = rankOf(waits[position].awaited);
+        const int end = schedule.nextCell(schedule.cellHolding(waits[position].awaited));
         int &reach = scanned.try_emplace(rank, heads[rank]).first->second;
-        scan(reach, end, at);
+        scan(reach, end, position);
         reach = std::max(reach, end);
       }
       levelBegin = levelEnd;
     }
   }
 
-  void keep(llvm::ArrayRef<Link> links, int last) {
+  void keep(llvm::ArrayRef<StepWait> waits, int last) {
     best.clear();
-    for (int at = last; at != none; at = links[at].parent)
-      best.push_back({{Op::Compute, schedule.steps[links[at].waiter]},
-                      {Op::Compute, schedule.steps[links[at].awaited]}});
+    for (int position = last; position != none; position = waits[position].parent)
+      best.push_back({{Op::Compute, schedule.steps[waits[position].waiter]},
+                      {Op::Compute, schedule.steps[waits[position].awaited]}});
     std::ranges::reverse(best);
   }
 
   const Schedule &schedule;
-  const ActionTable<int> &index;
+  const StepIndex &index;
   llvm::ArrayRef<int> heads;
   std::vector<Wait> best;
   int64_t work = 0;
@@ -128,14 +128,15 @@ Diagnostic walk(const Shape &shape, const Provenance &source, llvm::ArrayRef<Wai
   Diagnostic result{Code::Deadlock, headline(ranks), source.locate(first.step), ranks.front(),
                     first.name()};
 
-  for (size_t at = 0; at < std::min(cycle.size(), mostWaitsShown); ++at) {
-    const auto &[waiter, awaited] = cycle[at];
-    const std::string next = cycle[(at + 1) % cycle.size()].waiter.name();
+  for (size_t position = 0; position < std::min(cycle.size(), mostWaitsShown); ++position) {
+    const auto &[waiter, awaited] = cycle[position];
+    const std::string next = cycle[(position + 1) % cycle.size()].waiter.name();
     const int owner = shape.rankOf(awaited.action());
-    result.notes.push_back(
-        text("rank {0}: {1} waits for {2}", ranks[at], source.describe(waiter.step, waiter.name()),
-             source.describe(awaited.step, awaited.name())) +
-        (awaited.name() == next ? text(" on rank {0}", owner)
+    result.notes.push_back(text("rank {0}: {1} waits for {2}", ranks[position],
+                                source.describe(waiter.step, waiter.name()),
+                                source.describe(awaited.step, awaited.name())) +
+                           (awaited.name() == next
+                                ? text(" on rank {0}", owner)
                                 : text(", which rank {0} cannot finish before {1}", owner, next)));
   }
   if (cycle.size() > mostWaitsShown)
@@ -145,8 +146,7 @@ Diagnostic walk(const Shape &shape, const Provenance &source, llvm::ArrayRef<Wai
 
 } // namespace
 
-Diagnostic explainDeadlock(Schedule schedule, const ActionTable<int> &index,
-                           llvm::ArrayRef<int> heads) {
+Diagnostic explainDeadlock(Schedule schedule, const StepIndex &index, llvm::ArrayRef<int> heads) {
   std::vector<Wait> cycle = CycleSearch(schedule, index, heads).shortest();
   Diagnostic result = walk(schedule.shape, schedule.provenance, cycle);
   result.deadlock = std::make_shared<Deadlock>(Deadlock{std::move(schedule), std::move(cycle)});

@@ -1,6 +1,7 @@
 // Finds a shortest cycle of waits in a schedule that is stuck, and puts it into words.
 #pragma once
 
+#include "compiler/Needs.h"
 #include "compiler/Program.h"
 
 #include <variant>
@@ -21,8 +22,7 @@ struct Deadlock {
 /// `index` gives each action's step, and `heads` the first cell that each rank cannot run.
 /// A cycle's length is the number of times that one action needs another: standing in line on
 /// one's own rank counts for nothing.
-Diagnostic explainDeadlock(Schedule schedule, const ActionTable<int> &index,
-                           llvm::ArrayRef<int> heads);
+Diagnostic explainDeadlock(Schedule schedule, const StepIndex &index, llvm::ArrayRef<int> heads);
 
 /// Walks a cycle of waits among a program's instructions.
 Diagnostic explainDeadlock(const Program &program, std::vector<Wait> cycle);

@@ -1,8 +1,11 @@
-// The timing rule: when a cell or a transfer can start, and when it ends.
+// The rule of time: work starts when its lane is free and the values that it reads have arrived.
 #pragma once
 
 #include "compiler/Costs.h"
 #include "compiler/Program.h"
+#include "compiler/Tables.h"
+
+#include "llvm/ADT/DenseMap.h"
 
 namespace schedc {
 
@@ -14,54 +17,99 @@ struct Interval {
   double length() const { return end - start; }
 };
 
-/// For each rank, the time of each instruction. Both steps of an overlapped cell have the cell's.
+/// For each rank, when each instruction occupies its lane. Both steps of an overlapped cell have
+/// the cell's time, and an O or an L has its copy's.
 using ProgramTimes = std::vector<std::vector<Interval>>;
 
-/// Follows both streams of every rank. The caller chooses the order, and must give it each action
+/// Follows every lane of every rank. The caller chooses the order, and must give it each action
 /// after the ones that it needs.
 class Clock {
 public:
   Clock(const Shape &shape, const Costs &costs)
-      : shape(shape), costs(costs), freeAt(shape.ranks, {0, 0}), outputAt(shape, notYet) {}
+      : shape(shape), costs(costs), freeAt(shape.ranks), arrivedAt(shape, notYet),
+        copiedAt(shape, 0) {}
 
-  /// Holds `stream` of `rank` back until `time`.
-  void holdUntil(int rank, Stream stream, double time) {
-    freeAt[rank][stream] = std::max(freeAt[rank][stream], time);
-  }
-  double now(int rank, Stream stream) { return freeAt[rank][stream]; }
-
-  /// When the tensor that `action` takes from another rank has arrived, or `notYet`.
-  double arrivalFor(Action action) const {
-    return shape.sourceOf(action) == none ? 0 : outputAt[onward(action, -1)];
+  double now(int rank, Lane lane) const { return freeAt[rank][static_cast<size_t>(lane)]; }
+  /// Holds `lane` of `rank` back until `time`.
+  void holdUntil(int rank, Lane lane, double time) {
+    freeAt[rank][static_cast<size_t>(lane)] = std::max(now(rank, lane), time);
   }
 
-  /// Needs within one rank are met by the order of its row, so only arrivals can delay a cell.
-  Interval runCell(int rank, Cell cell) {
+  /// Whether all that `cell` takes from other ranks has been sent.
+  bool canStart(Cell cell) const {
+    bool isSent = true;
     for (const Step &step : cell)
-      holdUntil(rank, Stream::Compute, arrivalFor(step.action));
-    const double start = freeAt[rank].compute;
-    freeAt[rank].compute = start + costs.timeOf(cell);
-    return {start, freeAt[rank].compute};
+      shape.forEachReceived(step.action,
+                            [&](Message message) { isSent &= arrivedAt[message] != notYet; });
+    return isSent;
   }
 
-  /// Moves the tensor that `producer` made at `madeAt`. It occupies both communication streams,
+  /// The order of a row meets the needs within it. So only what comes from another lane can delay a
+  /// cell: a message, a copy, or gathered weights.
+  Interval runCell(int rank, Cell cell) {
+    const Action first = cell.front().action;
+    if (first.verb().lane == Lane::Copy) {
+      const Interval time = runBesideRow(rank, Lane::Copy, costs.timeOf(first));
+      copiedAt[first.as(Pass::Offload)] = time.end;
+      return time;
+    }
+    const auto await = [&](double time) { holdUntil(rank, Lane::Compute, time); };
+    for (const Step &step : cell) {
+      const Action action = step.action;
+      shape.forEachReceived(action, [&](Message message) { await(arrivedAt[message]); });
+      await(std::as_const(copiedAt)[action.as(Pass::Offload)]);
+      if (!gatheredAt.empty() && computes(action.pass))
+        await(gatheredAt.lookup({rank, action.stage}));
+    }
+    const double start = now(rank, Lane::Compute);
+    await(start + costs.timeOf(cell));
+    return {start, now(rank, Lane::Compute)};
+  }
+
+  /// Moves a message that was made at `madeAt`. It occupies the communication lanes of both ranks,
   /// and then travels for the latency.
-  Interval runTransfer(Action producer, double madeAt) {
-    double &sender = freeAt[shape.rankOf(producer)].communication;
-    double &receiver = freeAt[shape.destinationOf(producer)].communication;
-    const double start = std::max({madeAt, sender, receiver});
-    sender = receiver = start + costs.sizeSentBy(producer) / costs.bandwidth;
-    outputAt[producer] = sender + costs.latency;
-    return {start, sender};
+  Interval runTransfer(Message message, double madeAt) {
+    const int sender = shape.rankOf(message.producer);
+    const int receiver = shape.rankOf(message.consumer);
+    const double start =
+        std::max({madeAt, now(sender, Lane::Communication), now(receiver, Lane::Communication)});
+    const double end = start + costs.sizeOf(message) / costs.bandwidth;
+    holdUntil(sender, Lane::Communication, end);
+    holdUntil(receiver, Lane::Communication, end);
+    arrivedAt[message] = end + costs.latency;
+    return {start, end};
   }
 
-  static constexpr double notYet = -1;
+  /// A gather, a release or a reduce, which follows the cells so far.
+  Interval runCollective(int rank, Op op, int stage) {
+    if (op == Op::Release)
+      return {now(rank, Lane::Compute), now(rank, Lane::Compute)};
+    const StageCosts &cost = costs.stages[stage];
+    const Interval time =
+        runBesideRow(rank, Lane::Collective, op == Op::Gather ? cost.gather : cost.reduce);
+    if (op == Op::Gather && time.end > now(rank, Lane::Compute))
+      gatheredAt[{rank, stage}] = time.end;
+    return time;
+  }
 
 private:
+  static constexpr double notYet = -1;
+
+  /// Starts once the cell before it has ended, and lets the row go on.
+  Interval runBesideRow(int rank, Lane lane, double length) {
+    const double start = std::max(now(rank, Lane::Compute), now(rank, lane));
+    holdUntil(rank, lane, start + length);
+    return {start, start + length};
+  }
+
   const Shape &shape;
   const Costs &costs;
-  std::vector<PerStream<double>> freeAt;
-  ActionTable<double> outputAt;
+  std::vector<std::array<double, laneNames.size()>> freeAt;
+  MessageTable<double> arrivedAt;
+  /// Under an activation's O: when its latest copy ends, in either direction.
+  ActionTable<double> copiedAt;
+  /// By rank and stage.
+  llvm::DenseMap<std::pair<int, int>, double> gatheredAt;
 };
 
 } // namespace schedc

@@ -14,41 +14,41 @@ ProgramTimes replay(const Program &program, const Costs &costs) {
     recordedAt.emplace_back(rank.events);
   }
 
-  const auto begin = [&](int rank, const Instruction &each) {
-    if (each.waits != none)
-      clock.holdUntil(rank, each.stream(), recordedAt[rank][each.waits]);
+  const auto begin = [&](int rank, const Instruction &instruction) {
+    if (instruction.waits != none)
+      clock.holdUntil(rank, laneOf(instruction.stream()), recordedAt[rank][instruction.waits]);
   };
-  const auto finish = [&](int rank, int at, Interval time) {
-    const Instruction &each = program.ranks[rank].instructions[at];
-    times[rank][at] = time;
-    if (each.op == Op::Compute)
-      madeAt[each.action()] = time.end;
-    if (each.records != none)
-      recordedAt[rank][each.records] = time.end;
+  const auto finish = [&](int rank, int index, Interval time) {
+    const Instruction &instruction = program.ranks[rank].instructions[index];
+    times[rank][index] = time;
+    if (instruction.op == Op::Compute)
+      madeAt[instruction.action()] = time.end;
+    // A stream only starts a copy or a collective, so its event does not wait for their end.
+    if (instruction.records != none)
+      recordedAt[rank][instruction.records] = clock.now(rank, laneOf(instruction.stream()));
   };
 
   Rendezvous run(program);
   const auto runLocal = [&](int rank) {
     const std::vector<Instruction> &list = program.ranks[rank].instructions;
-    const int at = run.position(rank);
-    const Instruction &each = list[at];
-    begin(rank, each);
-    if (each.op != Op::Compute) {
-      const double now = clock.now(rank, each.stream());
-      finish(rank, at, {now, now});
-    } else if (at > 0 && list[at - 1].step.joinsNext) {
-      const Interval time = clock.runCell(rank, {list[at - 1].step, each.step});
-      finish(rank, at - 1, time);
-      finish(rank, at, time);
-    } else if (!each.step.joinsNext) {
-      finish(rank, at, clock.runCell(rank, each.step));
+    const int index = run.position(rank);
+    const Instruction &instruction = list[index];
+    begin(rank, instruction);
+    if (instruction.op != Op::Compute) {
+      finish(rank, index, clock.runCollective(rank, instruction.op, instruction.action().stage));
+    } else if (index > 0 && list[index - 1].step.joinsNext) {
+      const Interval time = clock.runCell(rank, {list[index - 1].step, instruction.step});
+      finish(rank, index - 1, time);
+      finish(rank, index, time);
+    } else if (!instruction.step.joinsNext) {
+      finish(rank, index, clock.runCell(rank, instruction.step));
     }
   };
   const auto runTransfer = [&](int sender, int receiver) {
     begin(sender, *run.headOf(sender));
     begin(receiver, *run.headOf(receiver));
-    const Action producer = run.headOf(sender)->action();
-    const Interval time = clock.runTransfer(producer, madeAt[producer]);
+    const Message message = run.headOf(sender)->message();
+    const Interval time = clock.runTransfer(message, madeAt[message.producer]);
     finish(sender, run.position(sender), time);
     finish(receiver, run.position(receiver), time);
   };

@@ -10,11 +10,13 @@
 namespace schedc {
 
 using CellListener = llvm::function_ref<void(int rank, Cell cell, Interval time)>;
-using TransferListener = llvm::function_ref<void(const Step &producer, Interval time)>;
+using TransferListener = llvm::function_ref<void(const Step &producer, Message, Interval time)>;
 
 /// Reports cells in the order in which they end, each followed by the transfers of its outputs.
-/// Everything is reported after all that it needs.
-void runEagerly(const SoundSchedule &schedule, const Costs &costs, CellListener onCell,
+/// Everything is reported after all that it needs. Cells wait for `collectives`, which are not
+/// reported.
+void runEagerly(const SoundSchedule &schedule, const Costs &costs,
+                const CollectivePlan &collectives, CellListener onCell,
                 TransferListener onTransfer);
 
 } // namespace schedc

@@ -70,8 +70,8 @@ Canvas::~Canvas() {
 
 std::string Canvas::escape(llvm::StringRef userText) {
   std::string result;
-  for (const char each : printable(userText))
-    result += each == '\\' ? "\\\\" : each == '&' ? "&amp;" : std::string(1, each);
+  for (const char character : printable(userText))
+    result += character == '\\' ? "\\\\" : character == '&' ? "&amp;" : std::string(1, character);
   return result;
 }
 

@@ -5,36 +5,43 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/JSON.h"
 
+#include <set>
+
 namespace schedc {
 namespace {
 
 using llvm::json::Object;
 
 void writeRank(const Timeline &timeline, int rank, llvm::json::OStream &json) {
-  const auto name = [&](const char *what, Stream stream, const std::string &words) {
+  const auto name = [&](const char *what, Lane lane, const std::string &words) {
     json.value(Object{{"ph", "M"},
                       {"name", what},
                       {"pid", rank},
-                      {"tid", static_cast<int>(stream)},
+                      {"tid", static_cast<int>(lane)},
                       {"args", Object{{"name", words}}}});
   };
-  name("process_name", Stream::Compute, text("rank {0}", rank));
-  for (const Stream stream : {Stream::Compute, Stream::Communication})
-    name("thread_name", stream, nameOf(stream).str());
+  name("process_name", Lane::Compute, text("rank {0}", rank));
+  std::set<Lane> lanes = {Lane::Compute, Lane::Communication};
+  for (const Instruction &instruction : timeline.program.ranks[rank].instructions)
+    lanes.insert(instruction.lane());
+  for (const Lane lane : lanes)
+    name("thread_name", lane, nameOf(lane).str());
 
   constexpr double microseconds = 1e6;
-  for (const auto &[each, time] :
+  for (const auto &[instruction, time] :
        llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
-    Object details{{"stage", each.action().stage}};
-    if (each.hasMicrobatch())
-      details["microbatch"] = each.action().microbatch;
-    if (each.step.phase != 0)
-      details["phase"] = timeline.program.provenance.phases[each.step.phase];
+    Object details{{"stage", instruction.action().stage}};
+    if (instruction.hasMicrobatch())
+      details["microbatch"] = instruction.action().microbatch;
+    if (instruction.distance != 1)
+      details["peer_stage"] = instruction.peerStage();
+    if (instruction.step.phase != 0)
+      details["phase"] = timeline.program.provenance.phases[instruction.step.phase];
     json.value(Object{{"ph", "X"},
-                      {"name", each.name()},
-                      {"cat", each.kind()},
+                      {"name", instruction.name()},
+                      {"cat", instruction.kind()},
                       {"pid", rank},
-                      {"tid", static_cast<int>(each.stream())},
+                      {"tid", static_cast<int>(instruction.lane())},
                       {"ts", time.start * microseconds},
                       {"dur", time.length() * microseconds},
                       {"args", std::move(details)}});

@@ -5,7 +5,7 @@
 
 namespace schedc {
 
-/// A process for each rank and a thread for each stream. A unit of time counts as a second.
+/// A process for each rank and a thread for each lane. A unit of time counts as a second.
 /// `otherData` holds the makespan and each rank's idle time, in that unit.
 void writeChromeTrace(const Timeline &timeline, llvm::raw_ostream &out);
 

@@ -1,5 +1,6 @@
 #include "simulator/views/DependencyGraph.h"
 
+#include "compiler/timing/RunEagerly.h"
 #include "simulator/CriticalPath.h"
 #include "simulator/views/Style.h"
 
@@ -18,28 +19,30 @@ constexpr double gap = 18;
 constexpr const char *markColour = "#d7191c";
 
 /// An action and its B or I go by one key, as they do in an ActionTable.
-std::string keyOf(Instruction each) {
-  if (each.action().pass == Pass::Input)
-    each.step.action.pass = Pass::Backward;
-  return each.name();
+std::string keyOf(Instruction instruction) {
+  if (instruction.action().pass == Pass::Input)
+    instruction.step.action.pass = Pass::Backward;
+  return instruction.name();
 }
 
-std::string keyOf(Action action, Op op = Op::Compute) { return keyOf({op, {action}}); }
+std::string keyOf(Action action) { return keyOf({Op::Compute, {action}}); }
 
 class Graph {
 public:
   explicit Graph(const Program &program)
       : program(program), palette(program.shape), rows(program.shape.ranks) {}
 
-  /// Puts `each` at the end of its row, in `column` or the first free one after it.
-  void add(const Instruction &each, int column = 0) {
-    std::vector<Node *> &row = rows[program.shape.rankOf(each.action())];
+  /// Puts `instruction` at the end of its row, in `column` or the first free one after it, and
+  /// returns which.
+  int add(const Instruction &instruction, int column = 0) {
+    std::vector<Node *> &row = rows[program.shape.rankOf(instruction.action())];
     const int free = row.empty() ? 0 : row.back()->column + 1;
-    const auto [entry, isNew] =
-        nodes.try_emplace(keyOf(each), Node{each, std::max(column, free), row.size()});
+    const auto [entry, isNew] = nodes.try_emplace(
+        keyOf(instruction), Node{instruction, std::max(column, free), row.size()});
     if (isNew)
       row.push_back(&entry->second);
-    nodeWidth = std::max(nodeWidth, Canvas::widthOf(each.name(), 9) + 12);
+    nodeWidth = std::max(nodeWidth, Canvas::widthOf(instruction.name(), 9) + 12);
+    return entry->second.column;
   }
 
   /// Marks the way from one node to another: along their row if `from` comes first in it.
@@ -50,9 +53,9 @@ public:
     if (rankOf(*from) != rankOf(*to) || from->position > to->position)
       edges[{fromKey, toKey}] = Edge::Marked;
     else
-      for (size_t at = from->position; at < to->position; ++at)
-        edges[{keyOf(rows[rankOf(*to)][at]->each), keyOf(rows[rankOf(*to)][at + 1]->each)}] =
-            Edge::Marked;
+      for (size_t index = from->position; index < to->position; ++index)
+        edges[{keyOf(rows[rankOf(*to)][index]->instruction),
+               keyOf(rows[rankOf(*to)][index + 1]->instruction)}] = Edge::Marked;
   }
 
   llvm::Error write(llvm::StringRef meaningOfMark, PictureFormat format, llvm::raw_ostream &out) {
@@ -78,7 +81,7 @@ public:
 
 private:
   struct Node {
-    Instruction each;
+    Instruction instruction;
     int column;
     size_t position;
     bool isMarked = false;
@@ -86,36 +89,41 @@ private:
   };
   enum class Edge : uint8_t { Marked, Need, Order };
 
-  int rankOf(const Node &node) const { return program.shape.rankOf(node.each.action()); }
+  int rankOf(const Node &node) const { return program.shape.rankOf(node.instruction.action()); }
   Box boxOf(const Node &node) const {
     return {node.column * (nodeWidth + gap), firstRow + rankOf(node) * rowPitch, nodeWidth,
             nodeHeight};
   }
 
   void addEdgesInto(const Node &node) {
-    const Action action = node.each.action();
     const auto add = [&](const std::string &from, Edge kind) {
       if (nodes.count(from) != 0)
-        edges.try_emplace({from, keyOf(node.each)}, kind);
+        edges.try_emplace({from, keyOf(node.instruction)}, kind);
     };
-    if (node.each.op == Op::Receive) {
-      add(keyOf(onward(action, -1), Op::Send), Edge::Need);
-    } else if (node.each.op == Op::Compute) {
-      const bool isReceived = nodes.count(keyOf(onward(action, 0), Op::Receive)) != 0;
-      forEachNeed(action, program.shape.stages(), [&](Action need) {
-        if (!isReceived || need.stage == action.stage)
+    if (node.instruction.op == Op::Receive) {
+      add(Instruction::transfer(Op::Send, node.instruction.message()).name(), Edge::Need);
+    } else if (node.instruction.op == Op::Compute) {
+      const Action action = node.instruction.action();
+      const auto isDrawn = [&](Action other) { return nodes.count(keyOf(other)) != 0; };
+      forEachNeed(program.shape, action, isDrawn, [&](Action need) {
+        // Where there is a receive, the arrow comes to that from its send.
+        const bool isReceived =
+            need.stage != action.stage &&
+            nodes.count(Instruction::transfer(Op::Receive, {need, action.as(need.pass)}).name()) !=
+                0;
+        if (!isReceived)
           add(keyOf(need), Edge::Need);
       });
     }
     if (node.position > 0)
-      add(keyOf(rows[rankOf(node)][node.position - 1]->each), Edge::Order);
+      add(keyOf(rows[rankOf(node)][node.position - 1]->instruction), Edge::Order);
   }
 
   void paint(Canvas &canvas, Node &node) const {
-    const Colour colour =
-        node.each.op == Op::Compute ? palette.of(node.each.action()) : Colour{232, 232, 232};
-    node.drawn = canvas.addBox(node.each.name(), boxOf(node),
-                               {{"label", node.each.name()},
+    const Colour colour = node.instruction.op == Op::Compute ? palette.of(node.instruction.action())
+                                                             : Colour{232, 232, 232};
+    node.drawn = canvas.addBox(node.instruction.name(), boxOf(node),
+                               {{"label", node.instruction.name()},
                                 {"style", "filled,rounded"},
                                 {"fillcolor", colour.hex()},
                                 {"fontcolor", colour.ink().hex()},
@@ -129,7 +137,7 @@ private:
                                {"style", kind == Edge::Order ? "dashed" : "solid"}};
     if (kind == Edge::Marked)
       look = {{"color", markColour}, {"penwidth", "2"}};
-    else if (isLocal && from.each.step.joinsNext && from.position + 1 == to.position)
+    else if (isLocal && from.instruction.step.joinsNext && from.position + 1 == to.position)
       look = {{"color", "#444444:invis:#444444"}, {"dir", "none"}}; // An overlapped cell.
     if (!isLocal || from.position + 1 == to.position)
       return canvas.addArrow(from.drawn, to.drawn, look);
@@ -160,20 +168,22 @@ Program listingOf(const Schedule &schedule) {
 
 llvm::Error drawDependencies(const SoundSchedule &schedule, const Timeline &timeline,
                              PictureFormat format, llvm::raw_ostream &out) {
-  // With one unit of time for each action, start times are columns in which all arrows point right.
-  Costs unit(schedule->shape.stages());
-  for (StageCosts &stage : unit.stages)
-    stage.backward = 1;
-  const Timeline columns = insertTransfers(schedule, unit);
-
-  Graph graph(columns.program);
-  for (const auto &[rank, times] : llvm::zip(columns.program.ranks, columns.times))
-    for (const auto &[each, time] : llvm::zip(rank.instructions, times))
-      if (each.op == Op::Compute)
-        graph.add(each, static_cast<int>(time.start));
+  Graph graph(timeline.program);
+  // In the order of the run, each action takes the first column after all that it needs.
+  ActionTable<int> columnOf(schedule->shape, 0);
+  const auto addCell = [&](int, Cell cell, Interval) {
+    for (const Step &step : cell) {
+      int column = 0;
+      schedule.forEachNeed(step.action,
+                           [&](Action need) { column = std::max(column, columnOf[need] + 1); });
+      columnOf[step.action] = graph.add({Op::Compute, step}, column);
+    }
+  };
+  runEagerly(schedule, Costs(schedule->shape.stages()), {}, addCell,
+             [](const Step &, Message, Interval) {});
   const std::vector<Action> path = criticalPath(timeline);
-  for (size_t at = 0; at < path.size(); ++at)
-    graph.mark(keyOf(path[at == 0 ? 0 : at - 1]), keyOf(path[at]));
+  for (size_t index = 0; index < path.size(); ++index)
+    graph.mark(keyOf(path[index == 0 ? 0 : index - 1]), keyOf(path[index]));
   return graph.write("the critical path", format, out);
 }
 
@@ -186,13 +196,13 @@ llvm::Error drawDeadlock(const Deadlock &deadlock, PictureFormat format, llvm::r
 
   Graph graph(listing);
   for (const RankProgram &rank : listing.ranks)
-    for (const Instruction &each : rank.instructions)
-      if (each.hasMicrobatch())
-        graph.add(each);
-  for (size_t at = 0; at < deadlock.cycle.size(); ++at) {
-    const auto &[waiter, awaited] = deadlock.cycle[at];
+    for (const Instruction &instruction : rank.instructions)
+      if (instruction.hasMicrobatch())
+        graph.add(instruction);
+  for (size_t index = 0; index < deadlock.cycle.size(); ++index) {
+    const auto &[waiter, awaited] = deadlock.cycle[index];
     graph.mark(keyOf(awaited), keyOf(waiter));
-    graph.mark(keyOf(deadlock.cycle[(at + 1) % deadlock.cycle.size()].waiter), keyOf(awaited));
+    graph.mark(keyOf(deadlock.cycle[(index + 1) % deadlock.cycle.size()].waiter), keyOf(awaited));
   }
   return graph.write("the cycle of waits", format, out);
 }

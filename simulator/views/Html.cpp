@@ -31,11 +31,12 @@ public:
   TrackWriter(const Track &track, OStream &json)
       : track(track), program(track.timeline.program), json(json),
         figures(figuresOf(track.timeline)), palette(program.shape), actions(program.shape.ranks),
-        traffic(program.shape.ranks), facts(program.shape, {}) {
+        beside(program.shape.ranks), facts(program.shape, {}),
+        arrivals(latestArrivals(track.timeline)) {
     for (int rank = 0; rank < program.shape.ranks; ++rank)
-      for (const auto &[each, time] :
+      for (const auto &[instruction, time] :
            llvm::zip(program.ranks[rank].instructions, track.timeline.times[rank]))
-        add(rank, {each, time});
+        add(rank, {instruction, time});
     for (const Action action : track.criticalPath)
       facts[action].isCritical = true;
   }
@@ -46,7 +47,7 @@ public:
     json.attribute("isMeasured", track.isMeasured);
     json.attribute("makespan", figures.makespan());
     json.attribute("phases", program.provenance.phases);
-    json.attribute("rankOfStage", program.shape.rankOfStage);
+    json.attribute("chunks", palette.chunks());
     json.attributeArray("passes", [&] {
       for (const Pass pass : passesIn(program))
         json.object([&] { writePass(pass); });
@@ -61,19 +62,20 @@ private:
   struct Facts {
     /// Among its rank's actions.
     int index = none;
-    double receivedAt = 0;
     bool isCritical = false;
   };
 
-  void add(int rank, const Timed &timed) {
-    if (timed.instruction.op == Op::Compute) {
-      facts[timed.action()].index = static_cast<int>(actions[rank].size());
-      actions[rank].push_back(timed);
-    } else if (timed.instruction.stream() == Stream::Communication && timed.time.length() > 0) {
-      traffic[rank].push_back(timed);
-    }
-    if (timed.instruction.op == Op::Receive)
-      facts[timed.action()].receivedAt = timed.time.end;
+  void add(int rank, Timed timed) {
+    const Lane lane = timed.instruction.lane();
+    if (lane != Lane::Compute && timed.time.length() > 0)
+      beside[rank][lane].push_back(timed);
+    if (timed.instruction.op != Op::Compute)
+      return;
+    std::vector<Timed> &row = actions[rank];
+    if (lane == Lane::Copy) // In the row it only starts its copy, after the F that there must be.
+      timed.time = {row.back().time.end, row.back().time.end};
+    facts[timed.action()].index = static_cast<int>(row.size());
+    row.push_back(timed);
   }
 
   template <typename Items, typename Property>
@@ -90,47 +92,56 @@ private:
   }
 
   void writeTimes(llvm::ArrayRef<Timed> items) {
-    column("start", items, [](const Timed &each) { return each.time.start; });
-    column("end", items, [](const Timed &each) { return each.time.end; });
+    column("start", items, [](const Timed &timed) { return timed.time.start; });
+    column("end", items, [](const Timed &timed) { return timed.time.end; });
   }
 
   void writePass(Pass pass) {
-    const auto stages = llvm::seq(0, program.shape.stages());
+    const auto shades = llvm::seq(0, palette.chunks());
     json.attribute("letter", std::string(1, letterOf(pass)));
-    json.attribute("meaning", meaningOf(pass));
-    column("fill", stages, [&](int stage) { return palette.of({stage, pass, 0}).hex(); });
-    column("ink", stages, [&](int stage) { return palette.of({stage, pass, 0}).ink().hex(); });
+    json.attribute("meaning", verbOf(pass).meaning);
+    column("fill", shades, [&](int chunk) { return palette.of(pass, chunk).hex(); });
+    column("ink", shades, [&](int chunk) { return palette.of(pass, chunk).ink().hex(); });
   }
 
   void writeActions(llvm::ArrayRef<Timed> row) {
     writeTimes(row);
     std::string letters;
-    for (const Timed &each : row)
-      letters += letterOf(each.action().pass);
+    for (const Timed &timed : row)
+      letters += letterOf(timed.action().pass);
     json.attribute("letter", letters);
-    column("stage", row, [](const Timed &each) -> int { return each.action().stage; });
-    column("microbatch", row, [](const Timed &each) { return each.action().microbatch; });
-    column("phase", row, [](const Timed &each) -> int { return each.instruction.step.phase; });
+    column("stage", row, [](const Timed &timed) -> int { return timed.action().stage; });
+    column("chunk", row, [&](const Timed &timed) { return palette.chunkOf(timed.action()); });
+    column("microbatch", row, [](const Timed &timed) { return timed.action().microbatch; });
+    column("phase", row, [](const Timed &timed) -> int { return timed.instruction.step.phase; });
     column("joinsNext", row,
-           [](const Timed &each) -> int { return each.instruction.step.joinsNext; });
+           [](const Timed &timed) -> int { return timed.instruction.step.joinsNext; });
     column("isCritical", row,
-           [&](const Timed &each) -> int { return facts[each.action()].isCritical; });
-    // The action of another rank whose tensor this one takes.
+           [&](const Timed &timed) -> int { return facts[timed.action()].isCritical; });
+    // The action whose message or copy is the last to come to this one.
+    const auto ofArrival = [&](auto otherwise, auto property) {
+      return [this, otherwise, property](const Timed &timed) {
+        const std::optional<Arrival> &arrival = arrivals[timed.action()];
+        return arrival ? property(*arrival) : otherwise;
+      };
+    };
     column("sourceRank", row,
-           [&](const Timed &each) { return program.shape.sourceOf(each.action()); });
-    column("sourceIndex", row, [&](const Timed &each) {
-      return program.shape.sourceOf(each.action()) == none ? none
-                                                           : facts[onward(each.action(), -1)].index;
-    });
-    column("receivedAt", row, [&](const Timed &each) { return facts[each.action()].receivedAt; });
+           ofArrival(none, [&](Arrival last) { return program.shape.rankOf(last.maker); }));
+    column("sourceIndex", row,
+           ofArrival(none, [&](Arrival last) { return facts[last.maker].index; }));
+    column("receivedAt", row, ofArrival(0.0, [](Arrival last) { return last.time; }));
   }
 
   void writeRank(int rank) {
     json.attribute("idle", figures.ranks[rank].idleWithin(figures.makespan()));
     json.attributeObject("actions", [&] { writeActions(actions[rank]); });
-    json.attributeObject("traffic", [&] {
-      writeTimes(traffic[rank]);
-      column("name", traffic[rank], [](const Timed &each) { return each.instruction.name(); });
+    json.attributeArray("strips", [&] {
+      for (const auto &[lane, items] : beside[rank])
+        json.object([&] {
+          json.attribute("kind", nameOf(lane));
+          writeTimes(items);
+          column("name", items, [](const Timed &timed) { return timed.instruction.name(); });
+        });
     });
     if (track.memory.empty())
       return;
@@ -147,8 +158,10 @@ private:
   const Figures figures;
   const Palette palette;
   std::vector<std::vector<Timed>> actions;
-  std::vector<std::vector<Timed>> traffic;
+  /// For each rank, what takes time on its other lanes.
+  std::vector<std::map<Lane, std::vector<Timed>>> beside;
   ActionTable<Facts> facts;
+  const ActionTable<std::optional<Arrival>> arrivals;
 };
 
 } // namespace

@@ -17,6 +17,7 @@ struct Event {
   int rank = none;
   int stage = none;
   int microbatch = 0;
+  int peerStage = none;
   std::optional<double> start = {};
   std::optional<double> length = {};
 };
@@ -66,6 +67,8 @@ private:
         event.stage = json.readInteger(0, limits::stages);
       else if (key == "microbatch")
         event.microbatch = json.readInteger(0, limits::actions);
+      else if (key == "peer_stage")
+        event.peerStage = json.readInteger(0, limits::stages);
       else
         json.readString();
     };
@@ -81,7 +84,7 @@ private:
       else if (key == "dur")
         event.length = readSeconds();
       else if (key == "args")
-        json.readObject({"name", "stage", "microbatch", "phase"}, readDetail);
+        json.readObject({"name", "stage", "microbatch", "peer_stage", "phase"}, readDetail);
       else if (key == "name")
         json.readString();
       else
@@ -98,7 +101,12 @@ private:
     const int rank = event.rank;
     const Action action =
         instruction->step.action = {event.stage, instruction->action().pass, event.microbatch};
-    if (!shape.contains(action) || shape.rankOf(action) != rank)
+    const bool hasPeer = !instruction->isTransfer() ||
+                         ((event.peerStage == none || instruction->setPeerStage(event.peerStage)) &&
+                          shape.edgeOf(instruction->message()) != none);
+    if (!shape.contains(action) || !hasPeer || rank >= shape.ranks ||
+        !(instruction->hasMicrobatch() ? shape.rankOf(action) == rank
+                                       : shape.holds(rank, action.stage)))
       mismatch(event.where, text("rank {0} has no {1}", rank, instruction->name()));
 
     if (instruction->op == Op::Compute) {
@@ -108,7 +116,8 @@ private:
       if (instruction->action() != action)
         mismatch(event.where, text("rank {0} runs {1} in place of {2}", rank, action.str(),
                                    instruction->name()));
-      if (*event.start < std::exchange(lastStart[rank], *event.start))
+      if (instruction->lane() == Lane::Compute &&
+          *event.start < std::exchange(lastStart[rank], *event.start))
         JsonReader::fail(event.where,
                          text("{0} starts earlier than the action before it", action.str()));
       origin = std::min(origin, *event.start);

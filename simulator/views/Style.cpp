@@ -14,21 +14,32 @@ Colour Colour::ink() const {
   return isLight ? Colour{0, 0, 0} : Colour{255, 255, 255};
 }
 
-Palette::Palette(const Shape &shape) {
-  std::vector<int> chunksOfRank(shape.ranks);
-  for (const int rank : shape.rankOfStage) {
-    chunkOfStage.push_back(chunksOfRank[rank]++);
-    mostChunks = std::max(mostChunks, chunksOfRank[rank]);
+Palette::Palette(const Shape &shape) : shape(shape) {
+  // A chunk that takes later microbatches counts as later, so each direction has one shade.
+  std::vector<std::vector<std::pair<int, int>>> chunks(shape.ranks);
+  for (int stage = 0; stage < shape.stages(); ++stage)
+    for (const Copy &copy : shape.copiesOf(stage))
+      chunks[copy.rank].emplace_back(copy.begin, stage);
+  for (int rank = 0; rank < shape.ranks; ++rank) {
+    llvm::sort(chunks[rank]);
+    for (int chunk = 0; chunk < std::ssize(chunks[rank]); ++chunk)
+      chunkOfCopy[{rank, chunks[rank][chunk].second}] = chunk;
+    mostChunks = std::max(mostChunks, static_cast<int>(chunks[rank].size()));
   }
 }
 
 Colour Palette::of(Pass pass, int chunk) const {
-  // Light and dark ends for each Pass, around Okabe and Ito's blue, green, orange and purple.
-  static constexpr std::array<std::array<Colour, 2>, 4> ends = {{
+  // Light and dark ends for each Pass, around Okabe and Ito's blue, green, orange, purple and
+  // yellow. What only moves memory is red on its way out, grey, and indigo on its way back.
+  static constexpr std::array<std::array<Colour, 2>, verbs.size()> ends = {{
       {{{143, 202, 240}, {0, 100, 165}}},
       {{{140, 215, 185}, {0, 120, 88}}},
       {{{248, 200, 110}, {186, 90, 0}}},
       {{{228, 190, 214}, {146, 72, 118}}},
+      {{{244, 236, 130}, {150, 138, 10}}},
+      {{{236, 130, 110}, {160, 40, 20}}},
+      {{{120, 120, 120}, {40, 40, 40}}},
+      {{{150, 140, 225}, {60, 40, 150}}},
   }};
   const auto [light, dark] = ends[static_cast<size_t>(pass)];
   const double depth = mostChunks == 1 ? 0 : static_cast<double>(chunk) / (mostChunks - 1);
@@ -38,18 +49,12 @@ Colour Palette::of(Pass pass, int chunk) const {
   return {mix(light.red, dark.red), mix(light.green, dark.green), mix(light.blue, dark.blue)};
 }
 
-llvm::StringRef meaningOf(Pass pass) {
-  static constexpr std::array meanings = {"forward", "backward", "input gradient",
-                                          "weight gradient"};
-  return meanings[static_cast<size_t>(pass)];
-}
-
 std::vector<Pass> passesIn(const Program &program) {
   std::vector<Pass> passes;
   for (const RankProgram &rank : program.ranks)
-    for (const Instruction &each : rank.instructions)
-      if (each.op == Op::Compute && !llvm::is_contained(passes, each.action().pass))
-        passes.push_back(each.action().pass);
+    for (const Instruction &instruction : rank.instructions)
+      if (instruction.op == Op::Compute && !llvm::is_contained(passes, instruction.action().pass))
+        passes.push_back(instruction.action().pass);
   llvm::sort(passes);
   return passes;
 }
@@ -72,14 +77,22 @@ double tickStep(double least) {
   return 10 * power;
 }
 
+bool usesLane(const Timeline &timeline, Lane lane) {
+  for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times))
+    for (const auto &[instruction, time] : llvm::zip(rank.instructions, times))
+      if (instruction.lane() == lane && time.length() > 0)
+        return true;
+  return false;
+}
+
 std::vector<PhaseRun> phaseRuns(const Timeline &timeline, int rank) {
   std::vector<PhaseRun> runs;
   uint16_t current = 0;
-  for (const auto &[each, time] :
+  for (const auto &[instruction, time] :
        llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
-    if (each.op != Op::Compute)
+    if (!isCell(instruction))
       continue;
-    if (std::exchange(current, each.step.phase) != each.step.phase && current != 0)
+    if (std::exchange(current, instruction.step.phase) != instruction.step.phase && current != 0)
       runs.push_back({timeline.program.provenance.phases[current], time});
     else if (current != 0)
       runs.back().time.end = time.end;
@@ -90,8 +103,8 @@ std::vector<PhaseRun> phaseRuns(const Timeline &timeline, int rank) {
 double shortestCell(const Timeline &timeline) {
   double shortest = Costs::unlimited;
   for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times))
-    for (const auto &[each, time] : llvm::zip(rank.instructions, times))
-      if (each.op == Op::Compute && time.length() > 1e-200) // Anything less has no usable inverse.
+    for (const auto &[instruction, time] : llvm::zip(rank.instructions, times))
+      if (isCell(instruction) && time.length() > 1e-200) // Anything less has no usable inverse.
         shortest = std::min(shortest, time.length());
   return shortest == Costs::unlimited ? 1 : shortest;
 }

@@ -3,6 +3,8 @@
 
 #include "simulator/Simulate.h"
 
+#include <map>
+
 namespace schedc {
 
 struct Colour {
@@ -24,15 +26,17 @@ public:
 
   int chunks() const { return mostChunks; }
   Colour of(Pass pass, int chunk) const;
-  Colour of(Action action) const { return of(action.pass, chunkOfStage[action.stage]); }
+  Colour of(Action action) const { return of(action.pass, chunkOf(action)); }
+  int chunkOf(Action action) const {
+    return chunkOfCopy.at({shape.rankOf(action), int{action.stage}});
+  }
 
 private:
-  std::vector<int> chunkOfStage;
+  Shape shape;
+  /// By rank and stage.
+  std::map<std::pair<int, int>, int> chunkOfCopy;
   int mostChunks = 1;
 };
-
-/// "forward", "input gradient".
-llvm::StringRef meaningOf(Pass pass);
 
 /// The passes that occur in `program`, for a legend.
 std::vector<Pass> passesIn(const Program &program);
@@ -45,6 +49,15 @@ std::string captionOf(const Figures &figures);
 
 /// A round step, 1, 2 or 5 times a power of ten, that is at least `least`.
 double tickStep(double least);
+
+/// Whether `instruction` is drawn in a rank's row of cells. Copies have a lane of their own, and a
+/// D has no length.
+inline bool isCell(const Instruction &instruction) {
+  return instruction.op == Op::Compute && computes(instruction.action().pass);
+}
+
+/// Whether any rank spends time on `lane`.
+bool usesLane(const Timeline &timeline, Lane lane);
 
 struct PhaseRun {
   llvm::StringRef name;

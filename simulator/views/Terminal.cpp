@@ -53,8 +53,15 @@ public:
     out << titleOf(shape, timeline.program.provenance) << "; " << captionOf(figures) << '\n';
     std::vector<std::pair<std::string, Strip>> rows;
     rows.emplace_back("time", axis());
-    for (int rank = 0; rank < shape.ranks; ++rank)
-      rows.emplace_back(text("rank {0}", rank), lane(rank));
+    const bool hasCopies = usesLane(timeline, Lane::Copy);
+    const bool hasCollectives = usesLane(timeline, Lane::Collective);
+    for (int rank = 0; rank < shape.ranks; ++rank) {
+      rows.emplace_back(text("rank {0}", rank), cells(rank));
+      if (hasCopies)
+        rows.emplace_back("  copy", besideCells(rank, Lane::Copy));
+      if (hasCollectives)
+        rows.emplace_back("  coll", besideCells(rank, Lane::Collective));
+    }
     if (Strip strip = phases(); !llvm::StringRef(strip.letters).trim().empty())
       rows.emplace_back("", std::move(strip));
     for (int begin = 0; begin < width; begin += bandWidth) {
@@ -84,22 +91,45 @@ private:
     return strip;
   }
 
-  Strip lane(int rank) const {
+  /// Copies, or collectives.
+  Strip besideCells(int rank, Lane lane) const {
+    Strip strip(width, ' ');
+    for (const auto &[instruction, time] :
+         llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
+      const int begin = columnOf(time.start);
+      const int room = std::min(columnOf(time.end), width) - begin;
+      if (instruction.lane() != lane || room <= 0)
+        continue;
+      const bool isCopy = lane == Lane::Copy;
+      if (isCopy)
+        std::fill_n(strip.actions.begin() + begin, room, &instruction.step.action);
+      const std::string label = isCopy ? labelOf(instruction.action()) : instruction.name();
+      strip.put(begin, room, std::string(room, '-'));
+      const char letter = isCopy                         ? letterOf(instruction.action().pass)
+                          : instruction.op == Op::Gather ? 'g'
+                                                         : 'r';
+      if (!strip.put(begin, room, "|" + label) && !strip.put(begin, room, label))
+        strip.put(begin, room, std::string(room, letter));
+    }
+    return strip;
+  }
+
+  Strip cells(int rank) const {
     Strip strip(width, '.');
     bool isSecondHalf = false;
-    for (const auto &[each, time] :
+    for (const auto &[instruction, time] :
          llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
-      if (each.op != Op::Compute)
+      if (!isCell(instruction))
         continue;
       const int middle = columnOf(std::midpoint(time.start, time.end));
       const int begin = isSecondHalf ? middle : columnOf(time.start);
-      const int room = (each.step.joinsNext ? middle : columnOf(time.end)) - begin;
-      const std::string edge = std::exchange(isSecondHalf, each.step.joinsNext) ? "&" : "|";
-      std::fill_n(strip.actions.begin() + begin, room, &each.step.action);
+      const int room = (instruction.step.joinsNext ? middle : columnOf(time.end)) - begin;
+      const std::string edge = std::exchange(isSecondHalf, instruction.step.joinsNext) ? "&" : "|";
+      std::fill_n(strip.actions.begin() + begin, room, &instruction.step.action);
       strip.put(begin, room, std::string(room, ' '));
-      const std::string label = labelOf(each.action());
+      const std::string label = labelOf(instruction.action());
       if (!strip.put(begin, room, edge + label) && !strip.put(begin, room, label))
-        strip.put(begin, room, std::string(room, letterOf(each.action().pass)));
+        strip.put(begin, room, std::string(room, letterOf(instruction.action().pass)));
     }
     return strip;
   }
@@ -144,11 +174,15 @@ private:
   void printLegend() {
     out << '\n';
     for (const Pass pass : passesIn(timeline.program)) {
+      if (!computes(pass) && (verbOf(pass).lane != Lane::Copy || !usesLane(timeline, Lane::Copy)))
+        continue; // It takes no time, so it is not drawn.
       setColour(palette.of(pass, 0));
       out << letterOf(pass);
       setColour(std::nullopt);
-      out << ' ' << meaningOf(pass) << "   ";
+      out << ' ' << verbOf(pass).meaning << "   ";
     }
+    if (usesLane(timeline, Lane::Collective))
+      out << "g gather   r reduce   ";
     out << ". idle" << (timeline.program.provenance.phases.size() > 1 ? "   ^ phase of rank 0" : "")
         << '\n';
   }

@@ -11,10 +11,13 @@ using Align = Canvas::Align;
 
 constexpr double laneHeight = 26;
 constexpr double underLane = 13;
+/// Of the lanes for copies and for collectives, which lie below a rank's cells.
+constexpr double sideLaneHeight = 11;
 constexpr double firstLane = 44;
 constexpr double labelSize = 9;
 constexpr const char *idleColour = "#eeeeee";
 constexpr const char *quietColour = "#6b6b6b";
+constexpr const char *collectiveColour = "#c3c9d4";
 constexpr const char *transferColour = "#444444";
 
 class Painter {
@@ -24,6 +27,9 @@ public:
         canvas(canvas), duration(std::max(figures.makespan(), shortestCell(timeline))) {
     const double roomy = Canvas::widthOf(text("W{0}", shape.microbatches - 1), labelSize) + 7;
     width = std::clamp(duration / shortestCell(timeline) * roomy, 560.0, 6000.0);
+    for (const Lane lane : {Lane::Copy, Lane::Collective})
+      if (usesLane(timeline, lane))
+        sideLanes.push_back(lane);
   }
 
   void paint() {
@@ -39,7 +45,10 @@ public:
 
 private:
   double xOf(double time) const { return time / duration * width; }
-  static double topOf(int rank) { return firstLane + rank * (laneHeight + underLane); }
+  double rankHeight() const {
+    return laneHeight + sideLaneHeight * static_cast<double>(sideLanes.size());
+  }
+  double topOf(int rank) const { return firstLane + rank * (rankHeight() + underLane); }
   Box boxOf(Interval time, double top, double height) const {
     return {xOf(time.start), top, xOf(time.length()), height};
   }
@@ -53,40 +62,62 @@ private:
     canvas.addFill({0, top, width, laneHeight}, idleColour);
 
     bool isSecondHalf = false;
-    for (const auto &[each, time] :
+    for (const auto &[instruction, time] :
          llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
-      if (each.op == Op::Compute) {
-        const double height = each.step.joinsNext || isSecondHalf ? laneHeight / 2 : laneHeight;
-        paintAction(each, time, boxOf(time, isSecondHalf ? middle : top, height));
-        isSecondHalf = each.step.joinsNext;
-      } else if (each.isTransfer() && time.length() > 0) {
+      if (isCell(instruction)) {
+        const double height =
+            instruction.step.joinsNext || isSecondHalf ? laneHeight / 2 : laneHeight;
+        paintAction(instruction, time, boxOf(time, isSecondHalf ? middle : top, height));
+        isSecondHalf = instruction.step.joinsNext;
+      } else if (!instruction.isTransfer()) {
+        paintBesideCells(instruction, time, top + laneHeight);
+      } else if (time.length() > 0) {
         hasTransfers = true;
-        canvas.addBox(each.name(), boxOf(time, top - 3, 2),
-                      {{"fillcolor", transferColour}, {"tooltip", tooltipOf(each, time)}});
+        canvas.addBox(instruction.name(), boxOf(time, top - 3, 2),
+                      {{"fillcolor", transferColour}, {"tooltip", tooltipOf(instruction, time)}});
       }
     }
-    paintPhases(rank, top + laneHeight);
+    paintPhases(rank, top + rankHeight());
   }
 
-  std::string tooltipOf(const Instruction &each, Interval time) const {
-    return text("{0}: {1} to {2}", each.name(), number(time.start, 6), number(time.end, 6));
+  /// An action that takes no time is a tick on the lower edge of the cells.
+  void paintBesideCells(const Instruction &instruction, Interval time, double top) {
+    const auto side = llvm::find(sideLanes, instruction.lane());
+    const Box box = boxOf(
+        time, top + sideLaneHeight * static_cast<double>(side - sideLanes.begin()), sideLaneHeight);
+    if (instruction.op == Op::Compute)
+      paintAction(instruction, time,
+                  side == sideLanes.end() ? Box{box.left - 0.75, top - 3, 1.5, 6} : box);
+    else if (side != sideLanes.end())
+      canvas.addBox(
+          "", box,
+          {{"label",
+            Canvas::widthOf(instruction.name(), labelSize) < box.width ? instruction.name() : ""},
+           {"fillcolor", collectiveColour},
+           {"color", "white"},
+           {"penwidth", "0.7"},
+           {"tooltip", tooltipOf(instruction, time)}});
   }
 
-  void paintAction(const Instruction &each, Interval time, Box box) {
-    const Action action = each.action();
+  std::string tooltipOf(const Instruction &instruction, Interval time) const {
+    return text("{0}: {1} to {2}", instruction.name(), number(time.start, 6), number(time.end, 6));
+  }
+
+  void paintAction(const Instruction &instruction, Interval time, Box box) {
+    const Action action = instruction.action();
     std::string label = letterOf(action.pass) + std::to_string(action.microbatch);
     if (Canvas::widthOf(label, labelSize) + 2 > box.width)
       label.erase(0, 1);
     if (Canvas::widthOf(label, labelSize) > box.width)
       label.clear();
     const Colour colour = palette.of(action);
-    canvas.addBox(each.name(), box,
+    canvas.addBox(instruction.name(), box,
                   {{"label", label},
                    {"fillcolor", colour.hex()},
                    {"fontcolor", colour.ink().hex()},
                    {"color", "white"},
                    {"penwidth", box.width > 3 ? "0.7" : "0"},
-                   {"tooltip", tooltipOf(each, time)}});
+                   {"tooltip", tooltipOf(instruction, time)}});
   }
 
   void paintPhases(int rank, double top) {
@@ -128,11 +159,13 @@ private:
       std::vector<std::string> shades = {palette.of(pass, 0).hex()};
       if (palette.chunks() > 1)
         shades.push_back(palette.of(pass, palette.chunks() - 1).hex());
-      addEntry(shades, text("{0} {1}", letterOf(pass), meaningOf(pass)));
+      addEntry(shades, text("{0} {1}", letterOf(pass), verbOf(pass).meaning));
     }
     addEntry({idleColour}, "idle");
     if (hasTransfers)
       addEntry({transferColour}, "transfer");
+    if (llvm::is_contained(sideLanes, Lane::Collective))
+      addEntry({collectiveColour}, "collective");
     addEntry({}, palette.chunks() > 1 ? "numbers are microbatches; later chunks are darker"
                                       : "numbers are microbatches");
   }
@@ -144,6 +177,7 @@ private:
   Canvas &canvas;
   const double duration;
   double width;
+  std::vector<Lane> sideLanes;
   bool hasTransfers = false;
 };
 

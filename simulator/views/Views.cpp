@@ -82,7 +82,7 @@ llvm::Expected<View> viewFor(llvm::StringRef path, Subject subject) {
 }
 
 std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path) {
-  const auto *entry = llvm::find_if(views, [&](const Entry &each) { return each.isFor(path); });
+  const auto *entry = llvm::find_if(views, [&](const Entry &view) { return view.isFor(path); });
   return entry == views.end() ? std::nullopt : entry->format;
 }
 

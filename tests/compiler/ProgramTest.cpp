@@ -1,7 +1,6 @@
 // Lowering, the proof of its result, and the program file.
 
 #include "compiler/formats/ProgramJson.h"
-#include "compiler/lowering/InsertCollectives.h"
 #include "compiler/lowering/Lower.h"
 #include "compiler/timing/Replay.h"
 #include "dsl/Library.h"
@@ -33,7 +32,7 @@ TEST(Lowering, EveryLibraryProgramIsAsFastAsItsSchedule) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     for (const char *json : {"{}", R"({"forward": 2, "backward_input": 3, "latency": 0.5})",
                              R"({"message": 3, "bandwidth": 4, "overlap": 0.75})"}) {
-      const Source source = sourceNamed(entry.name, {8, 19});
+      const Source source = sourceNear(entry.name, 8, 19);
       const Costs costs = costsFor(source, json);
       const Program program = *valueOf(lower(source, costs));
       EXPECT_EQ(figuresOf({program, replay(program, costs)}).makespan(),
@@ -181,7 +180,7 @@ TEST(Tampering, TransfersAndCellsAreProvedAgain) {
 
 TEST(ProgramFile, ReadsBackAndIsWrittenTheSame) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
-    const std::string json = jsonOf(programOf(sourceNamed(entry.name, {3, 7}), allCollectives));
+    const std::string json = jsonOf(programOf(sourceNear(entry.name, 3, 7), allCollectives));
     const Source again = valueOf(Source::readProgramFile(fileOf("program.json", json)));
     EXPECT_EQ(jsonOf(*valueOf(lower(again, costsFor(again, R"({"forward": 9})")))), json);
   }
@@ -191,7 +190,7 @@ TEST(ProgramFile, KeepsItsMemoryWhenItsCollectivesChange) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     SCOPED_TRACE(entry.name.str());
     const Source file = valueOf(Source::readProgramFile(
-        fileOf("program.json", jsonOf(programOf(sourceNamed(entry.name, {3, 7}))))));
+        fileOf("program.json", jsonOf(programOf(sourceNear(entry.name, 3, 7))))));
     // With slots chosen afresh for so slow a link, it would take more of them.
     const Costs costs = costsFor(file, R"({"message": 5, "bandwidth": 0.1})");
     const std::vector<double> peaks = valueOf(memoryModelOf(file, costs)).peaks();
@@ -205,9 +204,9 @@ TEST(ProgramFile, WhatIsWrongIsRefusedWithItsPlace) {
   const std::string sound = jsonOf(programOf(valueOf(readCsv("0F0\n1F0"))));
   const std::vector<std::array<std::string, 3>> edits = {
       {"schedc-program", "other", R"(syntax 1:1: this is no program: it lacks "format")"},
-      {R"("version": 1)", R"("new_key": [], "version": 2)",
-       "syntax 3:29: this program is in format version 2, and this schedc reads up to version 1"},
-      {R"("version": 1,)", "", R"(syntax 1:1: a program needs "version": 1)"},
+      {R"("version": 1)", R"("new_key": [], "version": 3)",
+       "syntax 3:29: this program is in format version 3, and this schedc reads up to version 2"},
+      {R"("version": 1,)", "", R"(syntax 1:1: a program needs a "version")"},
       {"[0, 1]", "[0, 2]", R"(syntax 1:1: "rank_of_stage" names rank 2, but "ranks" lists 2)"},
       {"[0, 1]", "[0, 0]", "malformed 1:1: rank 1 has no stage"},
       {R"("microbatches": 1)", R"("microbatches": 25000000)", "limit 1:1: more than the limit"},

@@ -91,7 +91,7 @@ TEST(Transfers, OfAProgramFileKeepTheirOrderInARuntimeThatHasNoCosts) {
   int reordered = 0;
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     SCOPED_TRACE(entry.name.str());
-    const Source schedule = sourceNamed(entry.name, {4, 11});
+    const Source schedule = sourceNear(entry.name, 4, 11);
     const Costs costs = costsFor(schedule, R"({"forward": 2.3, "message": 3, "bandwidth": 4})");
     const Costs unknown = costsFor(schedule);
     const Program written = *valueOf(lower(schedule, costs));
@@ -111,7 +111,7 @@ TEST(Receives, SpinBesideOneCellAtMost) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     for (const char *json : {"{}", R"({"forward": 2, "backward_input": 3, "latency": 0.5})",
                              R"({"message": 3, "bandwidth": 4, "overlap": 0.75})"}) {
-      const Source source = sourceNamed(entry.name, {8, 19});
+      const Source source = sourceNear(entry.name, 8, 19);
       const Costs costs = costsFor(source, json);
       EXPECT_LE(mostCellsBesideAReceive(*valueOf(lower(source, costs)), costs), 1)
           << entry.name.str() << ' ' << json;

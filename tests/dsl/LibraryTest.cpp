@@ -20,15 +20,16 @@ TEST(Library, HasEveryPublishedSchedule) {
   std::vector<std::string> names;
   for (const dsl::LibraryEntry &entry : dsl::library())
     names.push_back(entry.name.str());
-  EXPECT_THAT(names, ElementsAre("1f1b", "dualpipe-v", "forward-only", "gpipe", "interleaved-1f1b",
-                                 "interleaved-zb", "looped-bfs", "v-half", "v-min", "zb-h1",
-                                 "zb-h2", "zbv"));
+  EXPECT_THAT(names, testing::UnorderedElementsAre(
+                         "1f1b", "chimera", "dualpipe", "dualpipe-v", "eager-1f1b", "forward-only",
+                         "gpipe", "interleaved-1f1b", "interleaved-zb", "looped-bfs",
+                         "pipe-offload", "seq-1f1b", "v-half", "v-min", "zb-h1", "zb-h2", "zbv"));
 }
 
 TEST(Library, EachFileIsShortAndPutsEveryActionInAPhase) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     SCOPED_TRACE(entry.name.str());
-    EXPECT_LT(entry.text.count('\n'), 40U);
+    EXPECT_LT(entry.text.count('\n'), 45U);
     EXPECT_TRUE(entry.text.starts_with("# ") && entry.summary().ends_with("."));
     const Source source = sourceNamed(entry.name, {4, 12});
     for (const Step &step : source.schedule()->steps)
@@ -38,14 +39,20 @@ TEST(Library, EachFileIsShortAndPutsEveryActionInAPhase) {
 
 TEST(Library, IsSoundAtEverySmallShape) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
-    const Placement placement = valueOf(dsl::parse(entry.file())).placement;
-    const int fewestChunks = placement == Placement::V ? 2 : 1;
-    const int mostChunks = placement == Placement::Loop ? 4 : fewestChunks;
-    for (int chunks = fewestChunks; chunks <= mostChunks; ++chunks)
-      for (int ranks = 1; ranks <= 12; ++ranks)
-        for (int microbatches = 1; microbatches <= 3 * ranks + 2; ++microbatches)
-          ASSERT_EQ(verdictOf(readSched(entry.text.str(), {ranks, microbatches, chunks})), "ok")
-              << text("{0} -p {1} -m {2} -v {3}", entry.name, ranks, microbatches, chunks);
+    const dsl::Script script = valueOf(dsl::parse(entry.file()));
+    const int fewestChunks = script.placement == Placement::V ? 2 : 1;
+    const int mostChunks = script.placement == Placement::Loop ? 4 : fewestChunks;
+    for (int chunks = fewestChunks; chunks <= mostChunks; ++chunks) {
+      for (int ranks = 1; ranks <= 12; ++ranks) {
+        for (int microbatches = 1; microbatches <= 3 * ranks + 2; ++microbatches) {
+          const std::string verdict = verdictOf(runScript(script, {ranks, microbatches, chunks}));
+          const bool mayRefuse =
+              script.version == 2 && (ranks % 2 + microbatches % 2 > 0 || microbatches < 2 * ranks);
+          ASSERT_TRUE(verdict == "ok" || (mayRefuse && verdict.starts_with("usage"))) << text(
+              "{0} -p {1} -m {2} -v {3}: {4}", entry.name, ranks, microbatches, chunks, verdict);
+        }
+      }
+    }
   }
 }
 
@@ -137,6 +144,30 @@ TEST_P(ClosedForm, DualPipeV) {
   for (const RankFigures &rank : overlapping.ranks)
     mostIdle = std::max(mostIdle, rank.idleWithin(overlapping.makespan()));
   EXPECT_EQ(mostIdle, (p - 1) * (2.25 + 2 - 3 * 1));
+}
+
+TEST_P(ClosedForm, BothWays) {
+  const int even = 2 * p;
+  const Figures dual = figuresFor("dualpipe", {even, 3 * even});
+  EXPECT_EQ(idleTime(dual), (p - 1) * (3 + 2 - 3 * 1));
+  EXPECT_EQ(dual.peakMemory(), even + 1);
+  for (const int waves : {1, 3}) {
+    const Figures chimera = figuresFor("chimera", {even, waves * even}, R"({"backward": 1})");
+    EXPECT_EQ(idleTime(chimera), even - 2);
+    EXPECT_EQ(chimera.ranks[0].peakMemory, p + 1);
+    EXPECT_EQ(chimera.peakMemory(), even);
+  }
+}
+
+TEST_P(ClosedForm, SlicedAndEager) {
+  for (const int n : {1, 2, 5}) {
+    const Figures sliced = figuresFor("seq-1f1b", {p, m * n, 1, {{"slices", n}}}, costs);
+    EXPECT_EQ(idleTime(sliced), (p - 1) * (f + i + w));
+    EXPECT_EQ(sliced.peakMemory(), p - 1 + n);
+  }
+  const Figures eager = figuresFor("eager-1f1b", {p, m}, costs);
+  EXPECT_EQ(idleTime(eager), (p - 1) * (f + i + w));
+  EXPECT_EQ(eager.peakMemory(), 2 * p - 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Ranks, ClosedForm, testing::Values(2, 3, 4, 7, 12),

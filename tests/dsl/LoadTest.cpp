@@ -46,7 +46,7 @@ TEST(StoredSamples, KeepTheirMeaning) {
   EXPECT_EQ(rowsOf(*script.schedule()), rows);
   EXPECT_EQ(rowsOf(*program.schedule()), rows);
 
-  const Costs costs = valueOf(loadCosts(projectPath("tests/samples/costs.json"), 4));
+  const Costs costs = valueOf(loadCosts(projectPath("tests/samples/costs.json"), script.shape()));
   EXPECT_EQ(costs.stages[3], (StageCosts{14, 14, 8, 21, 0.25, 6, 1.5, 20}));
   EXPECT_EQ(std::tuple(costs.overlap, costs.latency, costs.bandwidth), std::tuple(0.75, 0.5, 0.5));
 }

@@ -7,7 +7,10 @@ namespace schedc::test {
 
 void fuzz(const SourcePtr &file) {
   static Warnings warnings;
-  static const Source source = llvm::cantFail(loadSource("dualpipe-v", {2, 4}, warnings));
+  static const std::array sources = {llvm::cantFail(loadSource("dualpipe-v", {2, 4}, warnings)),
+                                     llvm::cantFail(loadSource("pipe-offload", {2, 4}, warnings)),
+                                     llvm::cantFail(loadSource("dualpipe", {2, 4}, warnings))};
+  const Source &source = sources[file->text.size() % sources.size()];
   const int stages = source.shape().stages();
 
   llvm::Expected<Costs> costs = readCosts(file, stages, ListLength::Any);
@@ -20,7 +23,8 @@ void fuzz(const SourcePtr &file) {
       readCosts(llvm::cantFail(decodeText("again.json", json)), stages, ListLength::Any);
   // A `backward` that is the sum of two huge parts may lie past the limit once it is written out.
   insist(!isAccepted(again) || *again == *costs, "costs read back");
-  exercise(source, costs->recut(stages));
+  if (costs->fits(source.shape().microbatches))
+    exercise(source, costs->recut(stages));
 }
 
 } // namespace schedc::test

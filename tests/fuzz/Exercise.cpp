@@ -4,6 +4,7 @@
 #include "compiler/formats/ProgramJson.h"
 #include "compiler/formats/WriteTorchCsv.h"
 #include "compiler/lowering/Lower.h"
+#include "simulator/CriticalPath.h"
 #include "simulator/Stall.h"
 #include "simulator/views/Terminal.h"
 
@@ -50,16 +51,18 @@ void exercise(const Source &source, const Costs &costs) {
           orDie(memoryModelOf(source, costs)).checkWithin(figures.peakMemory() / 2))
     diagnosticOf(std::move(overflow)).print(llvm::nulls());
   findStall(source, costs);
-  drawInTerminal(orDie(timelineOf(source, costs)), {}, llvm::nulls());
+  const Timeline timeline = orDie(timelineOf(source, costs));
+  drawInTerminal(timeline, {}, llvm::nulls());
+  insist(!criticalPath(timeline).empty(), "a critical path has an action");
   readBackProgram(source, costs);
   readBackExport(source, costs);
 }
 
 void exercise(const Source &source) {
   Costs costs(source.shape().stages());
-  costs.bandwidth = 4;
+  costs.bandwidth = costs.hostBandwidth = 4;
   for (StageCosts &stage : costs.stages)
-    stage.message = 1;
+    stage.message = stage.gathered = stage.gather = stage.reduce = 1;
   exercise(source, costs);
 }
 

@@ -12,7 +12,7 @@ void fuzz(const SourcePtr &file) {
   // The length picks a small shape, and a small budget keeps endless loops cheap.
   const auto length = std::ssize(file->text);
   llvm::Expected<Schedule> schedule =
-      dsl::evaluate(*script, {1 + length % 3, 1 + length % 4}, /*budget=*/20'000);
+      dsl::evaluate(*script, {1 + length % 4, 1 + length / 4 % 8}, /*budget=*/20'000);
   if (!isAccepted(schedule))
     return;
   llvm::Expected<SoundSchedule> sound = verifySchedule(std::move(*schedule));

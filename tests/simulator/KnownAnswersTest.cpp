@@ -1,5 +1,6 @@
 // Figures that others have worked out: a separate implementation, PyTorch, and a paper.
 
+#include "compiler/formats/WriteRows.h"
 #include "compiler/formats/WriteTorchCsv.h"
 #include "simulator/Simulate.h"
 #include "tests/support/Files.h"
@@ -107,6 +108,72 @@ TEST(KnownAnswers, TheZeroBubblePapersRatesAreReproduced) {
           << text("{0} in {1}", name, each);
     }
   }
+}
+
+/// The cases' orders have a space between cells.
+std::string csvOf(const Object &entry) {
+  std::string csv;
+  for (const Value &row : *entry.getArray("order"))
+    csv += row.getAsString()->str() + "\n";
+  std::ranges::replace(csv, ' ', ',');
+  return csv;
+}
+
+TEST(KnownAnswers, TheTwoWaySchedulesAreTheirAuthorsOwn) {
+  SKIP_WITHOUT_SHARED_DATA();
+  const Value entries = sharedJson("schedules/two-way.json");
+  ASSERT_FALSE(entries.getAsArray()->empty());
+  for (const Value &each : *entries.getAsArray()) {
+    const Object &entry = *each.getAsObject();
+    const Source source = sourceNamed(
+        *entry.getString("name"), {entry.getInteger("ranks"), entry.getInteger("microbatches")});
+    const Figures ours = figuresUnder(source, *entry.get("costs"));
+    EXPECT_EQ(ours.makespan(), entry.getNumber("peer_makespan"));
+    EXPECT_EQ(ours.peakMemory(), entry.getNumber("peer_peak"));
+    EXPECT_EQ(outputOf([&](llvm::raw_ostream &out) {
+                writeRows(*source.schedule(), out);
+                return llvm::Error::success();
+              }),
+              csvOf(entry));
+  }
+}
+
+TEST(KnownAnswers, ThePeersOrdersWithOffloadsAndUnequalMicrobatchesCostWhatTheySay) {
+  SKIP_WITHOUT_SHARED_DATA();
+  int replayed = 0;
+  for (const char *name : {"tuning/offload.json", "tuning/ragged.json"}) {
+    const Value entries = sharedJson(name);
+    for (const Value &each : *entries.getAsArray()) {
+      const Object &entry = *each.getAsObject();
+      if (!entry.get("order"))
+        continue;
+      const Figures figures = figuresUnder(valueOf(readCsv(csvOf(entry))), *entry.get("costs"));
+      EXPECT_NEAR(figures.makespan(), *entry.getNumber("peer_makespan"), 1e-9);
+      EXPECT_EQ(figures.peakMemory(), entry.getNumber("peer_peak"));
+      ++replayed;
+    }
+  }
+  EXPECT_GT(replayed, 0);
+}
+
+TEST(KnownAnswers, PipeOffloadIsWithinATwentiethOfItsAuthorsGenerator) {
+  SKIP_WITHOUT_SHARED_DATA();
+  const Value entries = sharedJson("tuning/offload.json");
+  int compared = 0;
+  for (const Value &each : *entries.getAsArray()) {
+    const Object &entry = *each.getAsObject();
+    if (!entry.getString("name")->ends_with("po-h-k1"))
+      continue;
+    const int64_t ranks = *entry.getInteger("ranks");
+    const Figures ours =
+        figuresUnder(sourceNamed("pipe-offload", {ranks, entry.getInteger("microbatches"),
+                                                  *entry.getInteger("stages") / ranks}),
+                     *entry.get("costs"));
+    EXPECT_LE(ours.makespan(), 1.05 * *entry.getNumber("peer_makespan"));
+    EXPECT_LE(ours.peakMemory(), entry.getNumber("peer_peak"));
+    ++compared;
+  }
+  EXPECT_GT(compared, 0);
 }
 
 } // namespace

@@ -96,8 +96,8 @@ TEST(Timeline, NoCellStartsBeforeItsInputsAndItsFiguresAreTheSimulators) {
       if (each.op == Op::Compute)
         timeOf[each.action()] = time;
   for (const Step &step : source.schedule()->steps)
-    forEachNeed(step.action, source.shape().stages(),
-                [&](Action need) { EXPECT_LE(timeOf[need].end, timeOf[step.action].start); });
+    source.schedule().forEachNeed(
+        step.action, [&](Action need) { EXPECT_LE(timeOf[need].end, timeOf[step.action].start); });
 
   const Figures simulated = valueOf(simulate(source, costs));
   EXPECT_EQ(figuresOf(timeline).makespan(), simulated.makespan());
@@ -119,20 +119,20 @@ TEST(CriticalPath, RunsThroughTheSlowStage) {
 
 TEST(Compare, RanksWhatFitsFirstThenByTimeThenByMemoryOnOneModel) {
   const Costs model(4);
-  std::vector<Contender> field;
+  std::vector<ComparedSchedule> field;
   for (const char *name : {"looped-bfs", "gpipe", "1f1b", "zb-h2", "zbv"}) {
-    field.push_back(valueOf(enter(name, sourceNamed(name, {4, 8}), model, /*memoryLimit=*/6)));
+    field.push_back(valueOf(compareOn(name, sourceNamed(name, {4, 8}), model, /*memoryLimit=*/6)));
     EXPECT_EQ(field.back().figures.ranks[0].busy, 8 * 3) << name;
   }
   const auto ranking = [&] {
-    rankContenders(field);
+    sortBestFirst(field);
     std::string names;
-    for (const Contender &each : field)
+    for (const ComparedSchedule &each : field)
       names += each.name + (each.fits ? " " : "! ");
     return names;
   };
   EXPECT_EQ(ranking(), "zbv 1f1b zb-h2! looped-bfs! gpipe! ");
-  for (Contender &each : field)
+  for (ComparedSchedule &each : field)
     each.fits = true;
   std::ranges::reverse(field);
   EXPECT_EQ(ranking(), "zbv zb-h2 looped-bfs 1f1b gpipe ");

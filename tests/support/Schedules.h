@@ -67,6 +67,15 @@ inline Source sourceNamed(llvm::StringRef name, const dsl::Arguments &shape = {}
   return valueOf(loadSource(name, shape, ignored));
 }
 
+/// A library schedule at this shape or, if it requires another, at the next that all of them take.
+inline Source sourceNear(llvm::StringRef name, int ranks, int microbatches) {
+  Warnings ignored;
+  if (auto source = llvm::expectedToOptional(loadSource(name, {ranks, microbatches}, ignored)))
+    return std::move(*source);
+  ranks += ranks % 2;
+  return sourceNamed(name, {ranks, std::max(2 * ranks, microbatches + microbatches % 2)});
+}
+
 inline Costs costsFor(const Source &source, std::string json = "{}") {
   return valueOf(readCosts(fileOf("costs.json", std::move(json)), source.shape().stages()));
 }

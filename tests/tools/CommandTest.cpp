@@ -42,6 +42,53 @@ protected:
   const ScratchFolder folder;
 };
 
+TEST_F(Command, CheckProvesRangesAndNamesTheSmallestShapeThatFails) {
+  EXPECT_EQ(membersOf(shell("schedc check dualpipe -p 2..4 -m 1..8 --json").json(),
+                      {"ok", "shapes", "skipped_shapes"}),
+            "true 4 20");
+  folder.write("short.sched", "rank r { repeat min(microbatches, 9 - ranks) { F } }");
+  const Outcome failure = shell("schedc check short.sched -p 2..16 -m 1..6 --json");
+  EXPECT_EQ(failure.status, 1);
+  EXPECT_EQ(membersOf(failure.json(), {"ranks", "microbatches"}), "4 6");
+  EXPECT_THAT(shell("schedc check 1f1b -p 2..16 -m 1..64 --memory-limit 4").err,
+              HasSubstr("the smallest shape that fails is -p 5 -m 5"));
+  for (const char *shape :
+       {"-p 4..2 -m 1", "-p 0..2 -m 1", "-p 2.. -m 1", "-p 1..2", "-p 3 -m 1..9"})
+    EXPECT_EQ(shell(std::string("schedc check dualpipe ") + shape).status, 2) << shape;
+  EXPECT_THAT(shell("schedc check 1f1b -p 1..999 -m 1..999").err, HasSubstr("[limit]"));
+}
+
+TEST_F(Command, CompareCutsSequencesAndLeavesOutWhatCannotTakePart) {
+  const auto rowsFor = [&](const std::string &flags) {
+    return eachOf(shell("schedc compare --json " + flags), "schedules", {"name", "makespan"});
+  };
+  const auto lists = [](const char *name) { return testing::Contains(HasSubstr(name)); };
+  EXPECT_THAT(rowsFor("-p 3 -m 4"), testing::Not(lists("chimera")));
+  EXPECT_THAT(rowsFor("-p 2 -m 4"),
+              testing::AllOf(lists("chimera"), testing::Not(lists("offload"))));
+  folder.write("costs.json", R"({"host_bandwidth": 9, "time_scale": [1, 3]})");
+  EXPECT_THAT(rowsFor("-p 1 -m 2 --costs costs.json"),
+              testing::AllOf(lists("offload"), lists(R"("seq-1f1b" 12)"), lists(R"("1f1b" 12)")));
+  EXPECT_EQ(rowsFor("seq-1f1b -p 3 -m 4 -D slices=4"), Words{R"("seq-1f1b" 13.5)"});
+}
+
+TEST_F(Command, EveryViewAndTargetTakesVersion2OrNamesWhatItCannot) {
+  const std::string job = projectPath("tests/samples/program-v2.json") + " --costs " +
+                          projectPath("tests/samples/costs-v2.json");
+  for (const char *view : {"a.dot", "a.svg", "a.html", "a.json", "g.dot --graph"})
+    EXPECT_EQ(shell("schedc draw " + job + " -o " + view).status, 0) << view;
+  for (const char *file : {"a.dot", "a.svg", "a.json", "g.dot"})
+    for (const char *action : {"0O1", "1D2", "1L3", "3R0"})
+      EXPECT_THAT(readAll(folder.path(file)), HasSubstr(action)) << file;
+  EXPECT_EQ(shell("schedc draw " + job + " --measured a.json -o b.html").status, 0);
+  EXPECT_EQ(shell("schedc draw " + job + " --against 1f1b -o b.html").status, 0);
+  EXPECT_THAT(shell("schedc compile " + job + " --to rows").out, StartsWith("0F0,0O0,0F1,"));
+  EXPECT_EQ(eachOf(shell("schedc compile " + job + " --to torch-csv --json"), "errors", {"code"}),
+            Words{R"("unsupported")"});
+  EXPECT_EQ(membersOf(shell("schedc check " + job + " --json").json(), {"peak_host_memory"}),
+            "[16,24,0]");
+}
+
 TEST_F(Command, CheckAndSimReportTheirFigures) {
   const Words shared = {"ok",     "errors",       "warnings",   "ranks",
                         "stages", "microbatches", "peak_memory"};

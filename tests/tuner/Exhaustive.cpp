@@ -39,7 +39,7 @@ public:
 
 private:
   /// For each stage: its forwards, its input gradients and its weight gradients so far.
-  using Counts = std::vector<std::array<int, roleCount>>;
+  using Counts = std::vector<std::array<int, chain::roleCount>>;
   /// When each rank is free; minus when each began; when each unused tensor arrives.
   using Times = std::vector<double>;
   using Layer = std::map<Counts, std::vector<Times>>;
@@ -70,7 +70,7 @@ private:
 
   void extend(const Counts &before, const Times &earlier, Action action, Layer &layer) const {
     bool isReady = action.microbatch < shape.microbatches;
-    forEachNeed(action, stages, [&](Action need) {
+    chain::forEachNeed(shape, action, [&](Action need) {
       isReady &= before[need.stage][roleOf(need.pass)] > action.microbatch;
     });
     if (!isReady || (problem.wholeBackward && action.pass == Pass::Input))
@@ -89,8 +89,8 @@ private:
     if (problem.objective == Objective::Span && action == Action(rank, Pass::Forward, 0))
       times[shape.ranks + rank] = -start;
     times[rank] = start + problem.costs.timeOf(action);
-    if (shape.destinationOf(action) != none)
-      times[inputOf(onward(action, 1))] = times[rank] + problem.costs.latency;
+    if (const std::optional<Message> sent = chain::sentBy(shape, action))
+      times[inputOf(sent->consumer)] = times[rank] + problem.costs.latency;
 
     const auto isNowhereLater = [](const Times &first, const Times &second) {
       return std::ranges::equal(first, second, std::less_equal());
@@ -116,7 +116,7 @@ void completeRow(const TuningProblem &problem, Row &row, const std::vector<Actio
     rows.push_back(row);
   for (const Action next : left) {
     bool isReady = true;
-    forEachNeed(next, problem.shape.stages(), [&](Action need) {
+    chain::forEachNeed(problem.shape, next, [&](Action need) {
       isReady &=
           !llvm::is_contained(left, need.pass == Pass::Forward ? need : need.as(Pass::Input));
     });

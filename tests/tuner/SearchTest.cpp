@@ -25,13 +25,13 @@ TEST(Search, EveryDraftIsSoundFitsAndIsValuedExactly) {
     TuningProblem problem = bench::randomProblem(seed, {6, 3, 12, false, seed % 2 == 1});
     problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
     problem.wholeBackward = seed >= 200;
-    const Model model(problem);
+    const SearchSpace space(problem);
     Random random(seed);
-    Draft draft = listSchedule(model, Policy::drawn(random));
-    Sweeper sweeper(model, draft);
+    Draft draft = listSchedule(space, Policy::drawn(random));
+    Sweeper sweeper(space, draft);
     expectExact(problem, draft, sweeper.value());
-    if (const std::optional<Draft> periodic = periodicDraft(model, random)) {
-      expectExact(problem, *periodic, Sweeper(model, *periodic).value());
+    if (const std::optional<Draft> periodic = periodicDraft(space, random)) {
+      expectExact(problem, *periodic, Sweeper(space, *periodic).value());
       ++periodicCount;
     }
 
@@ -47,9 +47,9 @@ TEST(Search, EveryDraftIsSoundFitsAndIsValuedExactly) {
 TEST(Search, AColdSweepNeverLengthensTheSchedule) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     const TuningProblem problem = bench::randomProblem(seed, {});
-    const Model model(problem);
+    const SearchSpace space(problem);
     Random random(seed);
-    Sweeper sweeper(model, listSchedule(model, Policy::drawn(random)));
+    Sweeper sweeper(space, listSchedule(space, Policy::drawn(random)));
     for (int sweep = 0; sweep < 20; ++sweep) {
       const double before = sweeper.value();
       sweeper.sweep({}, random);

@@ -32,6 +32,7 @@ void expectNoLibraryScheduleBeats(const Tuned &result, const TuningProblem &prob
     const std::optional<Source> source =
         llvm::expectedToOptional(loadSource(entry.name, arguments, warnings));
     if (!source || source->shape() != shape || source->schedule().isInference() ||
+        source->schedule().uses(Pass::Offload) ||
         (problem.wholeBackward && splitsABackward(*source->schedule())))
       continue;
     const Figures figures = llvm::cantFail(simulate(*source, problem.costs));

@@ -67,6 +67,18 @@ TEST_F(Page, ExplainsGapsAndActions) {
     EXPECT_THAT(answer, HasSubstr(expected));
 }
 
+TEST_F(Page, ExplainsAWaitForACopy) {
+  const std::string script = folder.write("late.sched", "version 2 rank r { F O D L B }");
+  const std::string costs = folder.write("costs.json", R"({"host_bandwidth": 0.5, "reduce": 1})");
+  const std::string answer =
+      ask(draw({script, "-p", "1", "-m", "1", "--costs", costs}),
+          "click(at(0, 2)), click(at(0, 4)), hoverOver(at(0, 4, 29)), click(at(0, 7.5))");
+  for (const char *expected :
+       {"0D0 waited for the copy of 0O0.", "0B0 waited for the copy of 0L0.",
+        "0L0\nRank 0 copies it for 2, from 3 to 5", "The step ends with a reduce."})
+    EXPECT_THAT(answer, HasSubstr(expected));
+}
+
 TEST_F(Page, PaintsZoomsAndPans) {
   EXPECT_EQ(ask(draw({"gpipe", "-p", "3", "-m", "6"}),
                 "colourAt(at(0, 0.5, 2)), colourAt(at(0, 8, 2)), colourAt(at(0, 0.5, 25)),"

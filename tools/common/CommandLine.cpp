@@ -51,15 +51,31 @@ CLI::Option *addSizeFlag(CLI::App &command, const std::string &names, double &si
   return command.add_option_function<std::string>(names, take, help)->type_name("X");
 }
 
-void addShapeFlags(CLI::App &command, dsl::Arguments &shape) {
-  addIntegerFlag(
-      command, "-p,--ranks", [&](int64_t value) { shape.ranks = value; }, "Ranks in the pipeline");
-  addIntegerFlag(
-      command, "-m,--microbatches", [&](int64_t value) { shape.microbatches = value; },
-      "Microbatches in a step");
-  addIntegerFlag(
-      command, "-v,--chunks", [&](int64_t value) { shape.chunks = value; },
-      "Stages on each rank (1 for the linear placement, else 2)");
+void addShapeFlags(CLI::App &command, dsl::Arguments &shape, ShapeRanges *ranges) {
+  const auto addCount = [&](const std::string &names, std::optional<int64_t> &count,
+                            std::optional<IntegerRange> ShapeRanges::*range, const char *help) {
+    if (!ranges) {
+      addIntegerFlag(command, names, [&count](int64_t value) { count = value; }, help);
+      return;
+    }
+    const auto take = [names, &count, range, ranges](const std::string &word) {
+      const bool isRange = llvm::StringRef(word).contains("..");
+      const auto [first, last] = llvm::StringRef(word).split("..");
+      const IntegerRange given{orReject(readInteger(names, first)),
+                               orReject(readInteger(names, isRange ? last : first))};
+      if (given.last < given.first)
+        throw CLI::ValidationError(names, quote(word) + " ends before it starts");
+      count = given.first;
+      ranges->*range = given;
+      ranges->isWritten = ranges->isWritten || isRange;
+    };
+    command.add_option_function<std::string>(names, take, help)->type_name("N|A..B");
+  };
+  addCount("-p,--ranks", shape.ranks, &ShapeRanges::ranks, "Ranks in the pipeline");
+  addCount("-m,--microbatches", shape.microbatches, &ShapeRanges::microbatches,
+           "Microbatches in a step");
+  addCount("-v,--chunks", shape.chunks, &ShapeRanges::chunks,
+           "Stages on each rank (1 for the linear placement, else 2)");
   const auto define = [&](const std::vector<std::string> &definitions) {
     for (const llvm::StringRef definition : definitions) {
       if (!definition.contains('='))

@@ -8,8 +8,24 @@
 
 namespace schedc {
 
-/// `-p`, `-m`, `-v` and `-D`.
-void addShapeFlags(CLI::App &command, dsl::Arguments &shape);
+/// With both ends.
+struct IntegerRange {
+  int64_t first = 1;
+  int64_t last = 1;
+
+  int64_t count() const { return last - first + 1; }
+};
+
+struct ShapeRanges {
+  std::optional<IntegerRange> ranks;
+  std::optional<IntegerRange> microbatches;
+  std::optional<IntegerRange> chunks;
+  /// One of them was given as A..B.
+  bool isWritten = false;
+};
+
+/// `-p`, `-m`, `-v` and `-D`. With `ranges`, the first three also take A..B.
+void addShapeFlags(CLI::App &command, dsl::Arguments &shape, ShapeRanges *ranges = nullptr);
 
 /// Adds a flag for a decimal whole number that `store` takes.
 CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,

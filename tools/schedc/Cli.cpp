@@ -19,19 +19,19 @@ CLI::App &Cli::add(const char *name, const char *purpose, const char *example, C
 }
 
 CLI::App &Cli::addWithSource(const char *name, const char *purpose, const char *example,
-                             Command command) {
+                             Command command, ShapeRanges *ranges) {
   CLI::App &result = add(name, purpose, example, std::move(command));
   result
       .add_option_function<std::string>(
           "SOURCE", [this](const std::string &source) { request.sources = {source}; },
           "A library name, a .sched file, a PyTorch CSV or a program; - for standard input")
       ->required();
-  addShapeAndCosts(result);
+  addShapeAndCosts(result, ranges);
   return result;
 }
 
-void Cli::addShapeAndCosts(CLI::App &command) {
-  addShapeFlags(command, request.shape);
+void Cli::addShapeAndCosts(CLI::App &command, ShapeRanges *ranges) {
+  addShapeFlags(command, request.shape, ranges);
   command.add_option("--costs", request.costsPath, "Times and sizes, in JSON (default: all 1)")
       ->type_name("FILE");
 }

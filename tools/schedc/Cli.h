@@ -14,12 +14,12 @@ public:
 
   /// Adds a command with `--json`. `example` is its arguments in the example of its `--help`.
   CLI::App &add(const char *name, const char *purpose, const char *example, Command command);
-  /// The same, with SOURCE, SHAPE and `--costs`.
+  /// The same, with SOURCE, SHAPE and `--costs`. With `ranges`, SHAPE may have those.
   CLI::App &addWithSource(const char *name, const char *purpose, const char *example,
-                          Command command);
+                          Command command, ShapeRanges *ranges = nullptr);
 
   /// These flags fill in `request`.
-  void addShapeAndCosts(CLI::App &command);
+  void addShapeAndCosts(CLI::App &command, ShapeRanges *ranges = nullptr);
   void addMemoryLimit(CLI::App &command);
   void addOutput(CLI::App &command, const char *help);
 
@@ -34,6 +34,7 @@ private:
   Command chosen;
 };
 
+void addCheckCommand(Cli &cli);
 void addCompileCommand(Cli &cli);
 void addDrawCommand(Cli &cli);
 void addTuneCommand(Cli &cli);

@@ -30,7 +30,6 @@ void reportShape(const Shape &shape, Report &report);
 void reportFigures(const Figures &figures, Report &report);
 
 llvm::Error runList(Report &report);
-llvm::Error runCheck(const Request &request, Report &report);
 llvm::Error runSim(const Request &request, Report &report);
 llvm::Error runCompare(const Request &request, Report &report);
 

@@ -30,7 +30,7 @@ public:
     }
     // Files that bring their own shape go first, and lend it to the rest.
     std::ranges::stable_partition(
-        files, [](const auto &each) { return kindOf(*each.second) != SourceKind::Script; });
+        files, [](const auto &file) { return kindOf(*file.second) != SourceKind::Script; });
     for (const auto &[name, file] : files)
       if (llvm::Error error = add(name, file))
         return error;
@@ -38,7 +38,9 @@ public:
     for (const auto &[name, value] : request.shape.params)
       if (!llvm::is_contained(paramsUsed, name))
         return refuse({Code::Usage, "none of these schedules has a param " + quote(name)});
-    rankContenders(contenders);
+    if (compared.empty() && !leftOut.empty())
+      return refuse(std::move(leftOut.front()));
+    sortBestFirst(compared);
     print();
     return llvm::Error::success();
   }
@@ -48,7 +50,7 @@ private:
   llvm::Expected<dsl::Arguments> argumentsFor(const SourcePtr &file) {
     dsl::Arguments arguments{shape.ranks, shape.microbatches};
     if (kindOf(*file) != SourceKind::Script)
-      return arguments;
+      return dsl::Arguments{shape.ranks};
     llvm::Expected<dsl::Script> script = dsl::parse(file);
     if (!script)
       return script.takeError();
@@ -60,7 +62,7 @@ private:
         paramsUsed.push_back(param.first);
       }
     }
-    return arguments;
+    return inPieces(*script, arguments);
   }
 
   llvm::Error add(const std::string &name, const SourcePtr &file) {
@@ -75,26 +77,45 @@ private:
       arguments->chunks.reset();
       source = readSource(file, *arguments, report.warnings);
     }
-    if (!source)
-      return source.takeError();
-    if (ofLibrary && source->schedule().isInference())
+    if (!source) {
+      Diagnostic why = diagnosticOf(source.takeError());
+      if (!ofLibrary || !dsl::isFailedRequirement(why))
+        return refuse(std::move(why));
+      leftOut.push_back(std::move(why));
+      return llvm::Error::success();
+    }
+    if (llvm::Error error = adoptShape(source->shape(), name))
+      return error;
+    // A copy that costs nothing would make offloading look free.
+    const bool hasFreeCopies =
+        source->schedule().uses(Pass::Offload) && model.hostBandwidth == Costs::unlimited;
+    if (ofLibrary && (source->schedule().isInference() || hasFreeCopies))
       return llvm::Error::success();
 
-    shape.ranks = source->shape().ranks;
-    shape.microbatches = source->shape().microbatches;
-    if (model.stages.empty()) {
-      llvm::Expected<Costs> costs =
-          loadCosts(request.costsPath, source->shape().ranks, ListLength::Any);
-      if (!costs)
-        return costs.takeError();
-      model = std::move(*costs);
-      report.fields["ranks"] = source->shape().ranks;
-      report.fields["microbatches"] = source->shape().microbatches;
-    }
-    llvm::Expected<Contender> contender = enter(name, *source, model, request.memoryLimit);
-    if (!contender)
-      return contender.takeError();
-    contenders.push_back(std::move(*contender));
+    llvm::Expected<ComparedSchedule> entry = compareOn(name, *source, model, request.memoryLimit);
+    if (!entry)
+      return entry.takeError();
+    compared.push_back(std::move(*entry));
+    return llvm::Error::success();
+  }
+
+  /// The first schedule fixes the shape, and with it the model's costs.
+  llvm::Error adoptShape(const Shape &own, const std::string &name) {
+    const int sequences = own.microbatches / own.slices;
+    if (shape.microbatches.value_or(sequences) != sequences)
+      return refuse({Code::Usage, text("{0} has {1}, which -p, -m and -v cannot change",
+                                       quote(name), own.str())});
+    shape.ranks = own.ranks;
+    shape.microbatches = sequences;
+    if (!model.stages.empty())
+      return llvm::Error::success();
+    llvm::Expected<Costs> costs =
+        loadCosts(request.costsPath, own.ranks, ListLength::Any, sequences);
+    if (!costs)
+      return costs.takeError();
+    model = std::move(*costs);
+    report.fields["ranks"] = own.ranks;
+    report.fields["microbatches"] = sequences;
     return llvm::Error::success();
   }
 
@@ -102,7 +123,7 @@ private:
     TextTable table("lrrrrrl");
     table.addRow({"schedule", "chunks", "makespan", "bubble", "peak memory", "messages", "fits"});
     llvm::json::Array results;
-    for (const auto &[name, chunks, figures, fits] : contenders) {
+    for (const auto &[name, chunks, figures, fits] : compared) {
       table.addRow({name, std::to_string(chunks), number(figures.makespan(), 6),
                     text("{0:P1}", figures.bubble()), number(figures.peakMemory(), 6),
                     std::to_string(figures.messages), fits ? "yes" : "no"});
@@ -112,10 +133,14 @@ private:
                                            {"span", figures.span()},
                                            {"bubble", figures.bubble()},
                                            {"peak_memory", figures.peakMemory()},
+                                           {"peak_host_memory", figures.peakHostMemory()},
                                            {"messages", figures.messages},
                                            {"fits", fits}});
     }
     table.print(report.words());
+    for (const Diagnostic &reason : leftOut)
+      report.words() << (&reason == &leftOut.front() ? "\n" : "") << "left out: " << reason.message
+                     << '\n';
     report.fields["schedules"] = std::move(results);
   }
 
@@ -126,7 +151,9 @@ private:
   /// Read once the number of ranks is known.
   Costs model{0};
   std::vector<std::string> paramsUsed;
-  std::vector<Contender> contenders;
+  /// The requirements of library schedules that this shape does not meet.
+  std::vector<Diagnostic> leftOut;
+  std::vector<ComparedSchedule> compared;
 };
 
 } // namespace

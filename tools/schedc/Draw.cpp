@@ -1,3 +1,5 @@
+#include "dsl/Parse.h"
+#include "simulator/Compare.h"
 #include "simulator/MeanCosts.h"
 #include "simulator/views/DependencyGraph.h"
 #include "simulator/views/Html.h"
@@ -53,14 +55,23 @@ llvm::Expected<Track> rivalTrack(const Job &job, const DrawFlags &flags, Report 
   if (!file)
     return file.takeError();
   const Shape &shape = job.source.shape();
-  const dsl::Arguments arguments =
-      kindOf(**file) == SourceKind::Script
-          ? dsl::Arguments{shape.ranks, shape.microbatches, flags.rivalChunks}
-          : dsl::Arguments{.chunks = flags.rivalChunks};
+  const int sequences = shape.microbatches / shape.slices;
+  dsl::Arguments arguments{.chunks = flags.rivalChunks};
+  if (kindOf(**file) == SourceKind::Script) {
+    llvm::Expected<dsl::Script> script = dsl::parse(*file);
+    if (!script)
+      return script.takeError();
+    arguments = inPieces(*script, {shape.ranks, sequences, flags.rivalChunks});
+  }
   llvm::Expected<Source> rival = readSource(*file, arguments, report.warnings);
   if (!rival)
     return rival.takeError();
-  return simulatedTrack(*rival, job.costs.recut(rival->shape().stages()));
+  const Costs costs = recutFor(job.costs.joined(shape.slices), rival->shape());
+  if (!costs.fits(rival->shape().microbatches))
+    return refuse({Code::Usage, text("the costs scale {0}, but {1} has {2}",
+                                     counted(shape.microbatches, "microbatch"), quote(flags.rival),
+                                     rival->shape().microbatches)});
+  return simulatedTrack(*rival, costs);
 }
 
 llvm::Expected<Track> measuredTrack(const Job &job, llvm::StringRef path) {

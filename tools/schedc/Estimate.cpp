@@ -110,6 +110,9 @@ llvm::Expected<Source> loadSchedule(llvm::StringRef name, dsl::Arguments argumen
   }
   if (source->schedule().isInference())
     return refuse({Code::Unsupported, quote(name) + " has no backward, so it trains nothing"});
+  if (const std::string features = featuresOfVersion2(*source->schedule()); !features.empty())
+    return refuse({Code::Unsupported,
+                   text("estimate cannot cost {0}, which {1} has", features, quote(name))});
   return source;
 }
 

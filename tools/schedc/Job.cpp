@@ -9,7 +9,7 @@ llvm::Expected<Job> loadJob(const Request &request, Report &report, BadTransfers
   if (!source)
     return source.takeError();
   reportShape(source->shape(), report);
-  llvm::Expected<Costs> costs = loadCosts(request.costsPath, source->shape().stages());
+  llvm::Expected<Costs> costs = loadCosts(request.costsPath, source->shape());
   if (!costs)
     return costs.takeError();
   return Job{std::move(*source), std::move(*costs)};

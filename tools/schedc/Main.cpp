@@ -8,9 +8,7 @@ namespace {
 void addInspectingCommands(Cli &cli) {
   cli.add("list", "Show the library of schedules", "", [&] { return runList(cli.report); });
 
-  cli.addMemoryLimit(cli.addWithSource(
-      "check", "Prove a schedule complete, free of deadlock and within memory",
-      "zbv -p 4 -m 8 --memory-limit 8", [&] { return runCheck(cli.request, cli.report); }));
+  addCheckCommand(cli);
 
   cli.addWithSource("sim", "Simulate a schedule: time and memory for each rank", "1f1b -p 4 -m 8",
                     [&] { return runSim(cli.request, cli.report); });

@@ -8,17 +8,26 @@ namespace schedc {
 void reportFigures(const Figures &figures, Report &report) {
   constexpr int digits = 8;
   const double makespan = figures.makespan();
-  TextTable table("rrrr");
-  table.addRow({"rank", "busy", "idle", "peak memory"});
+  const bool offloads = figures.peakHostMemory() > 0;
+  TextTable table(offloads ? "rrrrr" : "rrrr");
+  const auto addRow = [&](std::vector<std::string> cells) {
+    if (!offloads)
+      cells.pop_back();
+    table.addRow(std::move(cells));
+  };
+  addRow({"rank", "busy", "idle", "peak memory", "on the host"});
   llvm::json::Array busy;
   llvm::json::Array idle;
   llvm::json::Array peaks;
+  llvm::json::Array hostPeaks;
   for (const RankFigures &rank : figures.ranks) {
-    table.addRow({std::to_string(busy.size()), number(rank.busy, digits),
-                  number(rank.idleWithin(makespan), digits), number(rank.peakMemory, digits)});
+    addRow({std::to_string(busy.size()), number(rank.busy, digits),
+            number(rank.idleWithin(makespan), digits), number(rank.peakMemory, digits),
+            number(rank.peakHostMemory, digits)});
     busy.push_back(rank.busy);
     idle.push_back(rank.idleWithin(makespan));
     peaks.push_back(rank.peakMemory);
+    hostPeaks.push_back(rank.peakHostMemory);
   }
   report.words() << text("makespan {0}, span {1}, bubble {2:P1}, {3}\n\n", number(makespan, digits),
                          number(figures.span(), digits), figures.bubble(),
@@ -32,6 +41,7 @@ void reportFigures(const Figures &figures, Report &report) {
   report.fields["busy"] = std::move(busy);
   report.fields["idle"] = std::move(idle);
   report.fields["peak_memory"] = std::move(peaks);
+  report.fields["peak_host_memory"] = std::move(hostPeaks);
 }
 
 llvm::Error runSim(const Request &request, Report &report) {

@@ -21,9 +21,9 @@ struct TuneFlags {
 };
 
 /// While it lives, Ctrl-C asks the search to stop, and a terminal shows how the search is doing.
-class Attendant {
+class InteractiveSearch {
 public:
-  explicit Attendant(const TuneFlags &flags) : options(flags.options) {
+  explicit InteractiveSearch(const TuneFlags &flags) : options(flags.options) {
     if (options.seconds == Costs::unlimited && !options.iterations)
       options.seconds = TuningOptions().seconds;
     options.stop = &isInterrupted;
@@ -36,15 +36,15 @@ public:
                            number(progress.lowerBound, 6));
     };
   }
-  ~Attendant() {
+  ~InteractiveSearch() {
     if (options.onProgress)
       llvm::errs() << "\r\x1b[K";
     // An impatient second Ctrl-C must not cost the result.
     if (!isInterrupted)
       std::signal(SIGINT, formerHandler);
   }
-  Attendant(const Attendant &) = delete;
-  Attendant &operator=(const Attendant &) = delete;
+  InteractiveSearch(const InteractiveSearch &) = delete;
+  InteractiveSearch &operator=(const InteractiveSearch &) = delete;
 
   TuningOptions options;
   static inline std::atomic<bool> isInterrupted = false;
@@ -115,7 +115,7 @@ void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &fl
 
 llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
                       Report &report) {
-  llvm::Expected<Tuned> tuned = tuneBestOf(choices.problems, Attendant(flags).options);
+  llvm::Expected<Tuned> tuned = tuneBestOf(choices.problems, InteractiveSearch(flags).options);
   if (!tuned)
     return tuned.takeError();
   const Costs &costs = choices.problems[tuned->choice].costs;
@@ -135,7 +135,7 @@ llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFl
 llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
                         Report &report) {
   llvm::Expected<std::vector<Tuned>> frontier =
-      frontierOf(choices.problems, Attendant(flags).options);
+      frontierOf(choices.problems, InteractiveSearch(flags).options);
   if (!frontier)
     return frontier.takeError();
   const Tuned &fastest = frontier->back();
@@ -171,8 +171,8 @@ llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &repo
   if (llvm::Error error = run(*choices, request.outputPath, flags, report))
     return error;
   report.fields["whole_backward"] = flags.wholeBackward;
-  report.fields["interrupted"] = Attendant::isInterrupted.load();
-  if (Attendant::isInterrupted && !report.isJson)
+  report.fields["interrupted"] = InteractiveSearch::isInterrupted.load();
+  if (InteractiveSearch::isInterrupted && !report.isJson)
     llvm::errs() << "interrupted: this is the best so far\n";
   return llvm::Error::success();
 }

@@ -45,8 +45,8 @@ public:
     canvas.addText({0, 28}, Align::Left, "best found", 10, {{"fontcolor", lineColour}});
     canvas.addText({70, 28}, Align::Left, "lower bound", 10, {{"fontcolor", boundColour}});
     paintAxes();
-    for (size_t at = 0; at < frontier.size(); ++at)
-      paintStep(at);
+    for (size_t index = 0; index < frontier.size(); ++index)
+      paintStep(index);
   }
 
 private:
@@ -68,13 +68,13 @@ private:
   }
 
   /// A schedule serves every limit up to the next one's, so the line is a staircase.
-  void paintStep(size_t at) {
-    const Tuned &point = frontier[at];
+  void paintStep(size_t index) {
+    const Tuned &point = frontier[index];
     const double x = xOf(point.figures.peakMemory());
     const double y = yOf(point.value);
-    const double above = at > 0 ? yOf(frontier[at - 1].value) : y;
-    const double right = at + 1 < frontier.size() ? xOf(frontier[at + 1].figures.peakMemory())
-                                                  : plot.left + plot.width;
+    const double above = index > 0 ? yOf(frontier[index - 1].value) : y;
+    const double right = index + 1 < frontier.size() ? xOf(frontier[index + 1].figures.peakMemory())
+                                                     : plot.left + plot.width;
     canvas.addFill({x - 0.75, above, 1.5, y - above}, lineColour);
     canvas.addFill({x, y - 0.75, right - x, 1.5}, lineColour);
     canvas.addFill({x - 6, yOf(point.lowerBound) - 1, 12, 2}, boundColour);

@@ -83,22 +83,21 @@ public:
     double busy = 0;
     double before = Costs::unlimited;
     double after = Costs::unlimited;
-    const auto add = [&](Action producer) {
+    const auto add = [&](Message message) {
+      const Pass pass = message.isGradient() ? Pass::Input : Pass::Forward;
+      const Action producer = message.producer.as(pass);
+      const Action consumer(message.consumer.stage, pass, microbatches - 1);
       const double time = easy.problem.transferTimeOf(producer);
       if (time == 0)
         return;
-      Action consumer = onward(producer, 1);
-      consumer.microbatch = microbatches - 1;
-      consumer.pass = producer.pass;
       busy += microbatches * time;
       before = std::min(before, easy.heads[producer] + easy.timeOf(producer));
       after = std::min(after, easy.timeOf(consumer) + easy.tails[consumer]);
     };
     for (const int stage : stages) {
       for (const Action action : {Action(stage, Pass::Forward, 0), Action(stage, Pass::Input, 0)}) {
-        add(action);
-        if (easy.problem.shape.sourceOf(action) != none)
-          add(onward(action, -1).as(action.pass));
+        easy.problem.shape.forEachSent(action, add);
+        easy.problem.shape.forEachReceived(action, add);
       }
     }
     return busy > 0 ? before + busy + easy.problem.costs.latency + after : 0;
@@ -230,8 +229,8 @@ double lowerBoundOf(const TuningProblem &problem) {
   const Action first(0, Pass::Forward, 0);
   double bound = easy.timeOf(first) + easy.tails[first];
   for (int rank = 0; rank < problem.shape.ranks; ++rank) {
-    const RankBound each(easy, rank);
-    bound = std::max({bound, each.byWork(), each.byMemory(), each.byTransfers()});
+    const RankBound rankBound(easy, rank);
+    bound = std::max({bound, rankBound.byWork(), rankBound.byMemory(), rankBound.byTransfers()});
   }
   return bound;
 }

@@ -73,7 +73,7 @@ void Relaxation::countWhatFits() {
 
 /// Calls `visit` with each action that must end before `action` starts, and how long before.
 template <typename Visit> void Relaxation::forEachPredecessor(Action action, Visit visit) const {
-  forEachNeed(action, problem.shape.stages(), [&](Action need) {
+  chain::forEachNeed(problem.shape, action, [&](Action need) {
     visit(need.pass == Pass::Backward ? need.as(Pass::Input) : need,
           need.stage == action.stage ? 0 : problem.delayAfter(need));
   });
@@ -138,7 +138,7 @@ void Relaxation::findTail(Action action) {
 void Relaxation::findHeadsAndTails() {
   const Shape &shape = problem.shape;
   std::vector<Action> trip;
-  trip.reserve(roleCount * shape.stages());
+  trip.reserve(chain::roleCount * shape.stages());
   for (int stage = 0; stage < shape.stages(); ++stage)
     trip.emplace_back(stage, Pass::Forward, 0);
   for (int stage = shape.stages() - 1; stage >= 0; --stage)

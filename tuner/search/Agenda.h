@@ -17,10 +17,10 @@ public:
 
   /// Times are not negative, so their bits order as they do. The lowest ones give way to the rank.
   void set(int rank, double time) {
-    size_t at = leaves + rank;
-    uint64_t key = keys[at] = (std::bit_cast<uint64_t>(time) & ~rankMask) | rank;
-    for (; at > 1; at /= 2)
-      keys[at / 2] = key = std::min(key, keys[at ^ 1]);
+    size_t node = leaves + rank;
+    uint64_t key = keys[node] = (std::bit_cast<uint64_t>(time) & ~rankMask) | rank;
+    for (; node > 1; node /= 2)
+      keys[node / 2] = key = std::min(key, keys[node ^ 1]);
   }
 
   bool hasTurn(int rank) const { return keys[leaves + rank] < neverKey; }

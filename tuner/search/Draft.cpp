@@ -15,8 +15,8 @@ Draft draftOf(const Schedule &schedule) {
 Schedule scheduleOf(const Draft &draft, const Shape &shape) {
   Schedule schedule;
   schedule.shape = shape;
-  schedule.steps.reserve(size_t{roleCount} * shape.stages() * shape.microbatches);
-  std::vector<std::array<int, roleCount>> counts(shape.stages());
+  schedule.steps.reserve(size_t{chain::roleCount} * shape.stages() * shape.microbatches);
+  std::vector<std::array<int, chain::roleCount>> counts(shape.stages());
   std::vector<std::vector<int>> split(shape.stages());
   for (const std::vector<Kind> &row : draft) {
     for (const Kind kind : row) {

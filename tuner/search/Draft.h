@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/Schedule.h"
+#include "tuner/Chain.h"
 
 namespace schedc::search {
 

@@ -11,22 +11,22 @@ constexpr double never = Agenda::never;
 
 class ListScheduler {
 public:
-  ListScheduler(const Model &model, const Policy &policy)
-      : model(model), traits(policy.traits), microbatches(model.shape.microbatches),
-        stages(model.shape.stages()), ranks(model.shape.ranks), agenda(model.shape.ranks),
+  ListScheduler(const SearchSpace &space, const Policy &policy)
+      : space(space), traits(policy.traits), microbatches(space.shape.microbatches),
+        stages(space.shape.stages()), ranks(space.shape.ranks), agenda(space.shape.ranks),
         arrivals(size_t{2} * stages.size() * (microbatches + 1) + microbatches, never),
-        draft(model.shape.ranks) {
+        draft(space.shape.ranks) {
     readPolicy();
-    for (int rank = 0; rank < model.shape.ranks; ++rank) {
-      ranks[rank].free = ranks[rank].unpromised = model.room[rank];
-      for (const int stage : model.stagesByRank[rank])
+    for (int rank = 0; rank < space.shape.ranks; ++rank) {
+      ranks[rank].free = ranks[rank].unpromised = space.room[rank];
+      for (const int stage : space.stagesByRank[rank])
         ranks[rank].unpromised -= activationOf(stage);
-      draft[rank].reserve(roleCount * model.stagesByRank[rank].size() * microbatches);
+      draft[rank].reserve(chain::roleCount * space.stagesByRank[rank].size() * microbatches);
     }
   }
 
   Draft run() && {
-    plan(model.shape.rankOfStage.front());
+    plan(space.shape.rankOfStage.front());
     while (!agenda.isEmpty())
       runNext(agenda.next());
     return std::move(draft);
@@ -56,27 +56,27 @@ private:
     double nextStart = 0;
   };
 
-  Units activationOf(int stage) const { return model.effectOf(stage, Pass::Forward).memory; }
-  double &arrivalAt(int link, int microbatch) {
-    return arrivals[static_cast<size_t>(link) * (microbatches + 1) + microbatch];
+  Units activationOf(int stage) const { return space.effectOf(stage, Pass::Forward).memory; }
+  double &arrivalAt(int hop, int microbatch) {
+    return arrivals[static_cast<size_t>(hop) * (microbatches + 1) + microbatch];
   }
 
   void readPolicy() {
-    const double trip = model.trip.back();
-    const double period = model.shortestPeriod();
-    const double depth = model.depth() * (0.6 + 0.8 * traits[Policy::Depth]);
-    const double lastDepth = 1 + model.depth() * std::pow(traits[Policy::LastDepth], 3);
+    const double trip = space.trip.back();
+    const double period = space.shortestPeriod();
+    const double depth = space.depth() * (0.6 + 0.8 * traits[Policy::Depth]);
+    const double lastDepth = 1 + space.depth() * std::pow(traits[Policy::LastDepth], 3);
     const double bias = 2 * trip * std::pow(2 * traits[Policy::BackwardBias] - 1, 3);
     const double wholeness = std::clamp(1.5 * traits[Policy::Wholeness] - 0.2, 0.0, 1.0);
     seniority = period * std::pow(4, 2 * traits[Policy::Seniority] - 1);
-    for (int index = 0; index < model.shape.stages(); ++index) {
+    for (int index = 0; index < space.shape.stages(); ++index) {
       StageState &stage = stages[index];
       // A stage holds microbatches in proportion to how long each stays.
-      const double share = trip > 0 ? model.stayIn(index) / trip : 1;
+      const double share = trip > 0 ? space.stayIn(index) / trip : 1;
       stage.mostInFlight = static_cast<int>(lastDepth + depth * share);
-      stage.forwardDue = model.trip[model.linkOf(index, Pass::Forward)];
-      stage.backwardDue = model.trip[model.linkOf(index, Pass::Input)] - bias;
-      if (model.favoursWhole(index)) {
+      stage.forwardDue = space.trip[space.hopOf(index, Pass::Forward)];
+      stage.backwardDue = space.trip[space.hopOf(index, Pass::Input)] - bias;
+      if (space.favoursWhole(index)) {
         stage.wholeFrom = static_cast<int>((1 - wholeness) * microbatches / 2);
         stage.wholeUntil = stage.wholeFrom + static_cast<int>(wholeness * microbatches);
       }
@@ -91,7 +91,7 @@ private:
     RankState &state = ranks[rank];
     std::pair best(never, never); // The start, then when it is due.
     const auto consider = [&](int stage, Pass pass, int microbatch, double due) {
-      const std::pair key(std::max(state.now, arrivalAt(model.linkOf(stage, pass), microbatch)),
+      const std::pair key(std::max(state.now, arrivalAt(space.hopOf(stage, pass), microbatch)),
                           due + microbatch * seniority);
       if (key < best) {
         best = key;
@@ -99,16 +99,16 @@ private:
       }
     };
     int weightStage = none;
-    for (const int index : model.stagesByRank[rank]) {
+    for (const int index : space.stagesByRank[rank]) {
       const StageState &stage = stages[index];
       const int inFlight = stage.forwards - stage.backwards;
       if (inFlight == 0 ||
           (inFlight < stage.mostInFlight && activationOf(index) <= state.unpromised))
         consider(index, Pass::Forward, stage.forwards, stage.forwardDue);
       const bool isWhole =
-          !model.maySplit() ||
+          !space.maySplit() ||
           (stage.backwards >= stage.wholeFrom && stage.backwards < stage.wholeUntil) ||
-          model.effectOf(index, Pass::Input).memory > state.free;
+          space.effectOf(index, Pass::Input).memory > state.free;
       consider(index, isWhole ? Pass::Backward : Pass::Input, stage.backwards, stage.backwardDue);
       if (stage.pending > 0 && (weightStage == none || stage.pending > stages[weightStage].pending))
         weightStage = index;
@@ -116,9 +116,9 @@ private:
 
     state.nextStart = best.first;
     if (weightStage != none) {
-      const double weightTime = model.effectOf(weightStage, Pass::Weight).time;
+      const double weightTime = space.effectOf(weightStage, Pass::Weight).time;
       if (best.first > state.now + traits[Policy::Patience] * weightTime ||
-          model.effects[state.next].memory > state.free) {
+          space.effects[state.next].memory > state.free) {
         state.next = kindOf(weightStage, Pass::Weight);
         state.nextStart = state.now;
         // Deciding late lets it see the arrivals that it would delay.
@@ -130,7 +130,7 @@ private:
 
   void runNext(int rank) {
     RankState &state = ranks[rank];
-    const Effect &effect = model.effects[state.next];
+    const Effect &effect = space.effects[state.next];
     const int index = stageIn(state.next);
     const Pass pass = passIn(state.next);
     StageState &stage = stages[index];
@@ -147,21 +147,21 @@ private:
       if (effect.transfer > 0)
         leaves =
             queueTransfer(effect, leaves, state.linkFreeAt, ranks[effect.destination].linkFreeAt);
-      arrivalAt(model.linkOf(index, pass) + 1, microbatch) = leaves + effect.delay;
+      arrivalAt(space.hopOf(index, pass) + 1, microbatch) = leaves + effect.delay;
       if (effect.destination != none)
         plan(effect.destination);
     }
     plan(rank);
   }
 
-  const Model &model;
+  const SearchSpace &space;
   const std::array<double, Policy::TraitCount> traits;
   const int microbatches;
   double seniority = 0;
   std::vector<StageState> stages;
   std::vector<RankState> ranks;
   Agenda agenda;
-  /// For each link of the chain, when each microbatch's input is there; then one that never is.
+  /// For each hop of the chain, when each microbatch's input is there; then one that never is.
   std::vector<double> arrivals;
   Draft draft;
 };
@@ -185,8 +185,8 @@ Policy Policy::mutated(Random &random) const {
   return policy;
 }
 
-Draft listSchedule(const Model &model, const Policy &policy) {
-  return ListScheduler(model, policy).run();
+Draft listSchedule(const SearchSpace &space, const Policy &policy) {
+  return ListScheduler(space, policy).run();
 }
 
 } // namespace schedc::search

@@ -1,8 +1,8 @@
 // Builds a draft from nothing: whenever a rank is free, it runs the most urgent action it may.
 #pragma once
 
-#include "tuner/search/Model.h"
 #include "tuner/search/Random.h"
+#include "tuner/search/SearchSpace.h"
 
 namespace schedc::search {
 
@@ -31,7 +31,7 @@ struct Policy {
   std::array<double, TraitCount> traits;
 };
 
-/// The draft is sound, and fits the model's room.
-Draft listSchedule(const Model &model, const Policy &policy);
+/// The draft is sound, and fits the search's room.
+Draft listSchedule(const SearchSpace &space, const Policy &policy);
 
 } // namespace schedc::search

@@ -4,12 +4,12 @@
 // other. One that admits them at a steady rate holds each for little more than its own trip.
 #pragma once
 
-#include "tuner/search/Model.h"
 #include "tuner/search/Random.h"
+#include "tuner/search/SearchSpace.h"
 
 namespace schedc::search {
 
-/// A random timetable at about the shortest period that fits the model's room. It is sound.
-std::optional<Draft> periodicDraft(const Model &model, Random &random);
+/// A random timetable at about the shortest period that fits the search's room. It is sound.
+std::optional<Draft> periodicDraft(const SearchSpace &space, Random &random);
 
 } // namespace schedc::search

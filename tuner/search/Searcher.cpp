@@ -30,7 +30,7 @@ double logUniform(Random &random, double low, double high) {
 
 Searcher::Searcher(const TuningProblem &problem, llvm::ArrayRef<Solution> known, double lowerBound,
                    uint64_t seed)
-    : model(problem), lowerBound(lowerBound), random(seed) {
+    : space(problem), lowerBound(lowerBound), random(seed) {
   for (const Solution &solution : known) {
     best = std::min(best, solution.value);
     admit({{draftOf(*solution.source.schedule()), solution.value},
@@ -62,8 +62,9 @@ void Searcher::playRound() {
                                            logUniform(random, 0.5, 2));
   const int64_t turn = rounds++ % 6;
   if (turn < 2) {
-    model.reserve(buffers);
-    return nurse(turn == 0 ? bestListSchedule(length / 2) : bestPeriodic(length / 4), length / 2);
+    space.reserve(buffers);
+    return annealNewDraft(turn == 0 ? bestListSchedule(length / 2) : bestPeriodic(length / 4),
+                          length / 2);
   }
   const auto index = static_cast<size_t>(std::pow(random.fraction(), 3) * elites.size());
   anneal(elites[isPromising(elites[index].value, length) ? index : 0], length);
@@ -71,25 +72,25 @@ void Searcher::playRound() {
 
 /// Whether `length` sweeps might take a draft from `value` past the best.
 bool Searcher::isPromising(double value, int64_t length) const {
-  const double sweepsForAStage = static_cast<double>(length) / model.shape.stages();
+  const double sweepsForAStage = static_cast<double>(length) / space.shape.stages();
   return value - lowerBound <= (1.5 + sweepsForAStage) * (best - lowerBound);
 }
 
 Searcher::Scored Searcher::score(Draft draft) const {
-  const double value = Sweeper(model, draft).value();
+  const double value = Sweeper(space, draft).value();
   return {std::move(draft), value};
 }
 
 /// Climbs among the policies of list scheduling, from the best one so far or from a new one.
 Searcher::Scored Searcher::bestListSchedule(int64_t length) {
-  if (random.chance(0.3) || model.problem.costs.hasMessages())
+  if (random.chance(0.3) || space.problem.costs.hasMessages())
     policyValue = Costs::unlimited; // With messages the room has changed since.
   Scored result;
   for (int64_t tried = 0; tried < length && !meets(result.value, lowerBound) && spendPass();
        ++tried) {
     const bool draws = policyValue == Costs::unlimited || random.chance(0.3);
     const Policy next = draws ? Policy::drawn(random) : policy.mutated(random);
-    Scored scored = score(listSchedule(model, next));
+    Scored scored = score(listSchedule(space, next));
     if (scored.value <= policyValue) {
       policy = next;
       policyValue = scored.value;
@@ -103,17 +104,17 @@ Searcher::Scored Searcher::bestListSchedule(int64_t length) {
 Searcher::Scored Searcher::bestPeriodic(int64_t length) {
   Scored result;
   for (int64_t tried = 0; tried < length && spendPass(); ++tried)
-    if (std::optional<Draft> draft = periodicDraft(model, random))
+    if (std::optional<Draft> draft = periodicDraft(space, random))
       if (Scored scored = score(std::move(*draft)); scored.value < result.value)
         result = std::move(scored);
   return result;
 }
 
 /// Gives a new draft a chance before it has to compete.
-void Searcher::nurse(Scored fresh, int64_t length) {
+void Searcher::annealNewDraft(Scored fresh, int64_t length) {
   if (fresh.draft.empty() || !isPromising(fresh.value, length))
     return;
-  if (model.problem.costs.hasMessages()) { // Its buffers are not known yet.
+  if (space.problem.costs.hasMessages()) { // Its buffers are not known yet.
     std::optional<Elite> elite = assess(fresh);
     if (!elite)
       return;
@@ -124,17 +125,17 @@ void Searcher::nurse(Scored fresh, int64_t length) {
 }
 
 void Searcher::anneal(Elite start, int64_t length) {
-  model.reserve(start.buffers);
-  // The model knows links and buffers only roughly, so the simulator should have its say often.
-  if (model.problem.costs.hasMessages())
+  space.reserve(start.buffers);
+  // A sweep knows links and buffers only roughly, so the simulator should have its say often.
+  if (space.problem.costs.hasMessages())
     length = static_cast<int64_t>(logUniform(random, 4, static_cast<double>(length)));
   // Much heat undoes a draft, and only a long round can mend that.
   const double mostHeat =
-      std::clamp(static_cast<double>(length) / model.shape.stages() / 30, 0.15, 1.5);
-  const double hottest = model.typicalTime * logUniform(random, 0.01, mostHeat);
-  const double coolest = model.typicalTime * 0.003;
-  const double margin = model.typicalTime * logUniform(random, 0.5, 30);
-  Sweeper sweeper(model, start.draft);
+      std::clamp(static_cast<double>(length) / space.shape.stages() / 30, 0.15, 1.5);
+  const double hottest = space.typicalTime * logUniform(random, 0.01, mostHeat);
+  const double coolest = space.typicalTime * 0.003;
+  const double margin = space.typicalTime * logUniform(random, 0.5, 30);
+  Sweeper sweeper(space, start.draft);
   Scored lowest{std::move(start.draft), sweeper.value()};
   for (int64_t done = 0; done < length && !meets(lowest.value, lowerBound) && spendPass(); ++done) {
     const double progress = static_cast<double>(done) / static_cast<double>(length);
@@ -148,17 +149,17 @@ void Searcher::anneal(Elite start, int64_t length) {
   if (std::optional<Elite> elite = assess(lowest)) {
     // It takes the place of the draft that it came from, so that one family cannot fill the list.
     if (meets(elite->value, start.value))
-      std::erase_if(elites, [&](const Elite &each) { return each.value == start.value; });
+      std::erase_if(elites, [&](const Elite &elite) { return elite.value == start.value; });
     admit(std::move(*elite));
   }
 }
 
-/// Nothing if it does not fit. Without messages the model is exact, and only a record is judged.
+/// Nothing if it does not fit. Without messages a sweep is exact, and only a record is judged.
 std::optional<Searcher::Elite> Searcher::assess(const Scored &candidate) {
-  const Costs &costs = model.problem.costs;
+  const Costs &costs = space.problem.costs;
   if (!costs.hasMessages() && meets(best, candidate.value))
     return Elite{candidate, buffers};
-  Solution solution = orAbandon(judge(scheduleOf(candidate.draft, model.shape), model.problem));
+  Solution solution = orAbandon(judge(scheduleOf(candidate.draft, space.shape), space.problem));
   if (costs.hasMessages())
     buffers = buffersOf(solution, costs);
   if (!solution.fits)
@@ -172,8 +173,8 @@ std::optional<Searcher::Elite> Searcher::assess(const Scored &candidate) {
 }
 
 void Searcher::admit(Elite elite) {
-  std::erase_if(elites, [&](const Elite &each) {
-    return meets(each.value, elite.value) && meets(elite.value, each.value);
+  std::erase_if(elites, [&](const Elite &other) {
+    return meets(other.value, elite.value) && meets(elite.value, other.value);
   });
   const auto place = std::ranges::lower_bound(elites, elite.value, {}, &Elite::value);
   elites.insert(place, std::move(elite));

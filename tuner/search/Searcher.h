@@ -43,12 +43,12 @@ private:
   Scored score(Draft draft) const;
   Scored bestListSchedule(int64_t length);
   Scored bestPeriodic(int64_t length);
-  void nurse(Scored fresh, int64_t length);
+  void annealNewDraft(Scored fresh, int64_t length);
   void anneal(Elite start, int64_t length);
   std::optional<Elite> assess(const Scored &candidate);
   void admit(Elite elite);
 
-  Model model;
+  SearchSpace space;
   const double lowerBound;
   Random random;
   MayContinue mayContinue;

@@ -19,8 +19,8 @@ constexpr int noTensor = 0;
 const std::array<double, 256> &exponentials() {
   static const auto table = [] {
     std::array<double, 256> values{};
-    for (size_t at = 0; at < values.size(); ++at)
-      values[at] = -std::log((static_cast<double>(at) + 0.5) / values.size());
+    for (size_t index = 0; index < values.size(); ++index)
+      values[index] = -std::log((static_cast<double>(index) + 0.5) / values.size());
     return values;
   }();
   return table;
@@ -32,12 +32,12 @@ bool sharesQueue(Kind first, Kind second) {
 
 } // namespace
 
-Sweeper::Sweeper(const Model &model, const Draft &draft)
-    : model(model), rows(draft.size()), pending(model.shape.stages()), agenda(draft.size()) {
-  const int microbatches = model.shape.microbatches;
-  const int links = 2 * model.shape.stages();
-  arrivals.resize(1 + (links + 1) * microbatches);
-  std::vector<int> counts(links, microbatches);
+Sweeper::Sweeper(const SearchSpace &space, const Draft &draft)
+    : space(space), rows(draft.size()), pending(space.shape.stages()), agenda(draft.size()) {
+  const int microbatches = space.shape.microbatches;
+  const int hops = 2 * space.shape.stages();
+  arrivals.resize(1 + (hops + 1) * microbatches);
+  std::vector<int> counts(hops, microbatches);
   for (auto &&[row, kinds] : llvm::zip(rows, draft)) {
     row.toDo.reserve(kinds.size() + 1);
     row.done.reserve(kinds.size() + 1);
@@ -46,8 +46,8 @@ Sweeper::Sweeper(const Model &model, const Draft &draft)
       Entry &entry = row.done.emplace_back(Entry{kind, noTensor, noTensor, 0, 0});
       if (passIn(kind) == Pass::Weight)
         continue;
-      const int link = model.linkOf(stageIn(kind), passIn(kind));
-      entry.input = 1 + link * microbatches + --counts[link];
+      const int hop = space.hopOf(stageIn(kind), passIn(kind));
+      entry.input = 1 + hop * microbatches + --counts[hop];
       entry.output = entry.input + microbatches;
     }
   }
@@ -62,9 +62,9 @@ void Sweeper::sweep(Heat heat, Random &random) {
     const double allowance = heat.temperature * noise[dice & 255];
     const Kind kind = row.toDo.back().kind;
     if (!isMirrored && (dice >> 8 & 3) == 0) {
-      if (passIn(kind) == Pass::Backward && model.maySplit())
+      if (passIn(kind) == Pass::Backward && space.maySplit())
         return tryToSplit(row, static_cast<int>(dice >> 16 & 3), allowance);
-      if (passIn(kind) == Pass::Input && model.favoursWhole(stageIn(kind)))
+      if (passIn(kind) == Pass::Input && space.favoursWhole(stageIn(kind)))
         return tryToJoin(row, allowance);
     }
     tryToPull(row, skips[dice >> 16 & 7], pulls[dice >> 24 & 7], allowance);
@@ -86,17 +86,17 @@ void Sweeper::copyTo(Draft &draft) const {
 /// overtaking one has its input.
 template <typename Move> void Sweeper::simulate(Move move) {
   isMirrored = !isMirrored;
-  effects = isMirrored ? model.mirrored.data() : model.effects.data();
-  const int microbatches = model.shape.microbatches;
+  effects = isMirrored ? space.mirrored.data() : space.effects.data();
+  const int microbatches = space.shape.microbatches;
   std::fill(arrivals.begin() + 1, arrivals.end(), never);
   std::fill_n(isMirrored ? arrivals.end() - microbatches : arrivals.begin() + 1, microbatches, 0);
-  for (int rank = 0; rank < model.shape.ranks; ++rank) {
+  for (int rank = 0; rank < space.shape.ranks; ++rank) {
     Row &row = rows[rank];
     std::swap(row.toDo, row.done);
-    row.now = isMirrored ? model.handicaps[rank] : 0;
+    row.now = isMirrored ? space.handicaps[rank] : 0;
     row.done.assign(1, {none, noTensor, noTensor, 0, row.now});
     row.linkFreeAt = 0;
-    row.free = model.room[rank];
+    row.free = space.room[rank];
     plan(rank);
   }
   while (!agenda.isEmpty()) {
@@ -105,7 +105,7 @@ template <typename Move> void Sweeper::simulate(Move move) {
     runNext(rank);
   }
   length = 0;
-  for (const auto &[row, handicap] : llvm::zip(rows, model.handicaps)) {
+  for (const auto &[row, handicap] : llvm::zip(rows, space.handicaps)) {
     assert(row.toDo.size() == 1 && "a move made a deadlock");
     length = std::max(length, row.now + (isMirrored ? 0 : handicap));
   }
@@ -150,11 +150,11 @@ inline void Sweeper::tryToPull(Row &row, int skipped, int pulled, double allowan
     return;
   const auto next = row.toDo.rbegin();
   std::array<Entry, widestWindow> cells;
-  for (int at = 0; at < pulled; ++at) {
-    const Entry &entry = cells[at] = next[skipped + at];
+  for (int index = 0; index < pulled; ++index) {
+    const Entry &entry = cells[index] = next[skipped + index];
     int waiting = pending[stageIn(entry.kind)] + effects[entry.kind].pending;
     bool hasInput = arrivals[entry.input] != never;
-    for (int before = 0; before < at; ++before) {
+    for (int before = 0; before < index; ++before) {
       hasInput |= cells[before].output == entry.input;
       if (stageIn(cells[before].kind) == stageIn(entry.kind))
         waiting += effects[cells[before].kind].pending;
@@ -174,12 +174,12 @@ void Sweeper::tryToJoin(Row &row, double allowance) {
   const auto next = row.toDo.rbegin();
   const int stage = stageIn(next->kind);
   std::array<Entry, widestWindow> cells;
-  for (int at = 0; at < widestWindow && next[at].kind != none; ++at) {
-    if (next[at].kind == kindOf(stage, Pass::Weight)) {
+  for (int index = 0; index < widestWindow && next[index].kind != none; ++index) {
+    if (next[index].kind == kindOf(stage, Pass::Weight)) {
       cells[0].kind = kindOf(stage, Pass::Backward);
-      return replaceIfShort(row, at + 1, {cells.data(), static_cast<size_t>(at)}, allowance);
+      return replaceIfShort(row, index + 1, {cells.data(), static_cast<size_t>(index)}, allowance);
     }
-    cells[at] = next[at];
+    cells[index] = next[index];
   }
 }
 

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "tuner/search/Agenda.h"
-#include "tuner/search/Model.h"
 #include "tuner/search/Random.h"
+#include "tuner/search/SearchSpace.h"
 
 namespace schedc::search {
 
@@ -21,12 +21,12 @@ struct Heat {
 
 class Sweeper {
 public:
-  /// `draft` is sound and fits the model's room. It stays so.
-  Sweeper(const Model &model, const Draft &draft);
+  /// `draft` is sound and fits the search's room. It stays so.
+  Sweeper(const SearchSpace &space, const Draft &draft);
 
   void sweep(Heat heat, Random &random);
-  /// The objective, as the model sees it.
-  double value() const { return length - model.headStart; }
+  /// The objective, as the search sees it.
+  double value() const { return length - space.headStart; }
   void copyTo(Draft &draft) const;
 
 private:
@@ -59,7 +59,7 @@ private:
   void tryToSplit(Row &row, int deferral, double allowance);
   void replaceIfShort(Row &row, int count, llvm::ArrayRef<Entry> cells, double allowance);
 
-  const Model &model;
+  const SearchSpace &space;
   const Effect *effects = nullptr;
   /// Of the sweep in hand, or the last.
   bool isMirrored = true;

@@ -173,9 +173,10 @@ function fillLegend() {
   }
   add([colours.idle], "idle");
   add([colours.memory], "memory");
-  add([colours.transfer], "transfer", "thin");
+  const kinds = tracks.flatMap((track) => track.ranks.flatMap((lane) => lane.strips.map((items) => items.kind)));
+  for (const kind of new Set(["communication", ...kinds])) add([stripKinds[kind].colour], stripKinds[kind].noun, "thin");
   add([colours.ink], "critical path", "thin");
-  const hasChunks = tracks.some((track) => track.rankOfStage.length > track.ranks.length);
+  const hasChunks = tracks.some((track) => track.chunks > 1);
   add([], `numbers are microbatches${hasChunks ? "; later chunks are darker" : ""}`);
 }
 

@@ -3,6 +3,12 @@
 const canvas = document.getElementById("canvas");
 const pen = canvas.getContext("2d");
 const colours = { idle: "#eeeeee", quiet: "#5f5f5f", ink: "#1c1c1c", memory: "#c3c9d4", transfer: "#7a7a7a", arrow: "#1c1c1c70" };
+/** What runs beside the compute, each in a strip of its own. */
+const stripKinds = {
+  communication: { colour: colours.transfer, noun: "transfer", activity: "communicates" },
+  copy: { colour: "#a02814", noun: "copy to or from the host", activity: "copies it" },
+  collective: { colour: "#3c2896", noun: "collective", activity: "works with its replicas" },
+};
 // In pixels for each action. With less, actions are blended together, and have no arrows.
 const leastBoxWidth = 4;
 const leastWidthForArrows = 12;
@@ -33,7 +39,7 @@ function topAndHeightOf(lane, index) {
 }
 
 function paintBoxes(lane, first, past) {
-  const { start, end, stage, letter, microbatch, fill } = lane.actions;
+  const { start, end, chunk, letter, microbatch, fill } = lane.actions;
   for (let index = first; index < past; ++index) {
     const [left, width] = extentOf(start[index], end[index]);
     const [top, height] = topAndHeightOf(lane, index);
@@ -48,7 +54,7 @@ function paintBoxes(lane, first, past) {
     const labels = [letter[index] + microbatch[index], letter[index]];
     const label = labels.find((each) => 6.5 * each.length + 3 < width);
     if (label)
-      write(label, left + width / 2, top + height / 2 + 1, { align: "center", colour: pass.ink[stage[index]], font: "10px" });
+      write(label, left + width / 2, top + height / 2 + 1, { align: "center", colour: pass.ink[chunk[index]], font: "10px" });
   }
 }
 
@@ -126,7 +132,9 @@ function paintLane(lane) {
   else paintBlended(actions, lane.top, sizes.actions, (index) => actions.fill[index]);
   if (view.shows.critical)
     paintBlended(actions, lane.top + sizes.actions, sizes.critical, (index) => actions.isCritical[index] && colours.ink);
-  if (lane.memoryTop > lane.trafficTop) paintBlended(lane.traffic, lane.trafficTop + 1, sizes.traffic - 2, () => colours.transfer);
+  if (view.shows.transfers)
+    lane.strips.forEach((items, row) =>
+      paintBlended(items, lane.trafficTop + row * sizes.traffic + 1, sizes.traffic - 2, () => stripKinds[items.kind].colour));
   if (lane.bottom > lane.memoryTop) paintMemory(lane);
 }
 
@@ -150,7 +158,7 @@ function paintArrowsInto(lane) {
   const [first, past] = within(lane.actions, view.from, view.to);
   for (let index = first; index < past; ++index) {
     const source = sourceOf(lane, index);
-    if (source) paintArrow(actionAt(source.lane, source.index), actionAt(lane, index), colours.arrow, 0.75);
+    if (source && source.lane !== lane) paintArrow(actionAt(source.lane, source.index), actionAt(lane, index), colours.arrow, 0.75);
   }
 }
 

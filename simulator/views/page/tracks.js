@@ -12,7 +12,7 @@ for (const track of tracks) {
   track.passOf = Object.fromEntries(track.passes.map((pass) => [pass.letter, pass]));
   track.ranks.forEach((lane, rank) => {
     const { actions, memory } = lane;
-    actions.fill = actions.stage.map((stage, index) => track.passOf[actions.letter[index]].fill[stage]);
+    actions.fill = actions.chunk.map((chunk, index) => track.passOf[actions.letter[index]].fill[chunk]);
     Object.assign(lane, { track, rank, count: actions.start.length });
     lane.peak = memory ? Math.max(highest(memory.during), highest(memory.after)) : 0;
   });
@@ -47,7 +47,7 @@ function cellOf(lane, index) {
   return joinsNext[index - 1] ? [index - 1, index] : [index];
 }
 
-/** The action of another rank whose tensor this one takes, or null. */
+/** The action whose message or copy is the last to come to this one, or null. */
 function sourceOf(lane, index) {
   const { sourceRank, sourceIndex } = lane.actions;
   if (sourceRank[index] < 0) return null;
@@ -74,7 +74,7 @@ function actionAt(lane, index) {
 function causeOf({ lane, index, start }) {
   if (index === lane.count) {
     const last = lane.track.ranks.find((each) => each.actions.end.at(-1) >= lane.track.makespan - instant);
-    return actionAt(last, last.count - 1);
+    return last ? actionAt(last, last.count - 1) : null;
   }
   const { receivedAt } = lane.actions;
   const takers = cellOf(lane, index).filter((each) => sourceOf(lane, each));
@@ -82,8 +82,9 @@ function causeOf({ lane, index, start }) {
   if (taker === undefined) return null;
   const source = sourceOf(lane, taker);
   const cause = { ...actionAt(source.lane, source.index), taker };
-  // A real rank can idle with its inputs at hand. A simulated one cannot.
-  return lane.track.isMeasured && Math.max(receivedAt[taker], cause.end) <= start ? null : cause;
+  // A rank can idle with its inputs at hand: a real one at any time, a simulated one for a collective.
+  const mayIdleAnyway = lane.track.isMeasured || lane.strips.some((strip) => strip.kind === "collective");
+  return mayIdleAnyway && Math.max(receivedAt[taker], cause.end) <= start ? null : cause;
 }
 
 /** The same action in the other track, when one is measured and the other predicted. */

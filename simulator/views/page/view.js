@@ -53,7 +53,7 @@ const view = {
     const addLane = (lane, spaceAfter) => {
       lane.top = y;
       lane.trafficTop = y += sizes.actions + sizes.critical;
-      lane.memoryTop = y += this.shows.transfers && lane.traffic.start.length > 0 ? sizes.traffic : 0;
+      lane.memoryTop = y += this.shows.transfers ? lane.strips.length * sizes.traffic : 0;
       lane.bottom = y += this.shows.memory && lane.memory ? sizes.memory : 0;
       y += spaceAfter;
       this.lanes.push(lane);
@@ -87,8 +87,9 @@ const view = {
     if (!lane || canvasY < margin.top || time < this.from || time >= Math.min(this.to, lane.track.makespan)) return null;
     if (y >= lane.memoryTop) return { kind: "memory", lane, start: time, end: time };
     if (y >= lane.trafficTop) {
-      const [index, past] = within(lane.traffic, time - this.timePerPixel, time + this.timePerPixel);
-      return index < past ? { kind: "traffic", lane, index, start: lane.traffic.start[index], end: lane.traffic.end[index] } : null;
+      const items = lane.strips[Math.floor((y - lane.trafficTop) / sizes.traffic)];
+      const [index, past] = within(items, time - this.timePerPixel, time + this.timePerPixel);
+      return index < past ? { kind: "traffic", lane, items, index, start: items.start[index], end: items.end[index] } : null;
     }
     const index = firstAbove(lane.actions.end, time);
     if (index === lane.count || time < lane.actions.start[index]) return gapBefore(lane, index);

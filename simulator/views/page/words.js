@@ -36,7 +36,9 @@ function describeAction(action) {
     [
       phase[index] > 0 && `Phase: ${lane.track.phases[phase[index]]}.`,
       partner !== undefined && `It overlaps ${nameOf(lane, partner)}.`,
-      source && `It takes the output of ${nameOf(source.lane, source.index)} on rank ${source.lane.rank}.`,
+      source && (source.lane === lane
+        ? `It needs the copy of ${nameOf(lane, source.index)}.`
+        : `It takes the output of ${nameOf(source.lane, source.index)} on rank ${source.lane.rank}.`),
       isCritical[index] && "It is on the critical path.",
     ].filter(Boolean).join(" "),
     lane.memory && `Memory: ${memoryInWords(lane.memory.during[index])} while it runs, ${memoryInWords(lane.memory.after[index])} after.`,
@@ -47,10 +49,12 @@ function explainGap(gap) {
   const { lane, index } = gap;
   const heading = `Rank ${lane.rank} idles for ${spanInWords(gap)}`;
   const cause = causeOf(gap);
+  if (!cause && index === lane.count) return [heading, "It has no work left. The step ends with a reduce."];
   if (!cause)
     return [heading, `${nameOf(lane, index)} had its inputs already: the time went to the host, or to a collective.`];
   const culprit = `${nameOf(cause.lane, cause.index)} on rank ${cause.lane.rank}`;
   if (index === lane.count) return [heading, `It has no work left. The step ends with ${culprit}.`];
+  if (cause.lane === lane) return [heading, `${nameOf(lane, cause.taker)} waited for the copy of ${nameOf(lane, cause.index)}.`];
   const passage = gap.end - cause.end;
   return [
     heading,
@@ -74,7 +78,7 @@ function describe(thing) {
   const paragraphs = {
     action: () => describeAction(thing),
     gap: () => explainGap(thing),
-    traffic: () => [lane.traffic.name[index], `Rank ${lane.rank} communicates for ${spanInWords(thing)}.`],
+    traffic: () => [thing.items.name[index], `Rank ${lane.rank} ${stripKinds[thing.items.kind].activity} for ${spanInWords(thing)}.`],
     memory: () => [
       `Rank ${lane.rank} holds ${memoryInWords(memoryAt(lane, thing.start))} at ${timeInWords(thing.start)}`,
       `Its peak is ${memoryInWords(lane.peak)}, of which ${memoryInWords(lane.memory.floor)} is held throughout.`,

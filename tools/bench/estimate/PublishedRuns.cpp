@@ -87,8 +87,8 @@ llvm::Expected<std::vector<PublishedRun>> loadPublishedRuns(StringRef path,
         !llvm::all_of(*list.getAsArray(), [](const auto &run) { return run.getAsObject(); }))
       abandon({Code::Syntax, quote(path) + " is not a list of runs"});
     std::vector<PublishedRun> runs;
-    for (const llvm::json::Value &each : *list.getAsArray()) {
-      const Object &fields = *each.getAsObject();
+    for (const llvm::json::Value &entry : *list.getAsArray()) {
+      const Object &fields = *entry.getAsObject();
       if (llvm::is_contained(builtInGpus(), present(fields.getString("gpu"), "gpu")))
         runs.push_back(readRun(fields, *standIns.getAsObject()));
       else

@@ -60,10 +60,10 @@ llvm::Expected<std::vector<ReferenceCase>> loadReferenceCases(llvm::StringRef pa
     return refuse({Code::Syntax, quote(path) + " is not a JSON list of cases"});
   std::vector<ReferenceCase> cases;
   for (const json::Value &value : *list->getAsArray()) {
-    llvm::Expected<ReferenceCase> each = readCase(value);
-    if (!each)
-      return each.takeError();
-    cases.push_back(std::move(*each));
+    llvm::Expected<ReferenceCase> reference = readCase(value);
+    if (!reference)
+      return reference.takeError();
+    cases.push_back(std::move(*reference));
   }
   return cases;
 }

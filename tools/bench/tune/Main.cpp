@@ -20,8 +20,9 @@ struct Settings {
   TuningOptions options;
 
   void select(std::vector<ReferenceCase> &cases) const {
-    std::erase_if(cases,
-                  [&](const auto &each) { return !llvm::StringRef(each.name).contains(only); });
+    std::erase_if(cases, [&](const auto &reference) {
+      return !llvm::StringRef(reference.name).contains(only);
+    });
   }
 };
 
@@ -69,17 +70,17 @@ llvm::Error runCases(llvm::ArrayRef<ReferenceCase> cases, llvm::StringRef peer,
                 "worse", "optimal", "most seconds"});
   std::map<std::string, Tally> families;
   Tally all;
-  for (const ReferenceCase &each : cases) {
+  for (const ReferenceCase &reference : cases) {
     const Stopwatch stopwatch;
-    llvm::Expected<Tuned> tuned = tune(each.problem, settings.options);
+    llvm::Expected<Tuned> tuned = tune(reference.problem, settings.options);
     if (!tuned)
       return tuned.takeError();
     const double seconds = stopwatch.seconds();
     Tally alone;
-    for (Tally *tally : {&alone, &families[each.family], &all})
-      tally->add(each, *tuned, seconds);
+    for (Tally *tally : {&alone, &families[reference.family], &all})
+      tally->add(reference, *tuned, seconds);
     if (settings.listsCases)
-      table.addRow(alone.row(each.name));
+      table.addRow(alone.row(reference.name));
   }
   for (const auto &[family, tally] : families)
     table.addRow(tally.row(family));
@@ -107,12 +108,12 @@ llvm::Error runAgainstPeer(const Settings &settings) {
 /// Here the peer is what the tuner knows with no search: the library, or the serial schedule.
 llvm::Error runAgainstLibrary(std::vector<ReferenceCase> cases, const Settings &settings) {
   settings.select(cases);
-  for (ReferenceCase &each : cases) {
-    llvm::Expected<Tuned> known = tune(each.problem, {.iterations = 0});
+  for (ReferenceCase &reference : cases) {
+    llvm::Expected<Tuned> known = tune(reference.problem, {.iterations = 0});
     if (!known)
       return known.takeError();
-    each.peerMakespan = known->value;
-    each.lowerBound = known->lowerBound;
+    reference.peerMakespan = known->value;
+    reference.lowerBound = known->lowerBound;
   }
   return runCases(cases, "library", settings);
 }

@@ -31,16 +31,16 @@ inline double queueTransfer(const Effect &effect, double madeAt, double &senderF
   return leaves;
 }
 
-struct Model {
-  explicit Model(const TuningProblem &problem);
+struct SearchSpace {
+  explicit SearchSpace(const TuningProblem &problem);
 
   const Effect &effectOf(int stage, Pass pass) const { return effects[kindOf(stage, pass)]; }
   /// A microbatch's F and backward passes form one chain. This is a pass's place in it.
-  int linkOf(int stage, Pass pass) const {
+  int hopOf(int stage, Pass pass) const {
     return pass == Pass::Forward ? stage : 2 * shape.stages() - 1 - stage;
   }
   /// From the start of that microbatch's F in `stage` until its gradient has moved on.
-  double stayIn(int stage) const { return trip[linkOf(stage, Pass::Input) + 1] - trip[stage]; }
+  double stayIn(int stage) const { return trip[hopOf(stage, Pass::Input) + 1] - trip[stage]; }
   bool maySplit() const { return !problem.wholeBackward; }
   /// Whether a B can be better than an I and a W in its place.
   bool favoursWhole(int stage) const;
@@ -67,7 +67,7 @@ struct Model {
   double typicalTime = 0;
   /// The most that a rank computes, or transfers, for one microbatch.
   double busiest = 0;
-  /// For each link of the chain, when a microbatch that never waits reaches it; then its end.
+  /// For each hop of the chain, when a microbatch that never waits reaches it; then its end.
   std::vector<double> trip = {0};
 };
 

@@ -1,4 +1,4 @@
-#include "tuner/search/Model.h"
+#include "tuner/search/SearchSpace.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -18,33 +18,34 @@ Units unitsOf(double memory, double limit) {
 Effect effectIn(const TuningProblem &problem, Action action) {
   const auto units = [&](double memory) { return unitsOf(memory, problem.memoryLimit); };
   const auto freedBy = [&](Pass pass) {
-    return units(memoryFreedBy(action.as(pass), problem.costs));
+    return units(memoryChangeOf(action.as(pass), problem.costs).freed);
   };
   // An I frees what a B would, less what its W will. Rounded so, a microbatch leaves no remainder.
   const bool isInput = action.pass == Pass::Input;
   const Units freed =
       isInput ? freedBy(Pass::Backward) - freedBy(Pass::Weight) : freedBy(action.pass);
+  const std::optional<Message> sent = chain::sentBy(problem.shape, action);
   return {.time = problem.costs.timeOf(action),
           .transfer = problem.transferTimeOf(action),
           .delay = problem.delayAfter(action),
-          .memory = units(memoryTakenBy(action, problem.costs)) - freed,
-          .destination = problem.shape.destinationOf(action),
+          .memory = units(memoryChangeOf(action, problem.costs).taken) - freed,
+          .destination = sent ? problem.shape.rankOf(sent->consumer) : none,
           .pending = isInput - (action.pass == Pass::Weight)};
 }
 
 Effect mirrorOf(Effect effect, const TuningProblem &problem, Action action) {
   effect.memory = -effect.memory;
   effect.pending = -effect.pending;
-  effect.destination = problem.shape.sourceOf(action);
-  const bool crosses = effect.destination != none;
-  effect.transfer = crosses ? problem.transferTimeOf(onward(action, -1)) : 0;
-  effect.delay = crosses ? problem.delayAfter(onward(action, -1)) : 0;
+  const std::optional<Message> received = chain::receivedBy(problem.shape, action);
+  effect.destination = received ? problem.shape.rankOf(received->producer) : none;
+  effect.transfer = received ? problem.transferTimeOf(received->producer) : 0;
+  effect.delay = received ? problem.delayAfter(received->producer) : 0;
   return effect;
 }
 
 } // namespace
 
-Model::Model(const TuningProblem &problem)
+SearchSpace::SearchSpace(const TuningProblem &problem)
     : problem(problem), shape(problem.shape), stagesByRank(shape.stagesByRank()), room(shape.ranks),
       handicaps(shape.ranks) {
   for (Kind kind = 0; kind < shape.stages() * passCount; ++kind) {
@@ -65,13 +66,13 @@ Model::Model(const TuningProblem &problem)
       work += costs.forward + (maySplit() ? std::min(costs.backward, halves) : costs.backward);
     }
     busiest = std::max({busiest, work, traffic});
-    typicalTime += work / (roleCount * shape.stages());
+    typicalTime += work / (chain::roleCount * shape.stages());
   }
 
   const Pass backward = maySplit() ? Pass::Input : Pass::Backward;
-  for (int link = 0; link < 2 * shape.stages(); ++link) {
-    const Effect &effect = link < shape.stages() ? effectOf(link, Pass::Forward)
-                                                 : effectOf(linkOf(link, backward), backward);
+  for (int hop = 0; hop < 2 * shape.stages(); ++hop) {
+    const Effect &effect = hop < shape.stages() ? effectOf(hop, Pass::Forward)
+                                                : effectOf(hopOf(hop, backward), backward);
     trip.push_back(trip.back() + effect.time + effect.delay);
   }
 
@@ -83,13 +84,13 @@ Model::Model(const TuningProblem &problem)
   }
 }
 
-bool Model::favoursWhole(int stage) const {
+bool SearchSpace::favoursWhole(int stage) const {
   const Effect &input = effectOf(stage, Pass::Input);
   return input.memory > 0 || !meets(input.time + effectOf(stage, Pass::Weight).time,
                                     effectOf(stage, Pass::Backward).time);
 }
 
-double Model::depth() const {
+double SearchSpace::depth() const {
   double depth = shape.microbatches;
   for (const auto &[stages, most] : llvm::zip(stagesByRank, room)) {
     double area = 0;
@@ -101,9 +102,9 @@ double Model::depth() const {
   return depth;
 }
 
-double Model::shortestPeriod() const { return std::max(busiest, trip.back() / depth()); }
+double SearchSpace::shortestPeriod() const { return std::max(busiest, trip.back() / depth()); }
 
-void Model::reserve(llvm::ArrayRef<double> buffers) {
+void SearchSpace::reserve(llvm::ArrayRef<double> buffers) {
   const std::vector<double> free = problem.roomByRank();
   for (int rank = 0; rank < shape.ranks; ++rank) {
     Units least = 0;
