@@ -21,14 +21,20 @@ add_library(schedc_runtime_core STATIC
   control/TcpChannel.cpp
   control/ThreadChannel.cpp
   control/Watchdog.cpp
+  execute/ActionRunner.cpp
   execute/Aliasing.cpp
   execute/Autograd.cpp
+  execute/Backward.cpp
+  execute/Checkpoint.cpp
   execute/Executor.cpp
+  execute/Forward.cpp
   execute/FusedAccumulation.cpp
   execute/Messenger.cpp
+  execute/Offload.cpp
   execute/Ownership.cpp
   execute/Products.cpp
   execute/ProfilerRange.cpp
+  execute/SavedTensors.cpp
   execute/SplitBackward.cpp
   execute/Survey.cpp
   execute/Tape.cpp
@@ -44,11 +50,11 @@ add_library(schedc_runtime_core STATIC
   streams/DeviceStreams.cpp
   streams/HostStreams.cpp
   streams/Worker.cpp
-  transport/Layout.cpp
+  transport/PayloadSpec.cpp
   transport/ProcessGroupTransport.cpp
   transport/ThreadTransport.cpp
 )
-set_target_properties(schedc_runtime_core PROPERTIES UNITY_BUILD_BATCH_SIZE 16)
+set_target_properties(schedc_runtime_core PROPERTIES UNITY_BUILD_BATCH_SIZE 18)
 target_include_directories(schedc_runtime_core PUBLIC include)
 target_link_libraries(schedc_runtime_core PUBLIC torch_cpu schedc_dsl schedc_simulator)
 if(SKBUILD)

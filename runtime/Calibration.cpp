@@ -18,8 +18,10 @@ Costs withTimesOf(const Costs &measured, Costs costs) {
     stage.backward = times.backward;
     stage.backwardInput = times.backwardInput;
     stage.backwardWeight = times.backwardWeight;
+    stage.recompute = times.recompute;
   }
   costs.latency = measured.latency;
+  costs.overlap = measured.overlap;
   return costs;
 }
 
@@ -35,8 +37,8 @@ std::string nextKeyFor(uint64_t fingerprint) {
 double endOf(const Program &program, const Costs &costs) {
   double end = 0;
   for (const std::vector<Interval> &rank : replay(program, costs))
-    for (const Interval &each : rank)
-      end = std::max(end, each.end);
+    for (const Interval &interval : rank)
+      end = std::max(end, interval.end);
   return end;
 }
 

@@ -9,6 +9,8 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <numeric>
+
 namespace schedc {
 
 class Pipeline::Impl {
@@ -27,6 +29,7 @@ public:
       if (options.gatheredStages < 1)
         throwUsage("at least 1 stage must be gathered at a time, not {0}", options.gatheredStages);
       adopt(std::move(own));
+      agreeOnAbilities();
       if (schedule.impl().areCostsAssumed && !schedule.impl().source.written() &&
           !schedule.isInference() && schedule.ranks() > 1)
         calibration.emplace(mesh);
@@ -34,7 +37,7 @@ public:
       firstFingerprint = programs->fingerprint();
       agree({&mesh.pipeline, &mesh.replicas});
       connect();
-      replication.emplace(mesh, stages, options);
+      replication.emplace(mesh, stages, options, ranksOfCopies());
       executor.emplace(mesh, stages, loss, options, *replication);
       mesh.drain();
     });
@@ -42,7 +45,10 @@ public:
 
   std::vector<Batch> splitUp(const Batch &batch) {
     std::vector<Batch> parts;
-    mesh.guard([&] { parts = split(batch, microbatches()); });
+    mesh.guard([&] {
+      parts = cutsSequences ? splitIntoSlices(batch, microbatches(), schedule.slices())
+                            : split(batch, microbatches());
+    });
     return parts;
   }
 
@@ -91,7 +97,10 @@ public:
     if (count == microbatches())
       return;
     programs = &programsFor(count);
-    mesh.guard([&] { agree({&mesh.replicas}); });
+    mesh.guard([&] {
+      agree({&mesh.replicas});
+      connect(); // A copy that took no microbatch may now have some.
+    });
   }
 
   std::optional<Costs> collectProfile() {
@@ -128,6 +137,10 @@ private:
   std::map<int64_t, Programs> lowered;
   const Programs *programs = nullptr;
   uint64_t firstFingerprint = 0;
+  /// The schedule has slices, and the stages carry from one to the next.
+  bool cutsSequences = false;
+  /// Some stage of some rank can overlap a forward with a backward.
+  bool overlaps = false;
 
   void adopt(std::vector<Stage> own) {
     if (schedule.ranks() != mesh.pipeline.size)
@@ -139,10 +152,38 @@ private:
                  counted(std::ssize(numbers), "stage"),
                  llvm::make_range(numbers.begin(), numbers.end()), own.size());
     for (auto &&[number, stage] : llvm::zip(numbers, own)) {
-      if (!stage.forward)
+      if (!stage.forward && !stage.forwardSlice)
         throwUsage("stage {0} has no forward", number);
+      if (stage.loss && !schedule.hasLoss(number))
+        throwUsage("stage {0} has a loss of its own, but only a stage with no edge out can: give "
+                   "that loss a stage, with an edge from this one",
+                   number);
       stages.emplace(number, std::move(stage));
     }
+  }
+
+  /// What any stage offers changes the program, or the microbatches, of all ranks.
+  void agreeOnAbilities() {
+    enum Ability : uint8_t { Overlaps, Carries, LacksCarry, Count };
+    std::vector<bool> abilities(Count);
+    for (const auto &[number, stage] : stages) {
+      abilities[Overlaps] = abilities[Overlaps] || stage.overlapped;
+      abilities[stage.forwardSlice ? Carries : LacksCarry] = true;
+    }
+    abilities = mesh.anyOf(mesh.pipeline, abilities, "comparing stages");
+    overlaps = abilities[Overlaps];
+    cutsSequences = schedule.slices() > 1 && abilities[Carries];
+    if (cutsSequences && abilities[LacksCarry])
+      throwUsage("only some stages take slices of a sequence. Give all of them forwardSlice, or in "
+                 "Python sliced=True, even those that carry nothing");
+  }
+
+  Ties::RanksOfCopies ranksOfCopies() const {
+    Ties::RanksOfCopies ranks;
+    for (const auto &[number, stage] : stages)
+      if (std::vector<int> holders = schedule.ranksOf(number); holders.size() > 1)
+        ranks.emplace(number, std::move(holders));
+    return ranks;
   }
 
   std::vector<ReplicatedWeights> replicatedByTrainer() const {
@@ -156,7 +197,8 @@ private:
             costs,
             {.collectives = collectivesFor(mesh, options),
              .gatheredStages = options.gatheredStages,
-             .receivesSpin = !mesh.device.is_cpu()}};
+             .receivesSpin = !mesh.device.is_cpu(),
+             .cells = overlaps ? Cells::Whole : Cells::Split}};
   }
 
   const Programs &programsFor(int64_t count) {
@@ -175,7 +217,7 @@ private:
       mesh.drain(); // The programs that go may be running.
       const int count = microbatches();
       Programs candidate = lower(count);
-      std::erase_if(lowered, [&](const auto &each) { return each.first != count; });
+      std::erase_if(lowered, [&](const auto &entry) { return entry.first != count; });
       if (isWorthChanging(programs->main(), candidate.main(), costs))
         lowered.at(count) = std::move(candidate);
     });
@@ -205,22 +247,25 @@ private:
   void connect() {
     const Program &program = programs->main();
     std::set<int> peers;
-    for (const Instruction &each : program.ranks[mesh.pipeline.self].instructions)
-      if (each.isTransfer())
-        peers.insert(program.peerOf(each));
+    for (const Instruction &instruction : program.ranks[mesh.pipeline.self].instructions)
+      if (instruction.isTransfer())
+        peers.insert(program.peerOf(instruction));
     mesh.connect(mesh.pipeline, peers);
   }
 
   MicrobatchFacts factsOf(const Batch &batch, const std::string &circumstances) const {
     for (const auto &[input, largest] : llvm::zip(batch.inputs, options.largestInputs))
       if (input.defined() && !std::ranges::equal(input.sizes(), largest, std::less_equal()))
-        throwUsage("an input is {0}, but the largest declared is [{1}]", Layout({input}).str(),
+        throwUsage("an input is {0}, but the largest declared is [{1}]", PayloadSpec({input}).str(),
                    llvm::make_range(largest.begin(), largest.end()));
-    const bool hasRows =
-        !batch.inputs.empty() && batch.inputs.front().defined() && batch.inputs.front().dim() > 0;
-    return {llvm::xxHash64(circumstances + Layout(batch.inputs).encode() + "/" +
-                           Layout(batch.extras).encode()),
-            hasRows ? batch.inputs.front().size(0) : 1};
+    const auto sizeAlong = [&](int dimension) {
+      const bool hasIt = !batch.inputs.empty() && batch.inputs.front().defined() &&
+                         batch.inputs.front().dim() > dimension;
+      return hasIt ? batch.inputs.front().size(dimension) : 1;
+    };
+    return {llvm::xxHash64(circumstances + PayloadSpec(batch.inputs).encode() + "/" +
+                           PayloadSpec(batch.extras).encode()),
+            sizeAlong(0), cutsSequences ? sizeAlong(1) : 1};
   }
 
   std::vector<MicrobatchFacts> shareFacts(bool trains, const StepPlan &plan,
@@ -233,9 +278,11 @@ private:
                    programs->fingerprint());
     if (!label.empty())
       call += " on " + quote(label);
-    const bool isFirst = mesh.pipeline.self == schedule.rankOf(0);
+    const bool takesData = llvm::any_of(
+        stages, [&](const auto &entry) { return plan.program->shape.takesData(entry.first); });
     return agreeOnStep(mesh.pipeline, *plan.program, call,
-                       isFirst ? factsOf(kind, plan.microbatches) : std::vector<MicrobatchFacts>(),
+                       takesData ? factsOf(kind, plan.microbatches)
+                                 : std::vector<MicrobatchFacts>(),
                        mesh.activity);
   }
 
@@ -248,8 +295,12 @@ private:
       circumstances += parameter.requires_grad() ? '1' : '0';
     std::vector<MicrobatchFacts> facts;
     facts.reserve(microbatches.size());
-    for (const Batch &batch : microbatches)
-      facts.push_back(factsOf(batch, circumstances));
+    // What a piece sends may depend on the pieces before it, so they count in its signature.
+    for (const Batch &batch : microbatches) {
+      const bool continues = cutsSequences && facts.size() % schedule.slices() != 0;
+      facts.push_back(
+          factsOf(batch, continues ? std::to_string(facts.back().signature) : circumstances));
+    }
     return facts;
   }
 
@@ -260,8 +311,8 @@ private:
       executor->forgetShapes();
       signatures.clear();
     }
-    for (const MicrobatchFacts &each : facts)
-      signatures.insert(each.signature);
+    for (const MicrobatchFacts &fact : facts)
+      signatures.insert(fact.signature);
   }
 
   void warnOfUnsplitStages() {
@@ -277,21 +328,26 @@ private:
   }
 
   std::vector<double> weightsOf(const std::vector<MicrobatchFacts> &facts) const {
-    double rows = 0;
-    for (const MicrobatchFacts &each : facts)
-      rows += static_cast<double>(each.rows);
     std::vector<double> weights(facts.size(), 1);
-    if (options.reduction == Reduction::Mean)
-      for (auto &&[weight, each] : llvm::zip(weights, facts))
-        weight = static_cast<double>(each.rows) / rows;
+    if (options.reduction == Reduction::Sum)
+      return weights;
+    const size_t pieces = cutsSequences ? schedule.slices() : 1;
+    std::vector<double> lengths(facts.size() / pieces);
+    for (const auto &[index, fact] : llvm::enumerate(facts))
+      lengths[index / pieces] += static_cast<double>(fact.length);
+    for (const auto &[index, fact] : llvm::enumerate(facts))
+      weights[index] = static_cast<double>(fact.rows * fact.length) / lengths[index / pieces];
+    const double rows = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (double &weight : weights)
+      weight /= rows;
     return weights;
   }
 
   static at::Tensor totalOf(const Tensors &losses, const std::vector<double> &weights) {
     at::Tensor total;
-    for (const auto &[each, weight] : llvm::zip(losses, weights))
-      if (each.defined())
-        total = total.defined() ? total.add_(each, weight) : each.mul(weight);
+    for (const auto &[value, weight] : llvm::zip(losses, weights))
+      if (value.defined())
+        total = total.defined() ? total.add_(value, weight) : value.mul(weight);
     return total.defined() ? total.squeeze() : total;
   }
 };
@@ -324,9 +380,23 @@ StepResult Pipeline::evaluateMicrobatches(const std::vector<Batch> &microbatches
   return impl->run(/*trains=*/false, microbatches, options);
 }
 
-int Pipeline::currentMicrobatch() const { return impl->executor->currentMicrobatch(); }
-void Pipeline::setOutputNote(std::string note) { impl->executor->outputNote = std::move(note); }
-const std::string &Pipeline::inputNote() const { return impl->executor->inputNote; }
+int Pipeline::currentMicrobatch() const { return impl->executor->currentForward().microbatch; }
+int Pipeline::currentStage() const { return impl->executor->currentForward().stage; }
+bool Pipeline::isRecomputing() const { return impl->executor->currentForward().isRecomputing; }
+
+const std::vector<InputEdge> &Pipeline::inputEdges() const {
+  return impl->executor->currentForward().inputEdges;
+}
+
+void Pipeline::setOutputNote(std::string note) {
+  impl->executor->currentForward().outputNote = std::move(note);
+}
+
+const std::string &Pipeline::inputNote() const {
+  static const std::string noNote;
+  return inputEdges().empty() ? noNote : inputEdges().front().note;
+}
+
 void Pipeline::setMicrobatches(int64_t count) { impl->setMicrobatches(count); }
 int Pipeline::microbatches() const { return impl->microbatches(); }
 Tensors Pipeline::parameters() const { return impl->replication->optimized(); }

@@ -20,7 +20,7 @@ Timeline timelineOf(const Program &program, const MeasuredStep &step);
 /// Medians over all microbatches of `steps`, in seconds and bytes. If a stage's backward was never
 /// timed whole, its B is I + W. If it was never timed split, its I is all of B. `staticBytes` is by
 /// stage.
-Costs costsOf(const Program &program, const std::vector<MeasuredStep> &steps,
+Costs costsOf(const ProvedProgram &proved, const std::vector<MeasuredStep> &steps,
               const std::vector<double> &staticBytes, bool knowsMemory);
 
 /// What a costs file holds.

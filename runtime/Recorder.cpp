@@ -1,7 +1,7 @@
 #include "runtime/Recorder.h"
 
 #include "compiler/formats/Files.h"
-#include "runtime/control/Notes.h"
+#include "runtime/control/Notices.h"
 #include "simulator/views/ChromeTrace.h"
 
 namespace schedc {
@@ -22,10 +22,10 @@ template <typename T> std::vector<std::vector<T>> Recorder::collect(const std::v
     return all;
   mesh.guard([&] {
     if (mesh.pipeline.self != 0)
-      return mesh.pipeline.mailbox->send(0, Mailbox::Topic::Setup, noteOf(own));
+      return mesh.pipeline.mailbox->send(0, Mailbox::Topic::Setup, noticeOf(own));
     all.push_back(own);
     for (int rank = 1; rank < mesh.pipeline.size; ++rank)
-      all.push_back(valuesIn<T>(mesh.receiveNote(
+      all.push_back(valuesIn<T>(mesh.receiveNotice(
           Activity::with(mesh.pipeline, rank, "collecting measurements"), Mailbox::Topic::Setup)));
   });
   return all;
@@ -57,7 +57,7 @@ std::optional<Costs> Recorder::collectCosts(const std::map<int, Stage> &stages, 
     return std::nullopt;
   for (int stage = 0; stage < shape.stages(); ++stage)
     staticBytes[stage] = byRank[shape.rankOfStage[stage]][stage];
-  return costsOf(**measured, all, staticBytes, knowsMemory);
+  return costsOf(*measured, all, staticBytes, knowsMemory);
 }
 
 void Recorder::writeTrace(const std::string &path) {

@@ -3,16 +3,18 @@
 namespace schedc {
 namespace {
 
-std::string describe(const Program &program, const Instruction &each) {
+std::string describe(const Program &program, const Instruction &instruction) {
   const Provenance &source = program.provenance;
-  std::string words = each.name();
-  if (const Location where = source.locate(each.step))
-    words +=
-        text(" ({0}{1})", where.str(),
-             each.step.phase == 0 ? "" : ", phase " + printable(source.phases[each.step.phase]));
-  if (each.isTransfer())
-    return words + text(" {0} rank {1}", each.op == Op::Send ? "to" : "from", program.peerOf(each));
-  return words + (each.stream() == Stream::Communication ? " with its replicas" : "");
+  std::string words = instruction.name();
+  if (const Location where = source.locate(instruction.step))
+    words += text(" ({0}{1})", where.str(),
+                  instruction.step.phase == 0
+                      ? ""
+                      : ", phase " + printable(source.phases[instruction.step.phase]));
+  if (instruction.isTransfer())
+    return words + text(" {0} rank {1}", instruction.op == Op::Send ? "to" : "from",
+                        program.peerOf(instruction));
+  return words + (instruction.stream() == Stream::Communication ? " with its replicas" : "");
 }
 
 } // namespace
@@ -29,6 +31,8 @@ std::string Activity::str() const {
       llvm::ArrayRef(program->ranks[rank].instructions).drop_front(index);
   if (what) // A gather ahead of the first cell would suggest replicas, even where there are none.
     rest = rest.drop_until(std::mem_fn(&Instruction::hasMicrobatch));
+  if (rest.empty()) // The copies of this rank take no microbatch.
+    return words;
   words += (what ? ", before " : "in ") + describe(*program, rest.front());
   const auto *transfer = std::ranges::find_if(rest, &Instruction::isTransfer);
   if (rest.front().stream() == Stream::Compute && transfer != rest.end())

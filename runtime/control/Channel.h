@@ -1,7 +1,7 @@
-// Carries notes between the hosts of a group's members.
+// Carries notices between the hosts of a group's members.
 //
 // Nothing of c10d's would do. The job's store is one server for all ranks, goes when the rank that
-// hosts it has finished, and grows with every note if it is a file. NCCL would make the host wait
+// hosts it has finished, and grows with every notice if it is a file. NCCL would make the host wait
 // for the device. A TCPStore for each rank would ask DNS at every connection.
 #pragma once
 

@@ -1,6 +1,6 @@
 #include "runtime/control/Mailbox.h"
 
-#include "runtime/control/Notes.h"
+#include "runtime/control/Notices.h"
 
 namespace schedc {
 
@@ -62,8 +62,8 @@ bool Mailbox::isBroadcast(Topic topic) {
   return topic == Topic::Exchange || topic == Topic::Step || topic == Topic::Failure;
 }
 
-void Mailbox::post(int peer, const Header &header, const std::string &note) {
-  std::string bytes = noteOf(std::vector{header}) + note;
+void Mailbox::post(int peer, const Header &header, const std::string &notice) {
+  std::string bytes = noticeOf(std::vector{header}) + notice;
   {
     const std::lock_guard lock(outbox->mutex);
     ++outbox->unsent;
@@ -72,22 +72,22 @@ void Mailbox::post(int peer, const Header &header, const std::string &note) {
   worker.post([outbox = outbox, peer, bytes = std::move(bytes)] { outbox->send(peer, bytes); });
 }
 
-void Mailbox::send(int peer, Topic topic, const std::string &note) {
+void Mailbox::send(int peer, Topic topic, const std::string &notice) {
   assert(!isBroadcast(topic) && "this topic is for broadcasts");
-  post(peer, {self, topic}, note);
+  post(peer, {self, topic}, notice);
 }
 
-void Mailbox::broadcast(Topic topic, const std::string &note) {
+void Mailbox::broadcast(Topic topic, const std::string &notice) {
   assert(isBroadcast(topic) && "this topic is not for broadcasts");
-  passOn({self, topic}, note);
+  passOn({self, topic}, notice);
 }
 
 /// To the neighbours that lie further from the origin.
-void Mailbox::passOn(const Header &header, const std::string &note) {
+void Mailbox::passOn(const Header &header, const std::string &notice) {
   if (self >= header.origin && self + 1 < size)
-    post(self + 1, header, note);
+    post(self + 1, header, notice);
   if (self <= header.origin && self > 0)
-    post(self - 1, header, note);
+    post(self - 1, header, notice);
 }
 
 void Mailbox::listen() {
@@ -108,15 +108,15 @@ void Mailbox::deliver(const Channel::Arrival &arrival) {
     return;
   }
   const Header header = valuesIn<Header>(arrival.bytes->substr(0, sizeof(Header))).front();
-  std::string note = arrival.bytes->substr(sizeof header);
+  std::string notice = arrival.bytes->substr(sizeof header);
   if (header.topic == Topic::Failure && news)
     return;
   if (isBroadcast(header.topic)) // First, so that the flush at the end of our step covers it.
-    passOn(header, note);
+    passOn(header, notice);
   if (header.topic == Topic::Failure)
-    news = std::move(note);
+    news = std::move(notice);
   else
-    notes[{header.origin, header.topic}].push_back(std::move(note));
+    notices[{header.origin, header.topic}].push_back(std::move(notice));
 }
 
 std::string Mailbox::receive(int origin, Topic topic) {
@@ -124,11 +124,11 @@ std::string Mailbox::receive(int origin, Topic topic) {
   const Instant start = std::chrono::steady_clock::now();
   while (true) {
     std::unique_lock lock(mutex);
-    std::deque<std::string> &queue = notes[{origin, topic}];
+    std::deque<std::string> &queue = notices[{origin, topic}];
     if (arrived.wait_for(lock, glance, [&] { return !queue.empty(); })) {
-      std::string note = std::move(queue.front());
+      std::string notice = std::move(queue.front());
       queue.pop_front();
-      return note;
+      return notice;
     }
     if (departed.contains(sender))
       alarm.raise({Alarm::Origin::Link, "the connection was closed: another rank's process has "

@@ -1,4 +1,4 @@
-// Notes from host to host, outside the program: shapes, fingerprints and bad news.
+// Notices from host to host, outside the program: shapes, fingerprints and bad news.
 #pragma once
 
 #include "runtime/control/Channel.h"
@@ -9,13 +9,13 @@
 
 namespace schedc {
 
-/// A note goes straight to its receiver, where a thread waits for it, so nothing polls. Notes
+/// A notice goes straight to its receiver, where a thread waits for it, so nothing polls. Notices
 /// of one topic from one member arrive in order. Safe from any thread. Whatever waits throws when
 /// the alarm is raised or its timeout passes.
 class Mailbox {
 public:
   /// `Exchange`, `Step` and `Failure` are for broadcasts, and the others for single members.
-  enum class Topic : uint8_t { Setup, Exchange, Step, Layout, Tie, Vote, Failure, Hello };
+  enum class Topic : uint8_t { Setup, Exchange, Step, Spec, Tie, Vote, Failure, Hello };
 
   /// Blocks until all members have made theirs.
   Mailbox(std::shared_ptr<Channel> channel, int self, int size, Alarm &alarm);
@@ -24,17 +24,17 @@ public:
   Mailbox &operator=(const Mailbox &) = delete;
 
   /// These two never block. A broadcast is passed from neighbour to neighbour, so no member sends
-  /// more than two notes for it, however large the group.
-  void send(int peer, Topic topic, const std::string &note);
-  void broadcast(Topic topic, const std::string &note);
+  /// more than two notices for it, however large the group.
+  void send(int peer, Topic topic, const std::string &notice);
+  void broadcast(Topic topic, const std::string &notice);
   std::string receive(int origin, Topic topic);
-  /// Waits until every note so far has left, after which this process may end.
+  /// Waits until every notice so far has left, after which this process may end.
   void flush();
 
   /// For each flag, whether any member has it set. All must call it, with as many flags.
   std::vector<bool> anyOf(const std::vector<bool> &flags);
 
-  /// Tells all members, unless one has already. Waits a moment at most for the note to leave.
+  /// Tells all members, unless one has already. Waits a moment at most for the notice to leave.
   void announceFailure(const std::string &message);
   /// Another member's account of a failure, if one has come or comes within `patience`.
   std::optional<std::string> failure(Seconds patience = Seconds(0));
@@ -47,12 +47,12 @@ private:
     int origin;
     Topic topic;
   };
-  /// Notes on their way out. Sending can hang, so it runs on Workers, which share this.
+  /// Notices on their way out. Sending can hang, so it runs on Workers, which share this.
   struct Outbox;
 
   static bool isBroadcast(Topic topic);
-  void post(int peer, const Header &header, const std::string &note);
-  void passOn(const Header &header, const std::string &note);
+  void post(int peer, const Header &header, const std::string &notice);
+  void passOn(const Header &header, const std::string &notice);
   void listen();
   void deliver(const Channel::Arrival &arrival);
   void checkWait(Instant start);
@@ -67,7 +67,7 @@ private:
 
   std::mutex mutex;
   std::condition_variable arrived;
-  std::map<std::pair<int, Topic>, std::deque<std::string>> notes;
+  std::map<std::pair<int, Topic>, std::deque<std::string>> notices;
   std::set<int> departed;
   std::optional<std::string> news;
   std::thread listener;

@@ -1,4 +1,4 @@
-// A member connects to each peer that it sends to, and a connection carries notes one way.
+// A member connects to each peer that it sends to, and a connection carries notices one way.
 
 #include "runtime/Errors.h"
 #include "runtime/control/Channel.h"
@@ -68,7 +68,7 @@ std::string portOf(const Descriptor &listener) {
   return port.data();
 }
 
-/// What stands before each note.
+/// What stands before each notice.
 struct Frame {
   uint64_t key;
   int32_t from;
@@ -122,7 +122,8 @@ public:
       if (waits[0].revents != 0)
         return std::nullopt;
       auto wait = waits.begin() + 2;
-      incoming.remove_if([&](Incoming &each) { return (wait++)->revents != 0 && !read(each); });
+      incoming.remove_if(
+          [&](Incoming &connection) { return (wait++)->revents != 0 && !read(connection); });
       if (waits[1].revents != 0)
         incoming.emplace_back(accept4(listener->number, nullptr, nullptr, SOCK_CLOEXEC));
     }

@@ -24,7 +24,7 @@ void Watchdog::watch(Group &group) {
 void Watchdog::expect(const Group &group, const Activity &job) {
   const Instant now = std::chrono::steady_clock::now();
   const std::lock_guard lock(mutex);
-  Lane &lane = *std::ranges::find(lanes, &group, [](const Lane &each) { return &each.group; });
+  Lane &lane = *std::ranges::find(lanes, &group, [](const Lane &other) { return &other.group; });
   if (lane.unfinished.empty())
     lane.lastProgress = now;
   lane.unfinished.push_back({job, now});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/execute/Postponement.h"
+#include "runtime/execute/SavedTensors.h"
 #include "runtime/replicate/Buckets.h"
 
 #include "llvm/ADT/STLFunctionalExtras.h"
@@ -20,6 +21,14 @@ public:
   /// Whether it has to see each gradient that arrives at a leaf, although the leaf has no hook.
   std::function<bool(const at::Tensor &)> watches = [](const at::Tensor &) { return false; };
 
+  /// Before an F that has an R: copies what a stage's forward may change, beside `Stage::buffers`
+  /// and the random state. The result exchanges that copy with the present state, and may be empty.
+  std::function<std::function<void()>(int stage)> copyState = [](int) { return nullptr; };
+
+  /// Calls `body`, which is a forward, with `pack` in charge of the tensors that autograd saves.
+  virtual void runWithPack(const Pack &pack, llvm::function_ref<void()> body) {
+    schedc::runWithPack(pack, body);
+  }
   /// Calls `body`, which is a B, I or W, in the surroundings that the language's backward has.
   virtual void runBackward(llvm::function_ref<void()> body) { body(); }
   /// Within an I, and within its W: both read saved tensors, so a checkpoint must keep for W what

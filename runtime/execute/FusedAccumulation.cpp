@@ -47,9 +47,9 @@ public:
     if (!arrived.defined() || !sum.defined() || autograd::AnomalyMode::is_enabled())
       return gradients;
     const at::Tensor input = activation.unpack();
-    const auto isOrdinary = [&](const at::Tensor &each) {
-      return each.layout() == at::kStrided && each.is_floating_point() &&
-             each.dtype() == sum.dtype() && !at::isTensorSubclassLike(each);
+    const auto isOrdinary = [&](const at::Tensor &operand) {
+      return operand.layout() == at::kStrided && operand.is_floating_point() &&
+             operand.dtype() == sum.dtype() && !at::isTensorSubclassLike(operand);
     };
     if (!isOrdinary(sum) || !isOrdinary(input) || !isOrdinary(arrived))
       return gradients;

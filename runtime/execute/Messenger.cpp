@@ -12,18 +12,18 @@
 namespace schedc {
 namespace {
 
-/// "010 " and then the layout.
-std::string encodeAnnouncement(const Marks &marks, const Layout &layout) {
-  std::string note;
+/// "010 " and then the spec.
+std::string encodeAnnouncement(const Marks &marks, const PayloadSpec &spec) {
+  std::string notice;
   for (const bool mark : marks)
-    note += mark ? '1' : '0';
-  return note + ' ' + layout.encode();
+    notice += mark ? '1' : '0';
+  return notice + ' ' + spec.encode();
 }
 
-std::pair<Marks, Layout> decodeAnnouncement(llvm::StringRef note) {
-  const auto [digits, layout] = note.split(' ');
+std::pair<Marks, PayloadSpec> decodeAnnouncement(llvm::StringRef notice) {
+  const auto [digits, spec] = notice.split(' ');
   return {Marks(llvm::map_range(digits, [](char digit) { return digit == '1'; })),
-          Layout::decode(layout.str())};
+          PayloadSpec::decode(spec.str())};
 }
 
 int64_t capacityOf(const at::Tensor &memory) {
@@ -31,8 +31,8 @@ int64_t capacityOf(const at::Tensor &memory) {
 }
 
 /// A tensor that takes the memory over must not bring more along than its own bytes.
-bool canCarry(const at::Tensor &memory, const Layout &layout, int64_t bytes) {
-  return layout.isOneTensor() ? capacityOf(memory) == bytes : capacityOf(memory) >= bytes;
+bool canCarry(const at::Tensor &memory, const PayloadSpec &spec, int64_t bytes) {
+  return spec.isOneTensor() ? capacityOf(memory) == bytes : capacityOf(memory) >= bytes;
 }
 
 std::span<uint8_t> hostBytesOf(const at::Tensor &memory) {
@@ -66,73 +66,73 @@ void Messenger::endStep() {
     slot.memory.reset();
 }
 
-int64_t Messenger::bytesOf(const Layout &layout) const {
-  if (layout.isOneTensor())
-    return layout.usedBytes();
-  const auto marks = static_cast<int64_t>(streams.isHostMemory() ? layout.count() : 0);
-  return std::max(layout.bytes(), padded(layout.usedBytes() + marks));
+int64_t Messenger::bytesOf(const PayloadSpec &spec) const {
+  if (spec.isOneTensor())
+    return spec.usedBytes();
+  const auto marks = static_cast<int64_t>(streams.isHostMemory() ? spec.count() : 0);
+  return std::max(spec.bytes(), padded(spec.usedBytes() + marks));
 }
 
 /// On the host it owns the memory: Gloo may still carry out a transfer that has been aborted.
 at::Tensor Messenger::messageIn(const Slot &slot) const {
-  return borrow(slot.memory.storage().mutable_data(), bytesOf(slot.layout),
+  return borrow(slot.memory.storage().mutable_data(), bytesOf(slot.spec),
                 at::TensorOptions(device).dtype(at::kByte),
                 streams.isHostMemory() ? slot.memory : at::Tensor());
 }
 
 /// The compute stream has waited for the slot's last send, so its memory may go.
 void Messenger::fill(Slot &slot, Tensors tensors) const {
-  const Layout &layout = slot.layout;
-  if (layout.isOneTensor() && layout.isStorageOf(tensors.front()) &&
+  const PayloadSpec &spec = slot.spec;
+  if (spec.isOneTensor() && spec.isStorageOf(tensors.front()) &&
       tensors.front().device() == device) {
     slot.memory.reset();
     slot.memory = owned(std::move(tensors.front()));
     return;
   }
-  if (!canCarry(slot.memory, layout, bytesOf(layout))) {
+  if (!canCarry(slot.memory, spec, bytesOf(spec))) {
     slot.memory.reset();
-    slot.memory = at::empty({bytesOf(layout)}, at::TensorOptions(device).dtype(at::kByte));
+    slot.memory = at::empty({bytesOf(spec)}, at::TensorOptions(device).dtype(at::kByte));
   }
-  layout.pack(tensors, slot.memory);
+  spec.pack(tensors, slot.memory);
 }
 
-const Layout &Messenger::write(int slot, const Kind &kind, Message message, const Layout &layout,
-                               int peer) {
-  const Layout &agreed = announcesAll || kind.areGradients
-                             ? layout
-                             : sent.try_emplace(kind, Agreement{layout}).first->second.layout;
-  if (!agreed.hasShapesOf(layout))
+const PayloadSpec &Messenger::write(int slot, const Kind &kind, Payload payload,
+                                    const PayloadSpec &spec) {
+  const PayloadSpec &agreed = announcesAll || kind.areGradients
+                                  ? spec
+                                  : sent.try_emplace(kind, Agreement{spec}).first->second.spec;
+  if (!agreed.hasShapesOf(spec))
     throwRuntime("wrong shape: stage {0} gave {1}, but rank {2} expects {3}, as for earlier inputs "
                  "of this shape (if that is meant, declare dynamic shapes, or have all ranks "
                  "forget their shapes)",
-                 kind.stage, layout.str(), peer, agreed.str());
+                 kind.stage, spec.str(), kind.peer, agreed.str());
   Slot &into = slots[slot];
-  into.layout = agreed;
-  into.marks = std::move(message.marks);
+  into.spec = agreed;
+  into.marks = std::move(payload.marks);
   netBytes -= capacityOf(into.memory);
-  fill(into, std::move(message.tensors));
+  fill(into, std::move(payload.tensors));
   netBytes += capacityOf(into.memory);
   if (streams.isHostMemory() && !agreed.isOneTensor())
     llvm::copy(into.marks, hostBytesOf(into.memory).begin() + agreed.usedBytes());
   else if (streams.isHostMemory() && kind.areGradients)
     markGradient(hostBytesOf(into.memory), into.marks.front());
-  return into.layout;
+  return into.spec;
 }
 
-Message Messenger::read(int slot) {
+Payload Messenger::read(int slot) {
   Slot &from = slots[slot];
-  if (!from.layout.isOneTensor())
-    return {from.layout.unpack(from.memory), from.marks};
+  if (!from.spec.isOneTensor())
+    return {from.spec.unpack(from.memory), from.marks};
   netBytes -= capacityOf(from.memory);
-  Message message{Tensors(1), from.marks};
-  message.tensors.front() = from.layout.tensorOver(std::exchange(from.memory, {}));
-  return message;
+  Payload payload{Tensors(1), from.marks};
+  payload.tensors.front() = from.spec.tensorOver(std::exchange(from.memory, {}));
+  return payload;
 }
 
 /// Both ends see the same transfers in the same order, so they give the same answer.
 bool Messenger::needsAnnouncement(const Kind &kind, const Agreement &agreed) const {
   if (kind.areGradients && streams.isHostMemory())
-    return false; // The receiver knows their layout from its outputs.
+    return false; // The receiver knows their spec from its outputs.
   return announcesAll || !agreed.marks ||
          (kind.areGradients && llvm::is_contained(*agreed.marks, true));
 }
@@ -141,8 +141,8 @@ void Messenger::announce(const Transfer &send) {
   const Slot &slot = slots[send.slot];
   Agreement &agreed = sent[send.kind];
   if (needsAnnouncement(send.kind, agreed)) {
-    pipeline.mailbox->send(send.peer, Mailbox::Topic::Layout,
-                           encodeAnnouncement(slot.marks, slot.layout));
+    pipeline.mailbox->send(send.kind.peer, Mailbox::Topic::Spec,
+                           encodeAnnouncement(slot.marks, slot.spec));
     agreed.marks = agreed.marks.value_or(slot.marks);
   } else if (!send.kind.areGradients && !streams.isHostMemory() &&
              !std::ranges::equal(slot.marks, *agreed.marks, std::less_equal())) {
@@ -156,33 +156,33 @@ void Messenger::awaitAnnouncement(const Transfer &receive) {
   Slot &slot = slots[receive.slot];
   Agreement &agreed = received[receive.kind];
   if (needsAnnouncement(receive.kind, agreed)) {
-    std::tie(slot.marks, agreed.layout) =
-        decodeAnnouncement(pipeline.mailbox->receive(receive.peer, Mailbox::Topic::Layout));
+    std::tie(slot.marks, agreed.spec) =
+        decodeAnnouncement(pipeline.mailbox->receive(receive.kind.peer, Mailbox::Topic::Spec));
     agreed.marks = agreed.marks.value_or(slot.marks);
   } else {
     slot.marks = agreed.marks.value_or(Marks());
   }
-  slot.layout = receive.gradients ? *receive.gradients : agreed.layout;
+  slot.spec = receive.gradients ? *receive.gradients : agreed.spec;
 }
 
 void Messenger::receive(const Transfer &transfer) {
   awaitAnnouncement(transfer);
   Slot &slot = slots[transfer.slot];
-  const Layout &layout = slot.layout;
-  if (!canCarry(slot.memory, layout, bytesOf(layout))) {
+  const PayloadSpec &spec = slot.spec;
+  if (!canCarry(slot.memory, spec, bytesOf(spec))) {
     if (slot.memory.defined())
       streams.freeAfter(firstEvent + transfer.slot, std::move(slot.memory));
-    slot.memory = streams.allocate(bytesOf(layout));
+    slot.memory = streams.allocate(bytesOf(spec));
   }
-  pipeline.transport->receive(messageIn(slot), transfer.peer);
+  pipeline.transport->receive(messageIn(slot), transfer.kind.peer);
 
   if (!streams.isHostMemory())
     return;
   const std::span<const uint8_t> bytes = hostBytesOf(slot.memory);
-  if (layout.isOneTensor()) {
+  if (spec.isOneTensor()) {
     slot.marks = {transfer.kind.areGradients && meansNoGradient(bytes)};
   } else {
-    const auto marks = bytes.subspan(layout.usedBytes(), layout.count());
+    const auto marks = bytes.subspan(spec.usedBytes(), spec.count());
     slot.marks.assign(marks.begin(), marks.end());
   }
 }
@@ -192,7 +192,7 @@ Job Messenger::jobFor(const Transfer &transfer) {
     return [this, transfer] { receive(transfer); };
   announce(transfer);
   return [this, transfer] {
-    pipeline.transport->send(messageIn(slots[transfer.slot]), transfer.peer);
+    pipeline.transport->send(messageIn(slots[transfer.slot]), transfer.kind.peer);
   };
 }
 

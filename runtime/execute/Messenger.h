@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/control/Group.h"
-#include "runtime/transport/Layout.h"
+#include "runtime/transport/PayloadSpec.h"
 
 #include "llvm/ADT/SmallVector.h"
 
@@ -14,7 +14,8 @@ namespace schedc {
 /// An output is marked if it shares memory with another, and a gradient if there is none.
 using Marks = llvm::SmallVector<bool, 8>;
 
-struct Message {
+/// What a message holds.
+struct Payload {
   Tensors tensors;
   Marks marks;
 };
@@ -27,11 +28,11 @@ struct Message {
 /// So a slot never holds more than its latest message. Several tensors are packed and unpacked.
 ///
 /// A receiver must know a message's size before it arrives. Both ends of a boundary remember the
-/// layout that went with each `signature` of the first stage's inputs, so the sender has to
+/// spec that went with each `signature` of a microbatch's data, so the sender has to
 /// announce only a new one, and in the steady state no host waits for another.
 ///
 /// In host memory the marks travel in the message. On a device, reading them there would make the
-/// host wait, so they are announced with the layout and then taken to stay. Only if the first
+/// host wait, so they are announced with the spec and then taken to stay. Only if the first
 /// gradients lack one are the marks of all later ones announced too.
 class Messenger {
 public:
@@ -42,35 +43,36 @@ public:
   /// Between steps. Call `endStep` once the compute stream has waited for all transfers.
   void beginStep(const RankProgram &program);
   void endStep();
-  void forgetLayouts() {
+  void forgetSpecs() {
     sent.clear();
     received.clear();
   }
 
-  /// Messages of one kind have one layout.
+  /// Messages of one kind have one spec.
   struct Kind {
-    /// The stage that gives them.
+    /// The stages that give and take them, and the rank at the other end.
     int stage;
+    int consumer;
+    int peer;
     bool areGradients;
     uint64_t signature;
 
     auto operator<=>(const Kind &) const = default;
   };
 
-  /// Returns the layout in which it travels, whose memory formats are those of the kind's first.
-  const Layout &write(int slot, const Kind &kind, Message message, const Layout &layout, int peer);
-  const Layout &layoutIn(int slot) const { return slots[slot].layout; }
-  Message read(int slot);
+  /// Returns the spec in which it travels, whose memory formats are those of the kind's first.
+  const PayloadSpec &write(int slot, const Kind &kind, Payload payload, const PayloadSpec &spec);
+  const PayloadSpec &specIn(int slot) const { return slots[slot].spec; }
+  Payload read(int slot);
   /// The bytes that `write` has brought into slots, less those that it and `read` have taken out.
   int64_t netBytesWritten() const { return netBytes; }
 
   struct Transfer {
     bool isSend;
     int slot;
-    int peer;
     Kind kind;
     /// For a receive of gradients.
-    const Layout *gradients = nullptr;
+    const PayloadSpec *gradients = nullptr;
   };
 
   /// The host calls this in the program's order, and `markIssued` once the job is on the stream.
@@ -79,7 +81,7 @@ public:
 
 private:
   struct Slot {
-    Layout layout;
+    PayloadSpec spec;
     Marks marks;
     /// A tensor of any type, whose storage starts with the message.
     at::Tensor memory;
@@ -87,12 +89,12 @@ private:
 
   /// What both ends know about a kind of message.
   struct Agreement {
-    Layout layout;
+    PayloadSpec spec;
     /// Those of the first announcement, once that is made.
     std::optional<Marks> marks = {};
   };
 
-  int64_t bytesOf(const Layout &layout) const;
+  int64_t bytesOf(const PayloadSpec &spec) const;
   at::Tensor messageIn(const Slot &slot) const;
   void fill(Slot &slot, Tensors tensors) const;
   bool needsAnnouncement(const Kind &kind, const Agreement &agreed) const;

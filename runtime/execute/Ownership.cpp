@@ -7,12 +7,6 @@
 namespace schedc {
 namespace {
 
-/// The memory of a Python subclass lies in tensors that it wraps, which we cannot see.
-bool hasOwnStorage(const at::Tensor &tensor) {
-  return tensor.has_storage() && !tensor.is_nested() &&
-         !tensor.key_set().has(c10::DispatchKey::Python);
-}
-
 bool isSoleOwner(const at::Tensor &tensor) {
   using torch::autograd::impl::is_tensor_stealable;
   // Memory that cannot be resized is borrowed, as from NumPy.
@@ -40,6 +34,11 @@ struct Footprint {
 };
 
 } // namespace
+
+bool hasOwnStorage(const at::Tensor &tensor) {
+  return tensor.has_storage() && !tensor.is_nested() &&
+         !tensor.key_set().has(c10::DispatchKey::Python);
+}
 
 at::Tensor owned(at::Tensor tensor) {
   if (!tensor.defined())

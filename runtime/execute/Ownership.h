@@ -5,6 +5,9 @@
 
 namespace schedc {
 
+/// False for a Python subclass, whose memory lies in tensors that it wraps and we cannot see.
+bool hasOwnStorage(const at::Tensor &tensor);
+
 /// `tensor`'s values, in its memory format and with no history, in memory that nothing else refers
 /// to. It copies only if something does, so move the last reference in.
 at::Tensor owned(at::Tensor tensor);

@@ -141,7 +141,7 @@ private:
 
   void keepOperands() {
     const bool hasOneWeight =
-        llvm::count_if(operands, [&](const Operand &each) { return isWeight(each); }) == 1;
+        llvm::count_if(operands, [&](const Operand &operand) { return isWeight(operand); }) == 1;
     for (const Operand &operand : operands) {
       at::Tensor &tensor = kept.emplace_back();
       const bool isOnlyWeight = hasOneWeight && isWeight(operand);

@@ -137,14 +137,14 @@ private:
   }
 
   Roots finish(Graph &graph) {
-    for (const std::shared_ptr<Postponement> &each : graph.postponements) {
-      const std::string obstacle = each->obstacle();
+    for (const std::shared_ptr<Postponement> &postponement : graph.postponements) {
+      const std::string obstacle = postponement->obstacle();
       (obstacle.empty() ? elementsInWeight : elementsInInput[obstacle]) +=
-          elementsAt(each->fork.weights);
-      each->leaveFor(graph.roots);
+          elementsAt(postponement->fork.weights);
+      postponement->leaveFor(graph.roots);
     }
-    for (const Diversion &each : graph.diversions)
-      graph.roots.add(each.original, GradientSink::endOf(each.sink).take());
+    for (const Diversion &diversion : graph.diversions)
+      graph.roots.add(diversion.original, GradientSink::endOf(diversion.sink).take());
     return std::move(graph.roots);
   }
 

@@ -33,7 +33,7 @@ struct Seat {
 /// A place's seats in its pipeline and among its replicas. Places count through the replicas first.
 std::array<Seat, 2> seatsOf(int place, int ranks, int replicas, const StorePointer &store);
 
-/// With no transport yet. This member listens for notes at the numeric address `host`.
+/// With no transport yet. This member listens for notices at the numeric address `host`.
 Membership membershipAt(const Seat &seat, const std::string &host, Seconds timeout);
 
 /// A null `group` stands for a rank on its own. Tensors go through `carrier`, which is `group` or

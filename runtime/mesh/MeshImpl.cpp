@@ -173,25 +173,25 @@ void Mesh::Impl::connect(Group &group, const std::set<int> &peers) {
                         [&group, peer] { group.transport->connect(peer); });
 }
 
-std::string Mesh::Impl::receiveNote(const Activity &from, Mailbox::Topic topic) {
+std::string Mesh::Impl::receiveNotice(const Activity &from, Mailbox::Topic topic) {
   activity = from;
   return from.group->mailbox->receive(from.peer, topic);
 }
 
-std::string Mesh::Impl::takeFromFirst(std::string note, const char *what) {
+std::string Mesh::Impl::takeFromFirst(std::string notice, const char *what) {
   for (Group *group : {&pipeline, &replicas}) {
     if (group->self != 0)
-      note = receiveNote(Activity::with(*group, 0, what), Mailbox::Topic::Exchange);
+      notice = receiveNotice(Activity::with(*group, 0, what), Mailbox::Topic::Exchange);
     else if (group->size > 1)
-      group->mailbox->broadcast(Mailbox::Topic::Exchange, note);
+      group->mailbox->broadcast(Mailbox::Topic::Exchange, notice);
   }
-  return note;
+  return notice;
 }
 
 std::vector<bool> Mesh::Impl::anyOf(Group &group, const std::vector<bool> &flags,
                                     const char *what) {
   activity = Activity::with(group, none, what);
-  return group.mailbox->anyOf(flags);
+  return group.size > 1 ? group.mailbox->anyOf(flags) : flags;
 }
 
 std::string Mesh::Impl::name() const {

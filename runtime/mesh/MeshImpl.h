@@ -40,9 +40,9 @@ public:
 
   /// Connects the pairs that are not yet. Each of `peers` must list this member in turn.
   void connect(Group &group, const std::set<int> &peers);
-  std::string receiveNote(const Activity &from, Mailbox::Topic topic);
-  /// The `note` of rank 0 of replica 0, for everybody.
-  std::string takeFromFirst(std::string note, const char *what);
+  std::string receiveNotice(const Activity &from, Mailbox::Topic topic);
+  /// The `notice` of rank 0 of replica 0, for everybody.
+  std::string takeFromFirst(std::string notice, const char *what);
   /// For each flag, whether any member of `group` has it set. Only hosts take part.
   std::vector<bool> anyOf(Group &group, const std::vector<bool> &flags, const char *what);
 

@@ -1,5 +1,6 @@
 #include "runtime/models/Models.h"
 
+#include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
 #include "runtime/models/Weights.h"
 
@@ -125,6 +126,20 @@ Model masked(const Config &config) {
 
 } // namespace
 
+Config configFor(const CompiledSchedule &schedule, c10::Device device) {
+  Config config{.stages = schedule.stages(), .device = device};
+  if (!schedule.impl().source.shape().graph.empty())
+    for (int stage = 0; stage < schedule.stages(); ++stage)
+      config.stagesBefore.push_back(schedule.stagesBefore(stage));
+  return config;
+}
+
+std::vector<int> inputsOf(const Model &model, int layer) {
+  if (!model.stagesBefore.empty())
+    return model.stagesBefore[layer];
+  return layer == 0 ? std::vector<int>() : std::vector{layer - 1};
+}
+
 llvm::ArrayRef<Kind> registry() {
   static constexpr auto kinds = std::to_array<Kind>({
       {"transformer", "a causal language model over bytes", transformer},
@@ -135,6 +150,8 @@ llvm::ArrayRef<Kind> registry() {
       {"reused", "weights that are used several times", reused},
       {"frozen", "a first stage that does not learn", frozen},
       {"unequal", "sixteen layers of unequal cost", unequal},
+      {"two-encoders", "an encoder of features and one of tokens, on any graph", twoEncoders, true},
+      {"two-losses", "a regression and a classification, on any graph", twoLosses, true},
   });
   return kinds;
 }
@@ -142,6 +159,10 @@ llvm::ArrayRef<Kind> registry() {
 Model make(llvm::StringRef name, const Config &config) {
   std::vector<llvm::StringRef> names;
   for (const Kind &kind : registry()) {
+    if (kind.name == name && !kind.followsEdges && !config.stagesBefore.empty())
+      throwUsage("the model {0} is a chain, and the schedule has other edges: take two-encoders or "
+                 "two-losses",
+                 quote(name));
     if (kind.name == name)
       return kind.make(config);
     names.push_back(kind.name);

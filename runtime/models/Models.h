@@ -17,7 +17,12 @@ struct Config {
   int width = 8;
   /// What the language models learn. If it is empty, they learn the library's schedules.
   std::string_view text = {};
+  /// For each stage, those with an edge to it. Empty for a chain.
+  std::vector<std::vector<int>> stagesBefore = {};
 };
+
+/// With the stages and the edges of `schedule`.
+Config configFor(const CompiledSchedule &schedule, c10::Device device);
 
 /// Which data to make.
 struct Draw {
@@ -32,18 +37,25 @@ struct Model {
   /// A mean over rows.
   Loss loss;
   std::function<Batch(Draw)> batch;
+  /// As in Config. A model with edges has one layer for each stage.
+  std::vector<std::vector<int>> stagesBefore = {};
 };
+
+/// The layers whose outputs `layer` takes.
+std::vector<int> inputsOf(const Model &model, int layer);
 
 struct Kind {
   llvm::StringRef name;
   /// What it puts to the test.
   llvm::StringRef summary;
   Model (*make)(const Config &);
+  /// If not, it is for chains alone.
+  bool followsEdges = false;
 };
 
 llvm::ArrayRef<Kind> registry();
 
-/// Throws if there is no such model.
+/// Throws if there is no such model, or if it cannot follow the edges.
 Model make(llvm::StringRef name, const Config &config);
 
 } // namespace schedc::models

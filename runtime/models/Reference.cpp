@@ -3,6 +3,21 @@
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc::models {
+namespace {
+
+std::vector<Tensors> outputsOfAllLayers(const Model &model, const Batch &batch) {
+  std::vector<Tensors> outputs;
+  for (const Stage &layer : model.layers) {
+    const std::vector<int> before = inputsOf(model, static_cast<int>(outputs.size()));
+    Tensors inputs = before.empty() ? batch.inputs : Tensors();
+    for (const int earlier : before)
+      llvm::append_range(inputs, outputs[earlier]);
+    outputs.push_back(layer.forward(inputs));
+  }
+  return outputs;
+}
+
+} // namespace
 
 std::vector<Stage> stagesOf(const Model &model, const CompiledSchedule &schedule, int rank) {
   const std::vector<Stage> all = joinLayers(model.layers, schedule.stages());
@@ -22,14 +37,20 @@ Tensors parametersOf(const std::vector<Stage> &stages) {
 }
 
 Tensors forwardUnsplit(const Model &model, const Batch &batch) {
-  Tensors tensors = batch.inputs;
-  for (const Stage &layer : model.layers)
-    tensors = layer.forward(tensors);
-  return tensors;
+  return outputsOfAllLayers(model, batch).back();
+}
+
+at::Tensor lossUnsplit(const Model &model, const Batch &batch) {
+  const std::vector<Tensors> outputs = outputsOfAllLayers(model, batch);
+  at::Tensor total = model.loss(outputs.back(), batch.targets);
+  for (const auto &[layer, own] : llvm::zip(llvm::drop_end(model.layers), outputs))
+    if (layer.loss)
+      total = total.add(layer.loss(own, batch.targets));
+  return total;
 }
 
 at::Tensor stepUnsplit(const Model &model, const Batch &batch, double scale) {
-  const at::Tensor loss = model.loss(forwardUnsplit(model, batch), batch.targets);
+  const at::Tensor loss = lossUnsplit(model, batch);
   if (loss.requires_grad())
     loss.mul(scale).backward();
   return loss.detach();

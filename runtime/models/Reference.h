@@ -11,7 +11,10 @@ std::vector<Stage> stagesOf(const Model &model, const CompiledSchedule &schedule
 /// Their parameters, in the order of `Pipeline::parameters`.
 Tensors parametersOf(const std::vector<Stage> &stages);
 
+/// The last layer's outputs.
 Tensors forwardUnsplit(const Model &model, const Batch &batch);
+/// The sum of all its losses.
+at::Tensor lossUnsplit(const Model &model, const Batch &batch);
 
 /// Adds `scale` times the batch's gradients to the model's, and returns the loss.
 at::Tensor stepUnsplit(const Model &model, const Batch &batch, double scale = 1);

@@ -4,11 +4,14 @@
 #include "runtime/Errors.h"
 #include "runtime/models/Weights.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/cross_entropy_loss.h>
 #include <ATen/ops/embedding.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include <random>
@@ -20,14 +23,39 @@ constexpr int vocabulary = 256;
 constexpr int longestSequence = 256;
 constexpr int heads = 2;
 
+/// A whole sequence is a piece with nothing before it.
+void setForward(Stage &layer, const decltype(Stage::forwardSlice) &forwardSlice) {
+  layer.forwardSlice = forwardSlice;
+  layer.forward = [forwardSlice](const Tensors &in) {
+    Carried nothing;
+    return forwardSlice(in, nothing);
+  };
+}
+
 Stage embedding(Random &random, int width) {
   Stage layer;
-  layer.forward = [tokens = random.parameter(layer, {vocabulary, width}, 0.1),
-                   positions =
-                       random.parameter(layer, {longestSequence, width}, 0.1)](const Tensors &in) {
-    return Tensors{at::embedding(tokens, in[0]).add(positions.narrow(0, 0, in[0].size(1)))};
-  };
+  const at::Tensor tokens = random.parameter(layer, {vocabulary, width}, 0.1);
+  const at::Tensor positions = random.parameter(layer, {longestSequence, width}, 0.1);
+  setForward(layer, [=](const Tensors &in, Carried &carried) {
+    at::Tensor &seen = carried["positions seen"];
+    const int64_t first = seen.defined() ? seen.item<int64_t>() : 0;
+    seen = at::scalar_tensor(first + in[0].size(1), at::kLong);
+    return Tensors{at::embedding(tokens, in[0]).add(positions.narrow(0, first, in[0].size(1)))};
+  });
   return layer;
+}
+
+/// Causal attention. `keys` and `values` hold those of the pieces before, and get this piece's too.
+at::Tensor attend(const Tensors &parts, at::Tensor &keys, at::Tensor &values) {
+  const bool isFirst = !keys.defined();
+  keys = isFirst ? parts[1] : at::cat({keys, parts[1]}, 2);
+  values = isFirst ? parts[2] : at::cat({values, parts[2]}, 2);
+  std::optional<at::Tensor> visible;
+  if (const int64_t queries = parts[0].size(2); !isFirst)
+    visible = at::ones({queries, keys.size(2)}, keys.options().dtype(at::kBool))
+                  .tril(keys.size(2) - queries);
+  return at::scaled_dot_product_attention(parts[0], keys, values, visible, 0,
+                                          /*is_causal=*/isFirst);
 }
 
 auto normalization(Random &random, Stage &layer, int width) {
@@ -44,17 +72,16 @@ Stage block(Random &random, int width) {
   const at::Tensor mix = random.parameter(layer, {width, width}, 0.02);
   const at::Tensor up = random.matrix(layer, width, 4 * width);
   const at::Tensor down = random.parameter(layer, {4 * width, width}, 0.02);
-  layer.forward = [=](const Tensors &in) {
+  setForward(layer, [=](const Tensors &in, Carried &carried) {
     const Tensors parts = beforeAttention(in[0])
                               .matmul(queryKeyValue)
                               .unflatten(2, {3 * heads, -1})
                               .transpose(1, 2)
                               .chunk(3, 1);
-    const at::Tensor attended =
-        at::scaled_dot_product_attention(parts[0], parts[1], parts[2], {}, 0, /*is_causal=*/true);
+    const at::Tensor attended = attend(parts, carried["keys"], carried["values"]);
     const at::Tensor x = in[0].add(attended.transpose(1, 2).flatten(2).matmul(mix));
     return Tensors{x.add(at::gelu(beforeMlp(x).matmul(up)).matmul(down))};
-  };
+  });
   return layer;
 }
 
@@ -66,7 +93,9 @@ Stage head(Random &random, int width, Stage *tiedTo) {
                                   : random.parameter(layer, {vocabulary, width}, 0.02);
   if (tiedTo)
     layer.tied["table"] = tiedTo->tied["table"] = table;
-  layer.forward = [=](const Tensors &in) { return Tensors{normalize(in[0]).matmul(table.t())}; };
+  setForward(layer, [=](const Tensors &in, Carried &) {
+    return Tensors{normalize(in[0]).matmul(table.t())};
+  });
   return layer;
 }
 

@@ -35,5 +35,7 @@ private:
 
 Model transformer(const Config &config);
 Model tiedTransformer(const Config &config);
+Model twoEncoders(const Config &config);
+Model twoLosses(const Config &config);
 
 } // namespace schedc::models

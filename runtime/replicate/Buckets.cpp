@@ -57,7 +57,7 @@ std::vector<GradientMemory> memoryFor(const ReplicatedWeights &set) {
 
 } // namespace
 
-std::vector<Bucket> BucketLayout::layOut(const std::vector<ReplicatedWeights> &sets) {
+std::vector<Bucket> BucketSpec::layOut(const std::vector<ReplicatedWeights> &sets) {
   std::vector<Bucket> buckets;
   const ByWeight earlierFlats = std::exchange(ownFlats, ByWeight());
   int position = 0;
@@ -66,7 +66,8 @@ std::vector<Bucket> BucketLayout::layOut(const std::vector<ReplicatedWeights> &s
     for (const at::Tensor &weight : set.weights)
       wanted[keyOf(weight)] = position++;
     for (const GradientMemory &memory : memoryFor(set))
-      if (llvm::any_of(memory.weights, [&](auto &each) { return wanted.contains(keyOf(each)); }))
+      if (llvm::any_of(memory.weights,
+                       [&](auto &weight) { return wanted.contains(keyOf(weight)); }))
         addBuckets(buckets, set, memory.weights, chooseFlat(memory, wanted, earlierFlats), wanted);
   }
   // A backward meets the weights last to first.
@@ -76,12 +77,12 @@ std::vector<Bucket> BucketLayout::layOut(const std::vector<ReplicatedWeights> &s
   return buckets;
 }
 
-void BucketLayout::markStraggler(const at::Tensor &weight) { stragglers[keyOf(weight)] = weight; }
+void BucketSpec::markStraggler(const at::Tensor &weight) { stragglers[keyOf(weight)] = weight; }
 
 /// A trainer may have kept an earlier step's gradient while it cleared `.grad`. That memory is then
 /// the trainer's, and is left alone.
-at::Tensor BucketLayout::chooseFlat(const GradientMemory &memory, const Positions &wanted,
-                                    const ByWeight &earlierFlats) {
+at::Tensor BucketSpec::chooseFlat(const GradientMemory &memory, const Positions &wanted,
+                                  const ByWeight &earlierFlats) {
   const auto isFree = [&](const at::Tensor &flat, int64_t views) {
     int64_t inPlace = 0;
     bool areAllInPlace = true;
@@ -104,9 +105,9 @@ at::Tensor BucketLayout::chooseFlat(const GradientMemory &memory, const Position
 }
 
 /// From the end of `flat` to its start. A weight that is not wanted parts two buckets.
-void BucketLayout::addBuckets(std::vector<Bucket> &buckets, const ReplicatedWeights &set,
-                              const Tensors &weights, const at::Tensor &flat,
-                              const Positions &wanted) const {
+void BucketSpec::addBuckets(std::vector<Bucket> &buckets, const ReplicatedWeights &set,
+                            const Tensors &weights, const at::Tensor &flat,
+                            const Positions &wanted) const {
   const bool keepsEarlier = set.reduce != Reduce::Sum || set.replicas->self == 0;
   Bucket bucket{&set};
   int64_t begin = flat.numel();

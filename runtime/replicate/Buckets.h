@@ -61,9 +61,9 @@ struct Bucket {
 
 /// Keeps one stage's memory from step to step. The buckets that it makes depend on nothing that
 /// could differ between replicas.
-class BucketLayout {
+class BucketSpec {
 public:
-  explicit BucketLayout(c10::Device device) : device(device) {}
+  explicit BucketSpec(c10::Device device) : device(device) {}
 
   /// Points the gradients into buckets, which refer to `sets`. They come in the order to start in.
   std::vector<Bucket> layOut(const std::vector<ReplicatedWeights> &sets);

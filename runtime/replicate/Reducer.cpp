@@ -29,7 +29,7 @@ void setLateGradientAside(Bucket::Member &member) {
 
 void Reducer::beginStep(std::vector<ReplicatedWeights> weights) {
   sets = std::move(weights);
-  buckets = layout.layOut(sets);
+  buckets = spec.layOut(sets);
   started = 0;
 }
 
@@ -123,7 +123,7 @@ void Reducer::endSet(const ReplicatedWeights &set) {
     const bool isUsed = facts[2 * index];
     const bool isLate = facts[2 * index + 1];
     if (set.reduce != Reduce::Later && (!isUsed || isLate))
-      layout.markStraggler(member->weight);
+      spec.markStraggler(member->weight);
     if (isUsed)
       member->weight.mutable_grad() = member->place;
     if (!isLate)

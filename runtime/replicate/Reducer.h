@@ -14,7 +14,7 @@ namespace schedc {
 /// that bucket does not start early. Call the functions in their order, within `Mesh::Impl::guard`.
 class Reducer {
 public:
-  explicit Reducer(Mesh::Impl &mesh) : mesh(mesh), layout(mesh.device) {}
+  explicit Reducer(Mesh::Impl &mesh) : mesh(mesh), spec(mesh.device) {}
 
   /// Every replica must pass the same weights in the same order.
   void beginStep(std::vector<ReplicatedWeights> weights);
@@ -36,7 +36,7 @@ private:
   void endSet(const ReplicatedWeights &set);
 
   Mesh::Impl &mesh;
-  BucketLayout layout;
+  BucketSpec spec;
 
   // Of the step in progress.
   std::vector<ReplicatedWeights> sets;

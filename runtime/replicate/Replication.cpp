@@ -1,7 +1,7 @@
 #include "runtime/replicate/Replication.h"
 
 #include "runtime/control/Agreement.h"
-#include "runtime/transport/Layout.h"
+#include "runtime/transport/PayloadSpec.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -20,8 +20,8 @@ Collectives collectivesFor(const Mesh::Impl &mesh, const PipelineOptions &option
 }
 
 Replication::Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages,
-                         const PipelineOptions &options)
-    : mesh(mesh), options(options), ties(mesh, stages) {
+                         const PipelineOptions &options, const Ties::RanksOfCopies &copies)
+    : mesh(mesh), options(options), ties(mesh, stages, copies) {
   const auto add = [&](const at::Tensor &parameter, int stage) {
     if (!parameter.defined())
       throwUsage("stage {0} lists an undefined parameter", stage);
@@ -46,9 +46,9 @@ Replication::Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages,
 }
 
 void Replication::copyFirstReplica() {
-  const std::string mine = std::to_string(llvm::xxHash64(Layout(parameters).encode()));
+  const std::string mine = std::to_string(llvm::xxHash64(PayloadSpec(parameters).encode()));
   for (const auto &[replica, theirs] :
-       llvm::enumerate(exchangeNotes(mesh.replicas, mine, "comparing parameters", mesh.activity)))
+       llvm::enumerate(exchangeNotices(mesh.replicas, mine, "comparing parameters", mesh.activity)))
     if (theirs != mine)
       throwUsage("replica {0} has other parameters than this one: they must agree in number, shape "
                  "and type",
@@ -111,9 +111,9 @@ void Replication::beginStep(std::vector<ReplicatedWeights> others) {
   for (auto &[stage, reducer] : reducers)
     reducer.beginStep(std::move(byStage[stage]));
   for (auto &[stage, own] : shards)
-    for (Shards &each : own)
-      if (each.isTrained)
-        each.beginStep();
+    for (Shards &ofType : own)
+      if (ofType.isTrained)
+        ofType.beginStep();
 }
 
 /// Each weight goes to the stage after whose last backward it is complete, and goes there once.
@@ -142,16 +142,16 @@ Replication::sortByStage(const std::vector<ReplicatedWeights> &sets) const {
 }
 
 void Replication::endStep() {
-  if (const auto found = reducers.find(shared); found != reducers.end()) {
-    found->second.reduceRest();
-    mesh.join();
-  }
+  // The program has no reduce for shared weights, or for a copy that takes no microbatch.
+  for (auto &[stage, reducer] : reducers)
+    reducer.reduceRest();
+  mesh.join();
   for (auto &[stage, reducer] : reducers)
     reducer.endStep();
   for (auto &[stage, own] : shards)
-    for (Shards &each : own)
-      if (each.isTrained)
-        each.endStep(mesh.anyOf(mesh.replicas, each.usage(), "finding unused weights"));
+    for (Shards &ofType : own)
+      if (ofType.isTrained)
+        ofType.endStep(mesh.anyOf(mesh.replicas, ofType.usage(), "finding unused weights"));
   ties.sumGradients();
 }
 
@@ -164,8 +164,8 @@ void Replication::gather(int stage) {
   gathering.insert(stage);
   if (options.hooks.gather)
     options.hooks.gather(stage);
-  for (const Shards &each : shards[stage]) {
-    startCollective(each.gather());
+  for (const Shards &ofType : shards[stage]) {
+    startCollective(ofType.gather());
     mesh.replicas.streams->record(Stream::Communication, /*event=*/stage);
   }
 }
@@ -190,9 +190,9 @@ void Replication::reduce(int stage) {
   if (options.hooks.reduce)
     options.hooks.reduce(stage);
   reducerOf(stage).reduceRest();
-  for (const Shards &each : shards[stage])
-    if (each.isTrained)
-      startCollective(each.reduce());
+  for (const Shards &ofType : shards[stage])
+    if (ofType.isTrained)
+      startCollective(ofType.reduce());
 }
 
 void Replication::release(int stage) {
@@ -210,13 +210,13 @@ Group &Replication::groupOf(int stage) {
 Tensors Replication::wholeParameters() {
   llvm::DenseMap<c10::TensorImpl *, at::Tensor> gathered;
   for (const auto &[stage, own] : shards) {
-    for (const Shards &each : own) {
+    for (const Shards &ofType : own) {
       mesh.communicateInTurn(mesh.replicas,
                              Activity::with(mesh.replicas, none, "gathering parameters"),
-                             each.gather());
-      for (const at::Tensor &member : each.members())
+                             ofType.gather());
+      for (const at::Tensor &member : ofType.members())
         gathered[member.unsafeGetTensorImpl()] = member.detach().clone();
-      each.release();
+      ofType.release();
     }
   }
   Tensors result;

@@ -18,7 +18,8 @@ Collectives collectivesFor(const Mesh::Impl &mesh, const PipelineOptions &option
 /// functions within `Mesh::Impl::guard`.
 class Replication {
 public:
-  Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const PipelineOptions &options);
+  Replication(Mesh::Impl &mesh, const std::map<int, Stage> &stages, const PipelineOptions &options,
+              const Ties::RanksOfCopies &copies = {});
 
   /// Around each training step. `others` have replicas that the trainer keeps itself.
   void beginStep(std::vector<ReplicatedWeights> others = {});

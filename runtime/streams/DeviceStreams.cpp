@@ -4,6 +4,8 @@
 
 #include "llvm/Support/SaveAndRestore.h"
 
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
@@ -98,9 +100,31 @@ public:
     reads.back().arrival.record(streamOf(Stream::Compute));
   }
 
-  void stamp(Stream stream, double *seconds) override {
-    stamps.emplace_back(makeTimedEvent(), seconds).first.record(streamOf(stream));
+  at::Tensor allocateOnHost(int64_t bytes) override {
+    return at::detail::empty_generic({bytes},
+                                     at::globalContext().getPinnedMemoryAllocator(device.type()),
+                                     c10::DispatchKeySet(c10::DispatchKey::CPU), at::kByte, {});
   }
+
+  std::function<void()> startCopies(llvm::function_ref<void()> copies, CopyTime *time) override {
+    if (!copyStream)
+      copyStream = backend.getStreamFromGlobalPool(device, /*isHighPriority=*/false);
+    orderEvent.record(streamOf(Stream::Compute));
+    orderEvent.block(*copyStream);
+    if (time)
+      stamp(*copyStream, &time->start);
+    {
+      const c10::StreamGuard guard(*copyStream);
+      copies();
+    }
+    if (time)
+      stamp(*copyStream, &time->end);
+    const auto end = std::make_shared<c10::Event>(device.type());
+    end->record(*copyStream);
+    return [this, end] { end->block(streamOf(Stream::Compute)); };
+  }
+
+  void stamp(Stream stream, double *seconds) override { stamp(streamOf(stream), seconds); }
 
 private:
   struct Read {
@@ -113,6 +137,10 @@ private:
     if (stream == Stream::Communication)
       return communication;
     return computeDuringJob ? *computeDuringJob : backend.getStream(device);
+  }
+
+  void stamp(c10::Stream stream, double *seconds) {
+    stamps.emplace_back(makeTimedEvent(), seconds).first.record(stream);
   }
 
   c10::Event makeTimedEvent() const { return {device.type(), c10::EventFlag::BACKEND_DEFAULT}; }
@@ -172,6 +200,8 @@ private:
   const c10::Device device;
   const c10::impl::VirtualGuardImpl backend;
   const c10::Stream communication;
+  /// Taken at the first copy.
+  std::optional<c10::Stream> copyStream;
   std::optional<c10::Stream> computeDuringJob;
   Alarm &alarm;
   std::vector<c10::Event> events;

@@ -76,6 +76,16 @@ public:
                  std::function<void(const at::Tensor &)> reader) override {
     reader(tensor);
   }
+
+  at::Tensor allocateOnHost(int64_t bytes) override { return allocate(bytes); }
+  std::function<void()> startCopies(llvm::function_ref<void()> copies, CopyTime *time) override {
+    const double start = secondsSinceEpoch();
+    copies();
+    if (time)
+      *time = {start, secondsSinceEpoch()};
+    return [] {};
+  }
+
   void stamp(Stream, double *seconds) override { *seconds = secondsSinceEpoch(); }
 
 private:

@@ -1,8 +1,11 @@
-// The compute stream, a communication stream beside it, and the events that join them.
+// The compute stream, the streams for communication and copies beside it, and the events that join
+// them.
 #pragma once
 
 #include "compiler/Program.h"
 #include "runtime/streams/Alarm.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 #include <ATen/core/Tensor.h>
 
@@ -10,6 +13,12 @@ namespace schedc {
 
 /// Work for the communication stream, which makes transport calls.
 using Job = std::function<void()>;
+
+/// When some copies ran, as `Streams::stamp` gives it.
+struct CopyTime {
+  double start = 0;
+  double end = 0;
+};
 
 /// Stages run on the compute stream simply by being called. Only the host calls these functions,
 /// except where one says otherwise. Autograd's thread counts as the host while that waits for it.
@@ -47,6 +56,12 @@ public:
   /// within a later `join` or `drain`.
   virtual void readLater(const at::Tensor &tensor,
                          std::function<void(const at::Tensor &)> reader) = 0;
+
+  /// Bytes on the host that the device can copy to and from beside its compute: pinned, on a GPU.
+  virtual at::Tensor allocateOnHost(int64_t bytes) = 0;
+  /// Calls `copies` with the copy stream as the current one, after all compute so far. The result
+  /// holds back the compute stream until they have ended. `time` may be null.
+  virtual std::function<void()> startCopies(llvm::function_ref<void()> copies, CopyTime *time) = 0;
 
   /// Notes when `stream` gets here, in `*seconds` since the system clock's epoch. The value is
   /// there after `drain`. A job stamps the communication stream, and the host the other.

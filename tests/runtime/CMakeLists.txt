@@ -4,6 +4,7 @@ endif()
 compile_in_batches()
 
 add_library(conformance OBJECT
+  conformance/BeyondChains.cpp
   conformance/Boundaries.cpp
   conformance/Conformance.cpp
   conformance/Faults.cpp
@@ -50,6 +51,7 @@ endforeach()
 
 # This program links neither CUDA nor NCCL.
 add_executable(doubles-tests
+  doubles/DeviceMemoryTest.cpp
   doubles/FakeDevice.cpp
   doubles/FakeOperators.cpp
   doubles/FakeProcessGroup.cpp

@@ -58,7 +58,7 @@ struct CountingChannel final : Channel {
   std::atomic<int> sent = 0;
 };
 
-TEST(Mailbox, ABroadcastTakesTwoNotesAtMostFromAnyMember) {
+TEST(Mailbox, ABroadcastTakesTwoNoticesAtMostFromAnyMember) {
   for (const int members : {2, 200}) {
     const std::vector<std::shared_ptr<Channel>> channels = makeThreadChannels(members);
     std::barrier together(members);
@@ -80,9 +80,9 @@ TEST(Mailbox, ABroadcastTakesTwoNotesAtMostFromAnyMember) {
   }
 }
 
-TEST(TcpChannel, CarriesLongNotesAndIgnoresStrangers) {
+TEST(TcpChannel, CarriesLongNoticesAndIgnoresStrangers) {
   const auto store = c10::make_intrusive<c10d::HashStore>();
-  const std::string longNote(3'000'000, 'x');
+  const std::string longNotice(3'000'000, 'x');
   forEachPlace(2, [&](int self) {
     const auto open = [&](c10d::Store &in, int member, int size) {
       return openTcpChannel(in, member, size, "127.0.0.1", std::chrono::minutes(1));
@@ -95,12 +95,12 @@ TEST(TcpChannel, CarriesLongNotesAndIgnoresStrangers) {
       address.pop_back();
       elsewhere.set("schedc/channel-1/0", address);
       open(elsewhere, 1, 2)->send(0, "from a stranger");
-      channel->send(0, longNote);
+      channel->send(0, longNotice);
       channel->send(0, "");
       return;
     }
     const auto next = [&] { return channel->receive().value_or(Channel::Arrival{0, "stopped"}); };
-    EXPECT_TRUE(next().bytes == longNote);
+    EXPECT_TRUE(next().bytes == longNotice);
     EXPECT_EQ(next().bytes, "");
     EXPECT_EQ(next().bytes, std::nullopt);
   });

@@ -87,7 +87,7 @@ void runCounted(const CompiledSchedule &schedule, const PipelineOptions &options
 TEST(LiveMemory, NeverPassesTheProvedBound) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     SCOPED_TRACE(entry.name.str());
-    const CompiledSchedule schedule = compile(entry.name.str(), 4, 9);
+    const CompiledSchedule schedule = compileNear(entry.name.str(), 4, 9);
     if (schedule.isInference())
       continue;
     const Source &source = schedule.impl().source;
@@ -109,7 +109,7 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
 
 TEST(LiveMemory, TensorsThatTravelWithNoCopyKeepToTheProvedSlots) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
-    const CompiledSchedule schedule = compile(entry.name.str(), 4, 9);
+    const CompiledSchedule schedule = compileNear(entry.name.str(), 4, 9);
     if (schedule.isInference())
       continue;
     const ProvedProgram program = orThrow(
@@ -124,7 +124,7 @@ TEST(LiveMemory, TensorsThatTravelWithNoCopyKeepToTheProvedSlots) {
       }};
       const Loss sum = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
       Pipeline(schedule, mesh, std::vector(schedule.stagesOf(mesh.rank()).size(), stage), sum)
-          .step({{at::ones({9, 1})}});
+          .step({{at::ones({schedule.microbatches(), 1})}});
     });
     int proved = 0;
     for (const RankProgram &rank : program->ranks)

@@ -67,7 +67,7 @@ TEST(TrainCommand, WritesAProfileAndATrace) {
           Words{"--profile", folder.path("costs.json"), "--trace", folder.path("trace.json")});
   ASSERT_EQ(outcome.status, 0) << outcome.err;
 
-  const Costs costs = orThrow(loadCosts(folder.path("costs.json"), 2));
+  const Costs costs = orThrow(loadCosts(folder.path("costs.json"), 2, ListLength::Exact, 4));
   EXPECT_EQ(costs.stages[0].message, 16 * 64 * sizeof(float));
   EXPECT_GT(costs.stages[1].activation, 2 * costs.stages[0].activation);
   EXPECT_GT(costs.stages[1].staticMemory, 2 * costs.stages[0].staticMemory);

@@ -41,6 +41,31 @@ TEST(JoinLayers, CoversThirtyLayersOnFourStagesOnceEach) {
             "stages of 7, 7, 7, 7 layers do not cover each of 30 layers once");
 }
 
+TEST(JoinLayers, KeepsWhatEachLayerCarriesApart) {
+  Stage layer;
+  layer.forwardSlice = [](const Tensors &in, Carried &carried) {
+    at::Tensor &sum = carried["sum"];
+    sum = sum.defined() ? sum.add(in[0]) : in[0];
+    return Tensors{sum};
+  };
+  const Stage stage = joinLayers({layer, layer}, 1).front();
+  const Tensors one = {at::ones({1})};
+  Carried carried;
+  for (const float expected : {1.0F, 3.0F, 6.0F})
+    EXPECT_EQ(stage.forwardSlice(one, carried)[0].item<float>(), expected);
+  EXPECT_EQ(stage.forward(one)[0].item<float>(), 1);
+}
+
+TEST(JoinLayers, DropsNoLoss) {
+  const Stage plain{[](const Tensors &in) { return in; }};
+  Stage head = plain;
+  head.loss = [](const Tensors &out, const Tensors &) { return out[0].sum(); };
+  const std::vector<Stage> stages = joinLayers({head}, 3);
+  EXPECT_TRUE(!stages[0].loss && !stages[1].loss && stages[2].loss);
+  EXPECT_EQ(failureOf([&] { joinLayers({head, plain}, 1); }),
+            "a layer with a loss must be the last of its stage, but stage 0 goes on");
+}
+
 TEST(RuntimeUsage, MistakesAreNamed) {
   const Batch batch{{at::ones({4, 3})}};
   const Loss whole = [](const Tensors &out, const Tensors &) { return out[0]; };

@@ -16,6 +16,8 @@ namespace {
 
 using models::tolerance;
 
+constexpr const char *modelForGraphs = "two-encoders";
+
 struct Flags {
   std::string source;
   dsl::Arguments shape;
@@ -52,7 +54,8 @@ void addFlags(CLI::App &app, Flags &flags, Report &report) {
   const auto names =
       llvm::map_range(models::registry(), [](const models::Kind &kind) { return kind.name; });
   app.add_option("--model", job.model,
-                 text("One of {0} (default: {1})", llvm::join(names, ", "), job.model))
+                 text("One of {0} (default: {1}, or {2} if the stages are no chain)",
+                      llvm::join(names, ", "), job.model, modelForGraphs))
       ->type_name("NAME");
   app.add_option("--text", flags.textPath,
                  "What the transformer learns (default: the library's schedules)")
@@ -166,9 +169,11 @@ llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   llvm::Expected<Source> source = loadSource(flags.source, flags.shape, report.warnings);
   if (!source)
     return source.takeError();
-  llvm::Expected<Costs> costs = loadCosts(flags.costsPath, source->shape().stages());
+  llvm::Expected<Costs> costs = loadCosts(flags.costsPath, source->shape());
   if (!costs)
     return costs.takeError();
+  if (app.count("--model") == 0 && !source->shape().graph.empty())
+    flags.job.model = modelForGraphs;
   const CompiledSchedule schedule(std::make_shared<CompiledSchedule::Impl>(
       CompiledSchedule::Impl{std::move(*source), std::move(*costs)}));
 
@@ -182,7 +187,7 @@ llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   } catch (const Error &error) {
     const auto codes = {Code::Usage, Code::Mismatch, Code::Syntax, Code::Limit};
     const Code *code = std::ranges::find(codes, llvm::StringRef(error.code()),
-                                         [](Code each) { return nameOf(each); });
+                                         [](Code known) { return nameOf(known); });
     return refuse({code == codes.end() ? Code::Runtime : *code, error.what()});
   } catch (const std::exception &) {
     return refuse({Code::Runtime, describeCurrentException()});

@@ -14,12 +14,19 @@
 namespace schedc {
 namespace {
 
+models::Config configOf(const TrainingJob &job, const CompiledSchedule &schedule,
+                        const Mesh &mesh) {
+  models::Config config = models::configFor(schedule, mesh.device());
+  config.type = job.checksGradients ? at::kDouble : at::kFloat;
+  config.width = static_cast<int>(job.width);
+  config.text = job.corpus;
+  return config;
+}
+
 class Trainer {
 public:
   Trainer(const TrainingJob &job, const CompiledSchedule &schedule, const Mesh &mesh)
-      : job(job), schedule(schedule), mesh(mesh),
-        config{schedule.stages(), job.checksGradients ? at::kDouble : at::kFloat, mesh.device(),
-               static_cast<int>(job.width), job.corpus},
+      : job(job), schedule(schedule), mesh(mesh), config(configOf(job, schedule, mesh)),
         model(models::make(job.model, config)),
         pipeline(schedule, mesh, models::stagesOf(model, schedule, mesh.rank()), model.loss,
                  {.shardParameters = job.shardsParameters,
@@ -70,8 +77,8 @@ private:
   /// On the root, a row for each place in the mesh.
   at::Tensor gatherNumbers(const std::vector<double> &own) const {
     Tensors rows;
-    for (const Tensors &each : gatherTensors(mesh, {at::tensor(own)}))
-      rows.push_back(each.front().cpu());
+    for (const Tensors &ofRank : gatherTensors(mesh, {at::tensor(own)}))
+      rows.push_back(ofRank.front().cpu());
     return rows.empty() ? at::Tensor() : at::stack(rows);
   }
 

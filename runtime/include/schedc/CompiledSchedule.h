@@ -33,7 +33,16 @@ public:
   int ranks() const;
   int stages() const;
   int microbatches() const;
+  /// So many consecutive microbatches are the pieces of one sequence.
+  int slices() const;
+  /// Of a stage with copies, the rank that takes microbatch 0.
   int rankOf(int stage) const;
+  /// The ranks of all its copies, in rising order.
+  std::vector<int> ranksOf(int stage) const;
+  /// The stages with an edge to `stage`, in rising order. One with none takes data.
+  std::vector<int> stagesBefore(int stage) const;
+  /// It has no edge out.
+  bool hasLoss(int stage) const;
   /// In rising order.
   std::vector<int> stagesOf(int rank) const;
   /// It has no backward, so it can only `evaluate`.

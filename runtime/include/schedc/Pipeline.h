@@ -7,11 +7,10 @@
 
 namespace schedc {
 
-/// Gives one microbatch's loss, as a tensor of one element.
-using Loss = std::function<at::Tensor(const Tensors &outputs, const Tensors &targets)>;
-
 enum class Reduction : uint8_t {
-  /// The loss is a mean over rows. Microbatches count by their rows, and replicas equally.
+  /// The loss is a mean over rows. Microbatches count by their rows, the pieces of a sequence
+  /// by their share of its length, and replicas equally. The rows are those of stage 0's first
+  /// input.
   Mean,
   /// Losses are added, over microbatches and replicas. For a mean over tokens, let the loss divide
   /// by the count of all tokens.
@@ -70,8 +69,9 @@ struct StepOptions {
 /// the exceptions.
 class Pipeline {
 public:
-  /// `stages` are those of `schedule.stagesOf(mesh.rank())`. `loss` may be empty off the last
-  /// stage's rank, and for inference. Replicas take on the parameters of replica 0.
+  /// `stages` are those of `schedule.stagesOf(mesh.rank())`. `loss` may be empty on a rank
+  /// with no stage that needs it, and for inference. Replicas take on the parameters of replica 0,
+  /// and the copies of a stage those of the lowest rank's.
   Pipeline(const CompiledSchedule &schedule, Mesh mesh, std::vector<Stage> stages, Loss loss,
            PipelineOptions options = {});
   Pipeline(Pipeline &&) noexcept;
@@ -96,9 +96,15 @@ public:
 
   /// Within a stage or the loss: which microbatch it has been given.
   int currentMicrobatch() const;
+  /// Likewise: which stage it is, and whether this is an R, in which it should not count or log.
+  int currentStage() const;
+  bool isRecomputing() const;
+  /// Within a stage: where its inputs came from.
+  const std::vector<InputEdge> &inputEdges() const;
   /// Within a stage: says something about its outputs that the next stage needs, such as how they
   /// are sharded. A note counts as a part of their shape.
   void setOutputNote(std::string note);
+  /// That of the first edge in.
   const std::string &inputNote() const;
 
   /// What the optimizer should update: the stages' parameters in order, each once. With

@@ -8,9 +8,9 @@
 
 namespace schedc {
 
-/// Splits the root's `batch` evenly among the replicas, or throws. Of its replica's rows, the first
-/// stage's rank gets the inputs, the last stage's the targets, and every rank the extras, on the
-/// mesh's device.
+/// Splits the root's `batch` evenly among the replicas, or throws. Of its replica's rows, each
+/// rank with a stage that takes data gets the inputs, each with a loss the targets, and every rank
+/// the extras, on the mesh's device.
 Batch scatterBatch(const Mesh &mesh, const CompiledSchedule &schedule, const Batch &batch,
                    int root = 0);
 

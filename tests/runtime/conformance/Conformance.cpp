@@ -1,5 +1,6 @@
 #include "tests/runtime/conformance/Conformance.h"
 
+#include "runtime/CompiledScheduleImpl.h"
 #include "tests/support/Files.h"
 
 namespace schedc::test {
@@ -18,8 +19,8 @@ Twins::Twins(const Mesh &mesh, const CompiledSchedule &schedule, const std::stri
              const PipelineOptions &options,
              const std::function<void(std::vector<Stage> &)> &adjust)
     : mesh(mesh), schedule(schedule),
-      model(models::make(name, {.stages = schedule.stages(), .device = mesh.device()})),
-      unsplit(models::make(name, {.stages = schedule.stages(), .device = mesh.device()})),
+      model(models::make(name, models::configFor(schedule, mesh.device()))),
+      unsplit(models::make(name, models::configFor(schedule, mesh.device()))),
       expected(models::parametersOf(models::stagesOf(unsplit, schedule, mesh.rank()))),
       pipeline(schedule, mesh, adjusted(models::stagesOf(model, schedule, mesh.rank()), adjust),
                model.loss, options) {}
@@ -27,12 +28,16 @@ Twins::Twins(const Mesh &mesh, const CompiledSchedule &schedule, const std::stri
 void Twins::step(const Batch &whole) {
   const Batch share = shareOf(whole);
   const StepResult result = pipeline.step(share);
-  models::stepUnsplit(unsplit, whole);
+  const at::Tensor loss = models::stepUnsplit(unsplit, whole);
+  if (schedule.impl().source.shape().ranksWithLoss().size() > 1) {
+    if (const at::Tensor sum = gatherResults(mesh, schedule, result).loss; sum.defined()) {
+      EXPECT_LE(models::relativeError(sum, loss), tolerance);
+    }
+    return;
+  }
   ASSERT_EQ(result.loss.defined(), mesh.rank() == schedule.rankOf(schedule.stages() - 1));
   if (result.loss.defined()) {
-    EXPECT_LE(models::relativeError(
-                  result.loss, unsplit.loss(models::forwardUnsplit(unsplit, share), share.targets)),
-              tolerance);
+    EXPECT_LE(models::relativeError(result.loss, models::lossUnsplit(unsplit, share)), tolerance);
   }
 }
 
@@ -49,6 +54,19 @@ void Twins::zeroGradients() const {
 
 CompiledSchedule compile(const std::string &source, int ranks, int microbatches) {
   return CompiledSchedule(source, {.ranks = ranks, .microbatches = microbatches});
+}
+
+CompiledSchedule compileScript(const std::string &script, int ranks, int microbatches) {
+  const ScratchFolder folder;
+  return compile(folder.write("schedule.sched", "version 2 " + script), ranks, microbatches);
+}
+
+CompiledSchedule compileNear(const std::string &name, int ranks, int microbatches) {
+  try {
+    return compile(name, ranks, microbatches);
+  } catch (const Error &) {
+    return compile(name, ranks, microbatches + 1);
+  }
 }
 
 CompiledSchedule compileCsv(const std::string &csv) {

@@ -64,6 +64,10 @@ struct Twins {
 };
 
 CompiledSchedule compile(const std::string &source, int ranks, int microbatches);
+/// From the text of a `.sched` file of version 2.
+CompiledSchedule compileScript(const std::string &script, int ranks, int microbatches);
+/// A library schedule at this shape or, if it needs an even batch, with one more microbatch.
+CompiledSchedule compileNear(const std::string &name, int ranks, int microbatches);
 /// From the text of a PyTorch CSV.
 CompiledSchedule compileCsv(const std::string &csv);
 

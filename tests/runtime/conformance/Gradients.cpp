@@ -24,7 +24,7 @@ TEST_P(Conformance, EveryModelUnderEverySchedule) {
   onRanks(2, [](const Mesh &mesh) {
     for (const dsl::LibraryEntry &entry : dsl::library()) {
       SCOPED_TRACE(entry.name.str());
-      if (const CompiledSchedule schedule = compile(entry.name.str(), 2, 5);
+      if (const CompiledSchedule schedule = compileNear(entry.name.str(), 2, 5);
           !schedule.isInference())
         for (const models::Kind &kind : models::registry())
           expectTrainsLikeUnsplit(mesh, schedule, kind.name.str());

@@ -2,6 +2,7 @@
 
 #include "runtime/streams/Worker.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/CPUAllocator.h>
@@ -40,6 +41,7 @@ struct DeviceState {
   std::deque<StreamState> streams;
   VectorClock seenByHost;
   int hostWaits = 0;
+  MemoryUse memory;
 
   StreamState &addStream() {
     const bool shares = hasOneQueue && !streams.empty();
@@ -132,6 +134,10 @@ public:
     const auto block = std::make_shared<Block>(std::vector<char>(bytes, '\xFF')); // NaNs.
     const std::lock_guard lock(everything);
     block->device = devices[currentDevice];
+    if (const std::shared_ptr<DeviceState> &owner = devices[currentDevice]) {
+      owner->memory.onDevice += std::ssize(block->bytes);
+      owner->memory.mostOnDevice = std::max(owner->memory.mostOnDevice, owner->memory.onDevice);
+    }
     char *data = block->bytes.data();
     blocks[data] = block;
     if (currentStream().id() != 0)
@@ -150,6 +156,7 @@ public:
     const std::shared_ptr<DeviceState> device = block->device.lock();
     if (!device)
       return;
+    device->memory.onDevice -= std::ssize(block->bytes);
     VectorClock known = device->streams.front().clock;
     merge(known, device->seenByHost);
     for (const auto &[use, count] : block->uses)
@@ -250,11 +257,34 @@ private:
   static inline thread_local Query lastQuery;
 };
 
+/// It counts what has been allocated in all, whether or not it has been freed.
+class PinnedAllocator final : public c10::Allocator {
+public:
+  c10::DataPtr allocate(size_t bytes) override {
+    const std::lock_guard lock(everything);
+    MemoryUse &memory = devices.at(currentDevice)->memory;
+    memory.pinnedBytes += static_cast<int64_t>(bytes);
+    ++memory.pinnedAllocations;
+    return c10::GetCPUAllocator()->allocate(bytes);
+  }
+
+  void copy_data(void *to, const void *from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
 struct Hooks final : at::PrivateUse1HooksInterface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
-  c10::Allocator *getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
+  c10::Allocator *getPinnedMemoryAllocator() const override {
+    static PinnedAllocator pinned;
+    return &pinned;
+  }
+  /// Its operators run on the CPU.
+  const at::Generator &getDefaultGenerator(c10::DeviceIndex) const override {
+    return at::detail::getDefaultCPUGenerator();
+  }
 };
 
 void registerDevice() {
@@ -309,6 +339,11 @@ void noteSynchronization() {
   DeviceState &device = *devices.at(currentDevice);
   ++device.hostWaits;
   merge(device.seenByHost, stateOf(currentStream()).clock);
+}
+
+MemoryUse memoryUse() {
+  const std::lock_guard lock(everything);
+  return devices.at(currentDevice)->memory;
 }
 
 int hostWaits() {

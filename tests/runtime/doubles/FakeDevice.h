@@ -49,6 +49,15 @@ void noteSynchronization();
 /// How often the host has waited for the current device, by blocking or by polling.
 int hostWaits();
 
+/// Of the current device, since it was made. Its host's pinned memory counts apart.
+struct MemoryUse {
+  int64_t onDevice = 0;
+  int64_t mostOnDevice = 0;
+  int64_t pinnedBytes = 0;
+  int pinnedAllocations = 0;
+};
+MemoryUse memoryUse();
+
 /// A seeded number for the current device.
 unsigned roll(unsigned sides);
 

@@ -57,8 +57,8 @@ void overhead() {
   TextTable table("rr");
   table.addRow({"instructions", "microseconds each"});
   for (const int microbatches : {16, 256, 4096, 65536}) {
-    const auto [instructions, each] = microsecondsEach(microbatches);
-    table.addRow({std::to_string(instructions), text("{0:F2}", each)});
+    const auto [instructions, microseconds] = microsecondsEach(microbatches);
+    table.addRow({std::to_string(instructions), text("{0:F2}", microseconds)});
   }
   table.print(llvm::outs() << "The executor's own cost (target: under 5 microseconds)\n");
 }

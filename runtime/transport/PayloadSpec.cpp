@@ -1,4 +1,4 @@
-#include "runtime/transport/Layout.h"
+#include "runtime/transport/PayloadSpec.h"
 
 #include "runtime/Errors.h"
 
@@ -30,22 +30,22 @@ at::DimVector denseStridesOf(const at::Tensor &tensor) {
 
 int64_t padded(int64_t bytes) { return (bytes + alignment - 1) / alignment * alignment; }
 
-int64_t Layout::Field::bytes() const {
+int64_t PayloadSpec::Field::bytes() const {
   return type == at::ScalarType::Undefined
              ? 0
              : c10::multiply_integers(sizes) * static_cast<int64_t>(c10::elementSize(type));
 }
 
-int64_t Layout::Field::paddedBytes() const { return padded(bytes()); }
+int64_t PayloadSpec::Field::paddedBytes() const { return padded(bytes()); }
 
-at::Tensor Layout::Field::over(const at::Tensor &buffer, int64_t offset) const {
+at::Tensor PayloadSpec::Field::over(const at::Tensor &buffer, int64_t offset) const {
   const auto elements = offset / static_cast<int64_t>(c10::elementSize(type));
   const at::AutoDispatchBelowADInplaceOrView noVersionCount;
   return at::empty({0}, buffer.options().dtype(type))
       .set_(buffer.storage(), elements, sizes, strides);
 }
 
-Layout::Layout(const Tensors &tensors, std::string note) : note(std::move(note)) {
+PayloadSpec::PayloadSpec(const Tensors &tensors, std::string note) : note(std::move(note)) {
   for (const at::Tensor &tensor : tensors) {
     if (!tensor.defined())
       fields.push_back({at::ScalarType::Undefined, false, {}, {}});
@@ -55,14 +55,14 @@ Layout::Layout(const Tensors &tensors, std::string note) : note(std::move(note))
   }
 }
 
-bool Layout::hasShapesOf(const Layout &other) const {
+bool PayloadSpec::hasShapesOf(const PayloadSpec &other) const {
   const auto shapeOf = [](const Field &field) {
     return std::tie(field.type, field.needsGradient, field.sizes);
   };
   return note == other.note && std::ranges::equal(fields, other.fields, {}, shapeOf, shapeOf);
 }
 
-std::string Layout::encode() const {
+std::string PayloadSpec::encode() const {
   std::string encoded;
   llvm::raw_string_ostream out(encoded);
   out << fields.size();
@@ -76,25 +76,25 @@ std::string Layout::encode() const {
   return encoded;
 }
 
-Layout Layout::decode(const std::string &encoded) {
+PayloadSpec PayloadSpec::decode(const std::string &encoded) {
   std::istringstream in(encoded);
   const auto next = [&] {
     int64_t value = 0;
     in >> value;
     return value;
   };
-  Layout layout({}, encoded.substr(encoded.find(';') + 1));
+  PayloadSpec spec({}, encoded.substr(encoded.find(';') + 1));
   for (int64_t count = next(); count > 0; --count) {
     Field field{static_cast<at::ScalarType>(next()), next() != 0, at::DimVector(next()), {}};
     field.strides.resize(field.sizes.size());
     std::ranges::generate(field.sizes, next);
     std::ranges::generate(field.strides, next);
-    layout.fields.push_back(std::move(field));
+    spec.fields.push_back(std::move(field));
   }
-  return layout;
+  return spec;
 }
 
-std::string Layout::str() const {
+std::string PayloadSpec::str() const {
   std::vector<std::string> words;
   for (const Field &field : fields)
     words.push_back(text("{0}[{1}]{2}", c10::toString(field.type),
@@ -105,24 +105,24 @@ std::string Layout::str() const {
   return words.empty() ? "no tensors" : llvm::join(words, ", ");
 }
 
-int64_t Layout::bytes() const { return std::max(padded(usedBytes()), alignment); }
+int64_t PayloadSpec::bytes() const { return std::max(padded(usedBytes()), alignment); }
 
-int64_t Layout::usedBytes() const {
+int64_t PayloadSpec::usedBytes() const {
   int64_t end = 0;
   for (const Field &field : fields)
     end = padded(end) + field.bytes();
   return end;
 }
 
-Layout Layout::gradients() const {
-  Layout result;
+PayloadSpec PayloadSpec::gradients() const {
+  PayloadSpec result;
   for (const Field &field : fields)
     if (field.needsGradient)
       result.fields.push_back({field.type, false, field.sizes, field.strides});
   return result;
 }
 
-void Layout::pack(const Tensors &tensors, const at::Tensor &buffer) const {
+void PayloadSpec::pack(const Tensors &tensors, const at::Tensor &buffer) const {
   int64_t offset = 0;
   for (size_t index = 0; index < fields.size(); offset += fields[index++].paddedBytes()) {
     if (fields[index].bytes() == 0)
@@ -139,7 +139,7 @@ void Layout::pack(const Tensors &tensors, const at::Tensor &buffer) const {
   }
 }
 
-Tensors Layout::unpack(const at::Tensor &buffer) const {
+Tensors PayloadSpec::unpack(const at::Tensor &buffer) const {
   Tensors tensors(fields.size());
   int64_t offset = 0;
   for (size_t index = 0; index < fields.size(); offset += fields[index++].paddedBytes())
@@ -150,7 +150,7 @@ Tensors Layout::unpack(const at::Tensor &buffer) const {
 
 // The memory of a Python subclass, such as the result of a collective that is still under way, may
 // hold nothing at all.
-bool Layout::isStorageOf(const at::Tensor &tensor) const {
+bool PayloadSpec::isStorageOf(const at::Tensor &tensor) const {
   const Field &field = fields.front();
   if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_conj() || tensor.is_neg() ||
       tensor._is_zerotensor() || tensor.key_set().has(c10::DispatchKey::Python) ||

@@ -6,14 +6,14 @@
 
 namespace schedc {
 
-template <typename T> std::string noteOf(const std::vector<T> &values) {
+template <typename T> std::string noticeOf(const std::vector<T> &values) {
   static_assert(std::is_trivially_copyable_v<T>);
   return {reinterpret_cast<const char *>(values.data()), values.size() * sizeof(T)};
 }
 
-template <typename T> std::vector<T> valuesIn(const std::string &note) {
-  std::vector<T> values(note.size() / sizeof(T));
-  note.copy(reinterpret_cast<char *>(values.data()), values.size() * sizeof(T));
+template <typename T> std::vector<T> valuesIn(const std::string &notice) {
+  std::vector<T> values(notice.size() / sizeof(T));
+  notice.copy(reinterpret_cast<char *>(values.data()), values.size() * sizeof(T));
   return values;
 }
 

@@ -10,17 +10,17 @@ namespace schedc {
 /// `bytes` rounded up so that a tensor of any type may follow them.
 int64_t padded(int64_t bytes);
 
-class Layout {
+class PayloadSpec {
 public:
-  Layout() = default;
-  explicit Layout(const Tensors &tensors, std::string note = "");
+  PayloadSpec() = default;
+  explicit PayloadSpec(const Tensors &tensors, std::string note = "");
 
   /// Whether the two differ in their memory formats at most.
-  bool hasShapesOf(const Layout &other) const;
+  bool hasShapesOf(const PayloadSpec &other) const;
 
   /// For the mailbox.
   std::string encode() const;
-  static Layout decode(const std::string &encoded);
+  static PayloadSpec decode(const std::string &encoded);
   /// "Float[4, 16] with gradient, Long[4]".
   std::string str() const;
 
@@ -30,10 +30,10 @@ public:
   int64_t usedBytes() const;
   size_t count() const { return fields.size(); }
   bool needsGradient(size_t index) const { return fields[index].needsGradient; }
-  /// The layout of what comes back: a gradient for each tensor that needs one.
-  Layout gradients() const;
+  /// The spec of what comes back: a gradient for each tensor that needs one.
+  PayloadSpec gradients() const;
 
-  /// Both copy. `tensors` may be in any memory format, and come out in the layout's. One that is
+  /// Both copy. `tensors` may be in any memory format, and come out in the spec's. One that is
   /// undefined travels as zeros.
   void pack(const Tensors &tensors, const at::Tensor &buffer) const;
   Tensors unpack(const at::Tensor &buffer) const;
