@@ -44,8 +44,7 @@ Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
          double memoryLimit) {
   Warnings warnings;
   Source source = orRaise(readSource(orRaise(openInput(schedule, openSource)), shape, warnings));
-  Costs resolved =
-      orRaise(readCosts(orRaise(openInput(costs, readTextFile)), source.shape().stages()));
+  Costs resolved = orRaise(readCosts(orRaise(openInput(costs, readTextFile)), source.shape()));
   Job job{std::move(source), std::move(resolved)};
   if (memoryLimit != Costs::unlimited)
     orRaise(orRaise(memoryModelOf(job.source, job.costs)).checkWithin(memoryLimit));
@@ -65,13 +64,15 @@ py::dict simulateJob(const Job &job) {
   const Figures figures = orRaise(simulate(job.source, job.costs));
   std::vector<double> busy;
   std::vector<double> peaks;
+  std::vector<double> hostPeaks;
   for (const RankFigures &rank : figures.ranks) {
     busy.push_back(rank.busy);
     peaks.push_back(rank.peakMemory);
+    hostPeaks.push_back(rank.peakHostMemory);
   }
   return py::dict("makespan"_a = figures.makespan(), "span"_a = figures.span(),
                   "bubble"_a = figures.bubble(), "messages"_a = figures.messages, "busy"_a = busy,
-                  "peak_memory"_a = peaks);
+                  "peak_memory"_a = peaks, "peak_host_memory"_a = hostPeaks);
 }
 
 /// Writes the file at `path` if `saves`, and else returns what would be in it.
@@ -150,6 +151,8 @@ void define(py::module_ &module) {
                              [](const Job &job) { return job.source.shape().microbatches; })
       .def_property_readonly("rank_of_stage",
                              [](const Job &job) { return job.source.shape().rankOfStage; })
+      .def_property_readonly("stages_by_rank",
+                             [](const Job &job) { return job.source.shape().stagesByRank(); })
       .def_property_readonly("costs", costsAsJson)
       .def_readonly("warnings", &Job::warnings)
       .def("simulate", simulateJob)

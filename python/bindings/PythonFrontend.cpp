@@ -100,6 +100,11 @@ struct GraphHook final : autograd::FunctionPostHook {
   const std::weak_ptr<PostponedGraph> graph;
 };
 
+/// What Python's autograd holds in place of a saved tensor.
+struct Packed {
+  Unpack unpack;
+};
+
 class PythonFrontend final : public Frontend {
 public:
   void runBackward(llvm::function_ref<void()> body) override {
@@ -115,6 +120,21 @@ public:
       // As torch.autograd.backward does: the engine's threads read the compiler's settings there.
       Stash::set("context", hold(py::reinterpret_steal<py::object>(PyContext_CopyCurrent())));
     }
+    body();
+  }
+
+  void runWithPack(const Pack &pack, llvm::function_ref<void()> body) override {
+    {
+      const py::gil_scoped_acquire gil;
+      const py::cpp_function packHook(
+          [pack](const at::Tensor &tensor) { return py::cast(Packed{pack(tensor)}); });
+      const py::cpp_function unpackHook([](const Packed &packed) { return packed.unpack(); });
+      savedTensorHooks.attr("_push_saved_tensors_default_hooks")(packHook, unpackHook);
+    }
+    const auto pop = llvm::make_scope_exit([&] {
+      const py::gil_scoped_acquire gil;
+      savedTensorHooks.attr("_pop_saved_tensors_default_hooks")();
+    });
     body();
   }
 
@@ -155,12 +175,17 @@ public:
 
 private:
   const py::module_ module = py::module_::import("schedc.pipelining.backward");
+  const py::module_ savedTensorHooks = py::module_::import("torch._C._autograd");
   /// Within one group, a checkpoint recomputes once for all backwards.
   const Held checkpointGroup =
       hold(py::module_::import("torch.utils.checkpoint").attr("GraphExecGroup")());
 };
 
 } // namespace
+
+void defineFrontendTypes(pybind11::module_ &module) {
+  const py::class_<Packed> packed(module, "Packed");
+}
 
 std::shared_ptr<Frontend> makePythonFrontend() { return std::make_shared<PythonFrontend>(); }
 

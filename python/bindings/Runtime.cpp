@@ -10,6 +10,8 @@
 #include "runtime/MemoryProbe.h"
 #include "schedc/Pipeline.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 #include <pybind11/functional.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -59,18 +61,17 @@ using MaybeTensors = std::vector<std::optional<at::Tensor>>;
 /// What Python does for the step in progress. It is lent for each step, and not kept, so that the
 /// garbage collector sees no cycle that it cannot break.
 struct Callbacks {
-  /// From a stage's number, the microbatch, its inputs and their note, to its outputs and theirs.
-  std::function<std::pair<MaybeTensors, std::string>(int, int, const Tensors &,
-                                                     const std::string &)>
-      forward;
-  /// From the microbatch to the loss of the last stage's outputs, which may be of any structure.
-  std::function<at::Tensor(int)> loss;
+  /// `Step.forward`, `Step.loss` and `Step.copy_state`, which say what these take and give.
+  py::function forward;
+  std::function<at::Tensor(int stage, int microbatch)> loss;
+  std::function<std::function<void()>(int stage)> copyState;
   ReplicaHooks hooks;
   std::vector<DdpFacts> wrappers;
 };
 
-/// A stage's parameters, its tied weights, and whether it splits its backward.
-using StageFacts = std::tuple<Tensors, std::map<std::string, at::Tensor>, bool>;
+/// A stage's parameters and its tied weights; and whether it splits its backward, takes slices and
+/// overlaps.
+using StageFacts = std::tuple<Tensors, std::map<std::string, at::Tensor>, bool, bool, bool>;
 /// The leaves to pass over, and a LeafWatch's listener, which also gets the microbatch.
 using LeafRequest = std::pair<Tensors, std::function<bool(const at::Tensor &, int)>>;
 
@@ -90,6 +91,7 @@ public:
                      [this](int stage) { lent->hooks.reduce(stage); },
                      [this](int stage) { lent->hooks.awaitGather(stage); }};
     frontend->findReplicatedWeights = [this] { return groups->weightsOf(lent->wrappers); };
+    frontend->copyState = [this](int stage) { return lent->copyState(stage); };
     const MeshOptions place{.device = device,
                             .timeout = std::chrono::duration<double>(timeout),
                             .whileWaiting = checkSignals};
@@ -97,13 +99,10 @@ public:
       groups.emplace(group.value_or(nullptr), carrier.value_or(nullptr), place);
       options.memoryInUse = memoryProbe(groups->mesh.device());
       std::vector<Stage> stages;
-      for (const auto &[number, facts] : own) {
-        Stage &stage = stages.emplace_back();
-        stage.forward = [this, number](const Tensors &inputs) { return forward(number, inputs); };
-        std::tie(stage.parameters, stage.tied, stage.splitsBackward) = facts;
-      }
+      for (const auto &[number, facts] : own)
+        stages.push_back(stageOf(facts));
       const Loss loss = [this](const Tensors &, const Tensors &) {
-        return lent->loss(pipeline->currentMicrobatch());
+        return lent->loss(pipeline->currentStage(), pipeline->currentMicrobatch());
       };
       pipeline.emplace(schedule, groups->mesh, std::move(stages), loss, options);
     });
@@ -119,13 +118,16 @@ public:
   Runner(const Runner &) = delete;
   Runner &operator=(const Runner &) = delete;
 
-  /// `inputs` are there only for their shapes.
-  void run(bool trains, const std::vector<Tensors> &inputs, const Callbacks &callbacks,
-           const std::optional<LeafRequest> &leaves, const StepOptions &options) {
-    std::vector<Batch> microbatches;
-    microbatches.reserve(inputs.size());
-    for (const Tensors &each : inputs)
-      microbatches.push_back({each});
+  /// `inputs` are there for their shapes. They and `targets` are also watched for writes that would
+  /// spoil a recomputation.
+  void run(bool trains, const std::vector<Tensors> &inputs, const std::vector<Tensors> &targets,
+           const Callbacks &callbacks, const std::optional<LeafRequest> &leaves,
+           const StepOptions &options) {
+    std::vector<Batch> microbatches(std::max(inputs.size(), targets.size()));
+    for (auto &&[batch, tensors] : llvm::zip(microbatches, inputs))
+      batch.inputs = tensors;
+    for (auto &&[batch, tensors] : llvm::zip(microbatches, targets))
+      batch.targets = tensors;
     lent = &callbacks;
     std::optional<LeafWatch> watch;
     if (leaves)
@@ -162,9 +164,39 @@ public:
   }
 
 private:
-  Tensors forward(int stage, const Tensors &inputs) {
-    auto [results, note] = lent->forward(stage, pipeline->currentMicrobatch(),
-                                         stage == 0 ? Tensors() : inputs, pipeline->inputNote());
+  using Backward = std::function<void()>;
+
+  Stage stageOf(const StageFacts &facts) {
+    const auto &[parameters, tied, splitsBackward, takesSlices, overlaps] = facts;
+    Stage stage{[this](const Tensors &inputs) { return forward(inputs); }, parameters, tied,
+                splitsBackward};
+    if (takesSlices)
+      stage.forwardSlice = [this](const Tensors &inputs, Carried &carried) {
+        return forward(inputs, &carried);
+      };
+    if (overlaps)
+      stage.overlapped = [this](const Tensors &inputs, const Backward &backward) {
+        return forward(inputs, nullptr, backward);
+      };
+    return stage;
+  }
+
+  Tensors forward(const Tensors &inputs, Carried *carried = nullptr,
+                  const Backward &backward = {}) {
+    std::vector<std::pair<size_t, std::string>> edges;
+    for (const InputEdge &edge : pipeline->inputEdges())
+      edges.emplace_back(edge.tensors, edge.note);
+    const py::gil_scoped_acquire gil;
+    py::object offer = py::none();
+    if (backward)
+      offer = py::cpp_function(backward, py::call_guard<py::gil_scoped_release>());
+    auto [results, note, left] =
+        lent->forward(pipeline->currentStage(), pipeline->currentMicrobatch(),
+                      edges.empty() ? Tensors() : inputs, edges, pipeline->isRecomputing(),
+                      carried ? py::cast(*carried) : py::none(), offer)
+            .cast<std::tuple<MaybeTensors, std::string, std::optional<Carried>>>();
+    if (carried && left)
+      *carried = std::move(*left);
     pipeline->setOutputNote(std::move(note));
     Tensors outputs;
     for (std::optional<at::Tensor> &result : results)
@@ -197,20 +229,25 @@ void define(py::module_ &module) {
              return outsidePython([&] { return withMicrobatches(schedule, count); });
            })
       .def_property_readonly("stages", &CompiledSchedule::stages)
+      .def_property_readonly("slices", &CompiledSchedule::slices)
+      .def("ranks_of", &CompiledSchedule::ranksOf)
+      .def("has_loss", &CompiledSchedule::hasLoss)
       .def("stages_of", &CompiledSchedule::stagesOf);
   py::class_<Runner>(module, "Runner")
       .def(py::init<const CompiledSchedule &, const MaybeGroup &, const MaybeGroup &, c10::Device,
                     double, bool, int, const std::map<int, StageFacts> &>())
-      .def("run",
-           [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
-              const decltype(Callbacks::forward) &forward, const decltype(Callbacks::loss) &loss,
-              const Hook &gather, const Hook &awaitGather, const Hook &release, const Hook &reduce,
-              const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves,
-              bool measure, const std::string &label) {
-             runner.run(trains, inputs,
-                        {forward, loss, {gather, release, reduce, awaitGather}, wrappers}, leaves,
-                        {.keepOutputs = false, .measure = measure, .label = label});
-           })
+      .def(
+          "run",
+          [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
+             const std::vector<Tensors> &targets, const py::function &forward,
+             const decltype(Callbacks::loss) &loss, const decltype(Callbacks::copyState) &copyState,
+             const Hook &gather, const Hook &awaitGather, const Hook &release, const Hook &reduce,
+             const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves,
+             bool measure, const std::string &label) {
+            runner.run(trains, inputs, targets,
+                       {forward, loss, copyState, {gather, release, reduce, awaitGather}, wrappers},
+                       leaves, {.keepOutputs = false, .measure = measure, .label = label});
+          })
       .def("any_replica", &Runner::anyReplica)
       .def("synchronize", &Runner::synchronize)
       .def("sum_over_ranks", &Runner::sumOverRanks)
@@ -221,6 +258,7 @@ void define(py::module_ &module) {
       .def("profile", &Runner::call<&Pipeline::profile>)
       .def("write_profile", &Runner::call<&Pipeline::writeProfile, const std::string &>)
       .def("write_trace", &Runner::call<&Pipeline::writeTrace, const std::string &>);
+  defineFrontendTypes(module);
   module.def("peak_memory_of", peakMemoryOf);
 }
 

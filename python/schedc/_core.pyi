@@ -17,6 +17,7 @@ class Shape:
 class Job:
     microbatches: int
     rank_of_stage: list[int]
+    stages_by_rank: list[list[int]]
     warnings: list[tuple[str, str]]
     def __init__(
         self, source: Input, shape: Shape, costs: Input, memory_limit: float, /

@@ -7,9 +7,12 @@ from schedc.schedule import Input
 
 _Tensors = Sequence[torch.Tensor | None]
 _Hook = Callable[[int], None]
+_Call = Callable[[], None]
+_Carried = dict[str, torch.Tensor] | None
 
 class CompiledSchedule:
     stages: int
+    slices: int
     def __init__(
         self,
         source: Input,
@@ -22,6 +25,8 @@ class CompiledSchedule:
         /,
     ) -> None: ...
     def with_microbatches(self, count: int, /) -> CompiledSchedule: ...
+    def ranks_of(self, stage: int, /) -> list[int]: ...
+    def has_loss(self, stage: int, /) -> bool: ...
     def stages_of(self, rank: int, /) -> list[int]: ...
 
 class Runner:
@@ -34,15 +39,20 @@ class Runner:
         timeout: float,
         dynamic_shapes: bool,
         gathered_stages: int,
-        stages: Mapping[int, tuple[_Tensors, dict[str, torch.Tensor], bool]],
+        stages: Mapping[int, tuple[_Tensors, dict[str, torch.Tensor], bool, bool, bool]],
         /,
     ) -> None: ...
     def run(
         self,
         trains: bool,
         inputs: Sequence[_Tensors],
-        forward: Callable[[int, int, _Tensors, str], tuple[_Tensors, str]],
-        loss: Callable[[int], torch.Tensor],
+        targets: Sequence[_Tensors],
+        forward: Callable[
+            [int, int, _Tensors, Sequence[tuple[int, str]], bool, _Carried, _Call | None],
+            tuple[_Tensors, str, _Carried],
+        ],
+        loss: Callable[[int, int], torch.Tensor],
+        copy_state: Callable[[int], _Call],
         gather: _Hook,
         await_gather: _Hook,
         release: _Hook,

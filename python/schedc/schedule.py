@@ -4,19 +4,19 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from schedc import _core
 
 StrPath = str | os.PathLike[str]
 #: The keys of a costs file, or the path of one.
-Costs = Mapping[str, float | Sequence[float]] | StrPath | None
+Costs = Mapping[str, float | Sequence[float] | Sequence[Sequence[float]]] | StrPath | None
 #: A number in the costs' own unit, or bytes with a unit, as in "75GiB".
 MemoryLimit = float | str | None
 #: A name for messages, and the text itself unless it is to be read under that name.
 Input = tuple[str, str | None]
-Target = Literal["program", "torch-csv", "torch-comms-csv"]
+Target = Literal["program", "torch-csv", "torch-comms-csv", "rows"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Figures:
     messages: int
     busy: list[float]
     peak_memory: list[float]
+    peak_host_memory: list[float] = field(default_factory=list)
 
 
 class Timeline:
@@ -67,15 +68,18 @@ class CheckedSchedule:
     def __init__(self, job: _core.Job, origin: Origin | None = None) -> None:
         self._job = job
         self._origin = origin
+        #: Of a stage with copies, the rank that takes microbatch 0.
         self.rank_of_stage = job.rank_of_stage
-        self.ranks = max(self.rank_of_stage) + 1
+        self._stages_by_rank = job.stages_by_rank
+        self.ranks = len(self._stages_by_rank)
         self.stages = len(self.rank_of_stage)
         self.microbatches = job.microbatches
         #: The code and the message of each hazard that the schedule would meet in PyTorch.
         self.warnings = job.warnings
 
     def stages_of(self, rank: int) -> list[int]:
-        return [stage for stage, home in enumerate(self.rank_of_stage) if home == rank]
+        """In rising order, with those of which the rank holds a copy."""
+        return list(self._stages_by_rank[rank]) if 0 <= rank < self.ranks else []
 
     def origin(self) -> Origin:
         """A schedule that has no source, such as a tuned one, comes from its program."""

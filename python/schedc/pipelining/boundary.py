@@ -28,37 +28,48 @@ def pack(stage: PipelineStage, output: object) -> tuple[Tensors, str]:
     if isinstance(output, Annotated):
         return output.tensors, _ANNOTATED + output.note
     tensors = list(as_tuple(output))
-    layouts = {}
+    shardings = {}
     for index, each in enumerate(tensors):
         if isinstance(each, DTensor):
-            layouts[index] = _layout_of(each)
+            shardings[index] = _sharding_of(each)
             tensors[index] = each.to_local()
         elif each is not None and not isinstance(each, torch.Tensor):
             raise TypeError(
                 f"stage {stage.stage_index} returned a {type(each).__name__}, but only "
                 "tensors and None, alone or in a tuple, can go to the next stage"
             )
-    return tensors, json.dumps(layouts) if layouts else ""
+    return tensors, json.dumps(shardings) if shardings else ""
 
 
-def unpack(stage: PipelineStage, tensors: Tensors, note: str) -> Sequence[Any]:
+def unpack_all(
+    stage: PipelineStage, tensors: Tensors, edges: Sequence[tuple[int, str]]
+) -> list[Any]:
+    """The arguments from all edges, each of which has its number of tensors and its note."""
+    arguments: list[Any] = []
+    for count, note in edges:
+        arguments += _unpack(stage, tensors[:count], note)
+        tensors = tensors[count:]
+    return arguments
+
+
+def _unpack(stage: PipelineStage, tensors: Tensors, note: str) -> Sequence[Any]:
     if not note:
         return tensors
     if note.startswith(_ANNOTATED):
         return [Annotated(tensors, note.removeprefix(_ANNOTATED))]
     arguments = list(tensors)
-    for key, layout in json.loads(note).items():
+    for key, sharding in json.loads(note).items():
         arguments[int(key)] = DTensor.from_local(
             tensors[int(key)],
-            _mesh_of(stage, tuple(layout["mesh"])),
-            [_PLACEMENTS[name](*details) for name, *details in layout["placements"]],
-            shape=torch.Size(layout["shape"]),
-            stride=torch.empty(layout["shape"], device="meta").stride(),
+            _mesh_of(stage, tuple(sharding["mesh"])),
+            [_PLACEMENTS[name](*details) for name, *details in sharding["placements"]],
+            shape=torch.Size(sharding["shape"]),
+            stride=torch.empty(sharding["shape"], device="meta").stride(),
         )
     return arguments
 
 
-def _layout_of(tensor: DTensor) -> dict[str, Any]:
+def _sharding_of(tensor: DTensor) -> dict[str, Any]:
     if not tensor.device_mesh.mesh_dim_names:
         raise ValueError("a DTensor can cross stages only if its mesh's dimensions have names")
     placements = []

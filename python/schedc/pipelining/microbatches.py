@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch.distributed.pipelining.microbatch import split_args_kwargs_into_chunks
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,22 @@ class Microbatches:
                 )
         return cls(arg_mbs or [()] * count, kwarg_mbs or [{}] * count, target_mbs)
 
+    def in_slices(self, slices: int) -> "Microbatches":
+        """Cuts each microbatch into pieces, along the second dimension of all that have one."""
+
+        def pieces_of(microbatches: Sequence[Any]) -> list[Any]:
+            return [
+                tree_map_only(torch.Tensor, partial(_slice_of, index=index, count=slices), whole)
+                for whole in microbatches
+                for index in range(slices)
+            ]
+
+        targets = None if self.targets is None else pieces_of(self.targets)
+        return Microbatches(pieces_of(self.args), pieces_of(self.kwargs), targets)
+
+    def target_tensors(self) -> list[list[torch.Tensor]]:
+        return [_tensors_in([target]) for target in self.targets or []]
+
     def input_tensors(self) -> list[list[torch.Tensor]]:
         """Their shapes decide the shapes between the stages."""
         if not any(self.args) and not any(self.kwargs):
@@ -78,6 +95,16 @@ def _rows_of(whole: torch.Tensor, count: int) -> Sequence[torch.Tensor]:
     to have changed those that autograd has saved."""
     parts: Sequence[torch.Tensor] = whole.tensor_split(count)
     return parts if whole.requires_grad else [each.data for each in parts]
+
+
+def _slice_of(whole: torch.Tensor, index: int, count: int) -> torch.Tensor:
+    if whole.dim() < 2:
+        return whole
+    if whole.size(1) % count != 0:
+        # Each piece's loss counts the same, so a shorter one would count too much.
+        raise ValueError(f"cannot cut a sequence of {whole.size(1)} into {count} equal slices")
+    piece = whole.tensor_split(count, dim=1)[index]
+    return piece if whole.requires_grad else piece.data
 
 
 def _split(

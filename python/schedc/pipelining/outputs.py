@@ -28,6 +28,18 @@ def merge(outputs: list[Any], spec: Any) -> Any:
     return _map_leaves(_join, outputs) if spec is None else merge_chunks(outputs, spec)
 
 
+def join_slices(pieces: list[Any], slices: int) -> list[Any]:
+    """An output for each sequence: tensors are joined along their second dimension, and what has
+    none is stacked."""
+
+    def join(parts: list[Any]) -> Any:
+        if all(isinstance(each, torch.Tensor) and each.dim() >= 2 for each in parts):
+            return torch.cat(parts, dim=1)
+        return _join(parts)
+
+    return [_map_leaves(join, pieces[at : at + slices]) for at in range(0, len(pieces), slices)]
+
+
 def _join(parts: list[Any]) -> Any:
     first = parts[0]
     if all(isinstance(each, torch.Tensor) for each in parts):

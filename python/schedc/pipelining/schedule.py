@@ -9,10 +9,11 @@ from typing import Any
 import torch
 
 from schedc.pipelining.clipping import clip_grad_norm
+from schedc.pipelining.copies import Copies
 from schedc.pipelining.microbatches import Microbatches
 from schedc.pipelining.native import CompiledSchedule, Runner
 from schedc.pipelining.nccl import transfer_group
-from schedc.pipelining.outputs import merge
+from schedc.pipelining.outputs import join_slices, merge
 from schedc.pipelining.replicas import Replicas
 from schedc.pipelining.scaling import Scaling
 from schedc.pipelining.source import Source, checked_in, origin_for
@@ -62,6 +63,8 @@ class Schedule:
         given = list(stages) if isinstance(stages, Sequence) else [stages]
         if not given or not all(isinstance(each, PipelineStage) for each in given):
             raise TypeError("stages must be schedc.pipelining.PipelineStage objects")
+        if loss_fn is None and any(each.loss_fn for each in given):
+            raise ValueError("a stage has a loss_fn of its own, so the schedule needs one too")
         self._stages = {
             each.stage_index: each for each in sorted(given, key=lambda each: each.stage_index)
         }
@@ -83,8 +86,12 @@ class Schedule:
         self._max_transfer_sms = max_transfer_sms
         self._compiled: CompiledSchedule | None = None
         self._runner: Runner | None = None
+        self._stages_with_loss: set[int] = set()
+        #: How many pieces each sequence is cut into.
+        self._slices = 1
         #: Each stage's tied weights, as the runner has them.
         self._ties: dict[int, dict[str, torch.Tensor]] = {}
+        self._copies: Copies | None = None
         if source is not None:
             self._load(source)
 
@@ -212,7 +219,16 @@ class Schedule:
                 f"{origin.source[0]} gives rank {stage.group_rank} the stages {wanted} of "
                 f"{compiled.stages}, but it has {list(self._stages)} of {stage.num_stages}"
             )
+        for index, each in self._stages.items():
+            if each.loss_fn and not compiled.has_loss(index):
+                raise ValueError(
+                    f"stage {index} has a loss_fn, but only a stage with no edge out can: "
+                    "give that loss a stage, with an edge from this one"
+                )
         self._compiled, self._runner = compiled, None
+        self._stages_with_loss = {index for index in wanted if compiled.has_loss(index)}
+        is_sliced = any(each.sliced for each in self._stages.values())
+        self._slices = compiled.slices if is_sliced else 1
 
     def _sort_out(
         self,
@@ -222,9 +238,10 @@ class Schedule:
         lists: tuple[Any, Any, Any],
     ) -> Microbatches:
         if all(each is None for each in lists):
-            return Microbatches.from_batch(
-                self._n_microbatches, args, kwargs, target, self._chunk_specs
+            rows = Microbatches.from_batch(
+                self._n_microbatches // self._slices, args, kwargs, target, self._chunk_specs
             )
+            return rows if self._slices == 1 else rows.in_slices(self._slices)
         if args or kwargs or target is not None:
             raise ValueError("give either a whole batch, or arg_mbs, kwarg_mbs and target_mbs")
         return Microbatches.from_lists(self._n_microbatches, *lists)
@@ -245,9 +262,17 @@ class Schedule:
                     raise ValueError(
                         f"stages of one rank must share one tensor for the tied weight {name!r}"
                     )
+        copied = [index for index in self._stages if len(self._compiled.ranks_of(index)) > 1]
+        self._copies = Copies(self._stages, copied) if copied else None
         stage = self._any_stage
         facts = {
-            index: (each.parameters(), self._ties[index], each.splits_backward())
+            index: (
+                each.parameters(),
+                self._ties[index],
+                each.splits_backward(),
+                each.sliced,
+                each.overlap is not None,
+            )
             for index, each in self._stages.items()
         }
         with transfer_group(stage.group, stage.device, self._max_transfer_sms) as carrier:
@@ -285,6 +310,7 @@ class Schedule:
         loss_fn = self._loss_fn if trains or batch.targets is not None else None
         step = Step(
             self._stages,
+            self._stages_with_loss,
             batch,
             loss_fn,
             loss_kwargs or {},
@@ -294,12 +320,16 @@ class Schedule:
         )
         self._execute(runner, step)
         if losses is not None and step.losses:
-            losses[:] = [step.losses[index] for index in range(self._n_microbatches)]
-        if not step.outputs:
-            return None
-        return merge(
-            [step.outputs[index] for index in range(self._n_microbatches)], self._output_merge_spec
-        )
+            losses[:] = [step.losses[index] for index in sorted(step.losses)]
+        merged = [self._merge(step.outputs[index]) for index in sorted(step.outputs)]
+        return tuple(merged) if len(merged) > 1 else next(iter(merged), None)
+
+    def _merge(self, by_microbatch: dict[int, Any]) -> Any:
+        """One stage's outputs, for the microbatches that this rank's copy of it takes."""
+        outputs = [by_microbatch[index] for index in sorted(by_microbatch)]
+        if self._slices > 1:
+            outputs = join_slices(outputs, self._slices)
+        return merge(outputs, self._output_merge_spec)
 
     def _execute(self, runner: Runner, step: Step) -> None:
         modules = {index: stage.modules() for index, stage in self._stages.items()}
@@ -323,19 +353,35 @@ class Schedule:
             runner.run(
                 step.trains,
                 step.batch.input_tensors(),
+                step.batch.target_tensors() if step.trains else [],
                 step.forward,
                 step.loss,
+                step.copy_state,
                 gather,
                 await_gather,
                 lambda index: replicas[index].release(),
                 lambda index: replicas[index].reduce(),
                 [wrapper for each in replicas.values() for wrapper in each.ddp],
-                (scaling.known_leaves(), scaling.before_accumulating) if scaling else None,
+                _leaf_watch(scaling, self._copies) if step.trains else None,
                 self._is_measuring,
                 self._label,
             )
             for each in replicas.values():
                 each.drop_unused(runner.any_replica)
+
+
+def _leaf_watch(
+    scaling: Scaling | None, copies: Copies | None
+) -> tuple[list[torch.Tensor], Callable[[torch.Tensor, int], bool]] | None:
+    """The leaves that need no watching, and what to call before any other gets a gradient."""
+    if copies is None:
+        return (scaling.known_leaves(), scaling.before_accumulating) if scaling else None
+
+    def before_accumulating(leaf: torch.Tensor, microbatch: int) -> bool:
+        copies.check_leaf(leaf)
+        return scaling is not None and scaling.before_accumulating(leaf, microbatch)
+
+    return copies.summed(), before_accumulating
 
 
 def _parameters_of(stages: Iterable[list[torch.nn.Module]]) -> list[torch.Tensor]:

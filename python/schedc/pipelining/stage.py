@@ -11,7 +11,7 @@ Example: TypeAlias = torch.Tensor | tuple[torch.Tensor | None, ...] | None
 
 
 class PipelineStage:
-    """Takes the arguments of PyTorch's `PipelineStage`, then `tied` and `split_backward`.
+    """Takes the arguments of PyTorch's `PipelineStage`, and some of its own.
 
     Shapes are found out as the stage runs, and may change. Example tensors are therefore not
     needed; if given, they are held against the first microbatch.
@@ -21,6 +21,15 @@ class PipelineStage:
     other stage has the name, or if the copies come to differ.
 
     Turn `split_backward` off if the stage needs its whole backward in one run of autograd.
+
+    `loss_fn` is for a stage with no edge out, in place of the schedule's.
+
+    With `sliced`, a schedule with slices cuts each sequence along the second dimension, and the
+    module gets the keyword `carried`: a mapping of tensors, empty for the first piece, in which it
+    leaves what the next piece needs. Gradients flow back through it.
+
+    `overlap(backward, *args, **kwargs)` stands in for the module in an overlapped cell. It calls
+    `backward`, the cell's other half, where that hides the most.
     """
 
     def __init__(
@@ -39,6 +48,9 @@ class PipelineStage:
         *,
         tied: Mapping[str, torch.Tensor] | None = None,
         split_backward: bool = True,
+        loss_fn: Callable[..., torch.Tensor] | None = None,
+        sliced: bool = False,
+        overlap: Callable[..., Any] | None = None,
     ) -> None:
         if not 0 <= stage_index < num_stages:
             raise ValueError(f"stage {stage_index} is not one of {num_stages} stages")
@@ -59,6 +71,11 @@ class PipelineStage:
         self.group_size: int = 1 if self.group is None else self.group.size()
         self.get_mesh = get_mesh
         self.tied = dict(tied or {})
+        self.loss_fn = loss_fn
+        self.sliced = sliced
+        self.overlap = overlap
+        #: Whether the latest forward is an R, in which the module should not count or log.
+        self.is_recomputing = False
         self._split_backward = split_backward
         self._examples = {"input_args": input_args, "output_args": output_args}
 

@@ -1,58 +1,97 @@
 """One step's forwards, which the runtime calls in its own order, and what they leave behind."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
+from torch.utils._pytree import tree_leaves
 
 from schedc.pipelining import boundary
+from schedc.pipelining.carried import Carried
 from schedc.pipelining.microbatches import Microbatches
 from schedc.pipelining.outputs import detached
 from schedc.pipelining.stage import PipelineStage
+from schedc.pipelining.state import SavedState
+
+TensorsByName = dict[str, torch.Tensor]
 
 
 @dataclass
 class Step:
     stages: Mapping[int, PipelineStage]
+    #: Those with no edge out.
+    stages_with_loss: Collection[int]
     batch: Microbatches
     loss_fn: Callable[..., torch.Tensor] | None
     loss_kwargs: Mapping[str, Any]
     trains: bool
     keeps_losses: bool
     keeps_outputs: bool
-    #: By microbatch.
+    #: By microbatch: the sum of this rank's losses.
     losses: dict[int, torch.Tensor] = field(default_factory=dict)
-    outputs: dict[int, Any] = field(default_factory=dict)
-    #: The last stage's, between its forward and the loss.
+    #: By stage and microbatch.
+    outputs: dict[int, dict[int, Any]] = field(default_factory=dict)
+    #: Of a stage with a loss, between its forward and that loss.
     _output: Any = None
 
     def forward(
-        self, index: int, microbatch: int, received: boundary.Tensors, note: str
-    ) -> tuple[boundary.Tensors, str]:
+        self,
+        index: int,
+        microbatch: int,
+        received: boundary.Tensors,
+        edges: Sequence[tuple[int, str]],
+        is_recomputing: bool,
+        carried: TensorsByName | None,
+        backward: Callable[[], None] | None,
+    ) -> tuple[boundary.Tensors, str, TensorsByName | None]:
+        """`edges` has the number of tensors and the note of each edge in."""
         stage = self.stages[index]
-        args = self.batch.args[microbatch] if index == 0 else boundary.unpack(stage, received, note)
-        output = stage.submod(*args, **self.batch.kwargs[microbatch])
+        stage.is_recomputing = is_recomputing
+        args = boundary.unpack_all(stage, received, edges) if edges else self.batch.args[microbatch]
+        kwargs = self.batch.kwargs[microbatch]
+        offered = Carried(index, carried or {}) if stage.sliced else None
+        if offered is not None:
+            kwargs = {**kwargs, "carried": offered}
+        if backward and stage.overlap:
+            output = stage.overlap(backward, *args, **kwargs)
+        else:
+            output = stage.submod(*args, **kwargs)
         stage.compare_with_examples(args, output)
-        if not stage.is_last:
-            return boundary.pack(stage, output)
+        if offered is not None:
+            carried = offered.close()
+        if index not in self.stages_with_loss:
+            return *boundary.pack(stage, output), carried
 
-        if self.keeps_outputs:
-            self.outputs[microbatch] = detached(output)
+        if self.keeps_outputs and not is_recomputing:
+            self.outputs.setdefault(index, {})[microbatch] = detached(output)
         if self.loss_fn is not None:
             self._output = output
             if not self.trains:  # The runtime asks for a loss only to train.
-                self.loss(microbatch)
-        return [], ""
+                self.loss(index, microbatch)
+        # The runtime wants them only to compare an R's with its F's.
+        results = tree_leaves(output) if self.trains else []
+        return [leaf for leaf in results if isinstance(leaf, torch.Tensor)], "", carried
 
-    def loss(self, microbatch: int) -> torch.Tensor:
-        assert self.loss_fn is not None
+    def loss(self, index: int, microbatch: int) -> torch.Tensor:
+        stage = self.stages[index]
+        loss_fn = stage.loss_fn or self.loss_fn
+        assert loss_fn is not None
         output, self._output = self._output, None
         target = None if self.batch.targets is None else self.batch.targets[microbatch]
-        loss = self.loss_fn(output, target, **self.loss_kwargs)
+        loss = loss_fn(output, target, **self.loss_kwargs)
         if not isinstance(loss, torch.Tensor):
             raise TypeError(f"loss_fn must return a tensor, not a {type(loss).__name__}")
-        if self.keeps_losses:
-            self.losses[microbatch] = loss.detach()
+        if self.keeps_losses and not stage.is_recomputing:
+            earlier = self.losses.get(microbatch)
+            self.losses[microbatch] = loss.detach() if earlier is None else earlier + loss.detach()
         return loss.full_tensor() if isinstance(loss, DTensor) else loss
+
+    def copy_state(self, index: int) -> Callable[[], None]:
+        stage = self.stages[index]
+        modules = stage.modules()
+        loss_fn = stage.loss_fn or self.loss_fn
+        if index in self.stages_with_loss and isinstance(loss_fn, torch.nn.Module):
+            modules += loss_fn.modules()
+        return SavedState(modules).exchange

@@ -80,11 +80,11 @@ class Chooser:
             sum(call.is_layer for call in flow.calls[e.start : e.stop]) for e in flow.pieces()
         ]
         return Choice(
-            [sum(layers[each.start : each.stop]) for each in best.layout.stages()],
+            [sum(layers[each.start : each.stop]) for each in best.assignment.stages()],
             best.seconds,
             self._parameters(),
             shapes_of(self.batch.take(self.batch.divide(self.microbatches)[0])),
-            model.costs(best.layout),
+            model.costs(best.assignment),
             best.order,
         )
 

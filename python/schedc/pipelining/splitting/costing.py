@@ -19,7 +19,7 @@ class WeightCost(NamedTuple):
     gradient_bytes: float
 
 
-class Layout(NamedTuple):
+class Assignment(NamedTuple):
     """For each stage: its number of pieces, and its rank."""
 
     sizes: tuple[int, ...]
@@ -38,9 +38,9 @@ class CostModel:
     weights: Mapping[str, WeightCost]
     link: Link
 
-    def costs(self, layout: Layout) -> dict[str, Any]:
+    def costs(self, assignment: Assignment) -> dict[str, Any]:
         """As a costs file has them. A rank's static memory is put down to its first stage."""
-        stages = [self.pieces[each.start : each.stop] for each in layout.stages()]
+        stages = [self.pieces[each.start : each.stop] for each in assignment.stages()]
         keys = ("backward_input", "backward_weight", "backward", "activation", "retained")
         costs: dict[str, Any] = {
             key: [sum(getattr(each, key) for each in stage) for stage in stages] for key in keys
@@ -52,27 +52,27 @@ class CostModel:
         costs["retained"][0] = costs["activation"][0]
 
         costs["static"] = [0.0] * len(stages)
-        for rank, own in self._pieces_by_rank(layout).items():
+        for rank, own in self._pieces_by_rank(assignment).items():
             held = sum(self.weights[name].held_bytes for name in self._weights_in(own))
             workspace = max(self.pieces[each].workspace for each in own)
-            costs["static"][layout.rank_of_stage.index(rank)] = held + workspace
+            costs["static"][assignment.rank_of_stage.index(rank)] = held + workspace
         costs["latency"] = self.link.latency
         if self.link.bandwidth:
             costs["bandwidth"] = self.link.bandwidth
         return costs
 
-    def tie_seconds(self, layout: Layout) -> float:
+    def tie_seconds(self, assignment: Assignment) -> float:
         """For summing the gradients of weights that several ranks hold, after the last action."""
-        held = [self._weights_in(own) for own in self._pieces_by_rank(layout).values()]
+        held = [self._weights_in(own) for own in self._pieces_by_rank(assignment).values()]
         copies = sum(self.weights[name].gradient_bytes for names in held for name in names)
         copies -= sum(self.weights[name].gradient_bytes for name in set().union(*held))
         return _TRIPS_OF_A_TIE * copies / self.link.bandwidth if self.link.bandwidth else 0
 
-    def busiest(self, layout: Layout) -> float:
+    def busiest(self, assignment: Assignment) -> float:
         """The most seconds that a rank spends on one microbatch."""
         return max(
             sum(self.seconds_of(each) for each in own)
-            for own in self._pieces_by_rank(layout).values()
+            for own in self._pieces_by_rank(assignment).values()
         )
 
     def seconds_of(self, piece: int) -> float:
@@ -83,8 +83,8 @@ class CostModel:
         return set().union(*(self.weights_of[each] for each in pieces))
 
     @staticmethod
-    def _pieces_by_rank(layout: Layout) -> dict[int, list[int]]:
+    def _pieces_by_rank(assignment: Assignment) -> dict[int, list[int]]:
         found: dict[int, list[int]] = defaultdict(list)
-        for rank, pieces in zip(layout.rank_of_stage, layout.stages(), strict=True):
+        for rank, pieces in zip(assignment.rank_of_stage, assignment.stages(), strict=True):
             found[rank] += pieces
         return found

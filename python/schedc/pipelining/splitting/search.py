@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from schedc.errors import Error
-from schedc.pipelining.splitting.costing import CostModel, Layout
+from schedc.pipelining.splitting.costing import Assignment, CostModel
 from schedc.pipelining.splitting.orders import Order, order_of, proved
 from schedc.pipelining.splitting.report import size_text
 from schedc.tuning import tune
@@ -25,7 +25,7 @@ _WORTHWHILE = 0.99
 
 
 class Candidate(NamedTuple):
-    layout: Layout
+    assignment: Assignment
     #: None if it does not fit.
     order: Order | None
     seconds: float
@@ -53,7 +53,9 @@ class Search:
         for place, rank_of_stage in self._placements():
             self.report(f"choosing a cut into {len(rank_of_stage)} stages")
             found = self._best_cut(place, rank_of_stage)
-            found = min(found, self._judge(place, found.layout, _THOROUGH), key=Candidate.badness)
+            found = min(
+                found, self._judge(place, found.assignment, _THOROUGH), key=Candidate.badness
+            )
             if not best or found.badness() < (best.seconds * _WORTHWHILE, best.need):
                 best = found
         assert best
@@ -80,18 +82,18 @@ class Search:
 
     def _best_cut(self, place: Place, rank_of_stage: tuple[int, ...]) -> Candidate:
         """Moves a piece from one stage to another for as long as that helps."""
-        start = Layout(self.sizes or self._even_sizes(len(rank_of_stage)), rank_of_stage)
+        start = Assignment(self.sizes or self._even_sizes(len(rank_of_stage)), rank_of_stage)
         best, tried = self._judge(place, start, _QUICK), {start}
         allowed = min(max(self._least_seconds(start), _LEAST_SECONDS), _MOST_SECONDS)
         deadline = time.monotonic() + allowed
         waiting = [] if self.sizes else self._moves_from(start)
         while waiting and (time.monotonic() < deadline or best.order is None):
-            layout = waiting.pop()
-            if layout in tried or self._least_seconds(layout) >= best.seconds:
+            assignment = waiting.pop()
+            if assignment in tried or self._least_seconds(assignment) >= best.seconds:
                 continue
-            tried.add(layout)
-            if (found := self._judge(place, layout, _QUICK)).badness() < best.badness():
-                best, waiting = found, waiting + self._moves_from(layout)
+            tried.add(assignment)
+            if (found := self._judge(place, assignment, _QUICK)).badness() < best.badness():
+                best, waiting = found, waiting + self._moves_from(assignment)
         return best
 
     def _even_sizes(self, stages: int) -> tuple[int, ...]:
@@ -103,32 +105,32 @@ class Search:
             ends.append(min(max(end, ends[-1] + 1), count - (stages - stage)))
         return tuple(end - start for start, end in itertools.pairwise([*ends, count]))
 
-    def _moves_from(self, layout: Layout) -> list[Layout]:
+    def _moves_from(self, assignment: Assignment) -> list[Assignment]:
         """The most promising comes last."""
         moves = []
-        for giver, taker in itertools.permutations(range(len(layout.sizes)), 2):
-            sizes = list(layout.sizes)
+        for giver, taker in itertools.permutations(range(len(assignment.sizes)), 2):
+            sizes = list(assignment.sizes)
             sizes[giver] -= 1
             sizes[taker] += 1
             if sizes[giver]:
-                moves.append(layout._replace(sizes=tuple(sizes)))
+                moves.append(assignment._replace(sizes=tuple(sizes)))
         return sorted(moves, key=self._least_seconds, reverse=True)
 
-    def _least_seconds(self, layout: Layout) -> float:
-        return self.microbatches * self.model.busiest(layout)
+    def _least_seconds(self, assignment: Assignment) -> float:
+        return self.microbatches * self.model.busiest(assignment)
 
-    def _judge(self, place: Place, layout: Layout, iterations: int) -> Candidate:
-        costs = self.model.costs(layout)
-        best = Candidate(layout, None, math.inf, self._need(layout, costs))
-        for order in self._orders(place, layout, costs, iterations):
+    def _judge(self, place: Place, assignment: Assignment, iterations: int) -> Candidate:
+        costs = self.model.costs(assignment)
+        best = Candidate(assignment, None, math.inf, self._need(assignment, costs))
+        for order in self._orders(place, assignment, costs, iterations):
             figures = proved(order, costs).simulate()
-            seconds = figures.makespan + self.model.tie_seconds(layout)
+            seconds = figures.makespan + self.model.tie_seconds(assignment)
             if max(figures.peak_memory) <= self.memory_limit and seconds < best.seconds:
                 best = best._replace(order=order, seconds=seconds)
         return best
 
     def _orders(
-        self, place: Place, layout: Layout, costs: dict[str, Any], iterations: int
+        self, place: Place, assignment: Assignment, costs: dict[str, Any], iterations: int
     ) -> Iterator[Order]:
         if self.order:
             yield self.order
@@ -138,7 +140,7 @@ class Search:
                 tuned = tune(
                     self.ranks,
                     self.microbatches,
-                    len(layout.sizes) // self.ranks,
+                    len(assignment.sizes) // self.ranks,
                     place=place,
                     costs=costs,
                     memory_limit=self.memory_limit,
@@ -152,11 +154,11 @@ class Search:
             else:
                 yield order_of(tuned.schedule)
 
-    def _need(self, layout: Layout, costs: dict[str, Any]) -> float:
+    def _need(self, assignment: Assignment, costs: dict[str, Any]) -> float:
         """The fixed schedule's, or else that of one microbatch at a time."""
         order = self.order or [
             [f"{stage}F0" for stage in own] + [f"{stage}B0" for stage in reversed(own)]
             for rank in range(self.ranks)
-            for own in [[s for s, home in enumerate(layout.rank_of_stage) if home == rank]]
+            for own in [[s for s, home in enumerate(assignment.rank_of_stage) if home == rank]]
         ]
         return max(proved(order, costs).simulate().peak_memory)
