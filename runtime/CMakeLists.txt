@@ -34,6 +34,7 @@ add_library(schedc_runtime_core STATIC
   execute/Ownership.cpp
   execute/Products.cpp
   execute/ProfilerRange.cpp
+  execute/RandomState.cpp
   execute/SavedTensors.cpp
   execute/SplitBackward.cpp
   execute/Survey.cpp

@@ -3,6 +3,7 @@
 #include "compiler/formats/Files.h"
 #include "runtime/Calibration.h"
 #include "runtime/CompiledScheduleImpl.h"
+#include "runtime/execute/RandomState.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -124,6 +125,7 @@ public:
   Recorder recorder;
 
 private:
+  const RankThread thread;
   /// Those of the microbatches since the shapes were last forgotten.
   std::set<uint64_t> signatures;
   /// The trainer has called `forgetShapes` since the last step.

@@ -47,11 +47,6 @@ bool areAlike(const at::Tensor &first, const at::Tensor &second) {
 
 } // namespace
 
-std::unique_lock<std::mutex> lockRandomState() {
-  static std::mutex mutex;
-  return std::unique_lock(mutex);
-}
-
 Checkpoint::Checkpoint(int number, const Stage &stage, Frontend &frontend, Streams &streams,
                        c10::Device device, const Tensors &uncopied)
     : number(number), streams(streams), exchangeFrontendState(frontend.copyState(number)) {

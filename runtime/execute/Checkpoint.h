@@ -6,13 +6,8 @@
 #include "schedc/Stage.h"
 
 #include <deque>
-#include <mutex>
 
 namespace schedc {
-
-/// The default random generators belong to the process. So where ranks are threads, and a forward
-/// is to be replayed, they take turns: hold this during every F and R.
-std::unique_lock<std::mutex> lockRandomState();
 
 class Checkpoint {
 public:

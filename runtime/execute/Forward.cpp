@@ -3,6 +3,7 @@
 #include "runtime/WholeForward.h"
 #include "runtime/execute/ActionRunner.h"
 #include "runtime/execute/Aliasing.h"
+#include "runtime/execute/RandomState.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -47,7 +48,7 @@ void ActionRunner::forward(const Instruction &instruction, const Backward &overl
   };
   {
     const auto lock =
-        schedule.uses(Pass::Recompute) ? lockRandomState() : std::unique_lock<std::mutex>();
+        schedule.uses(Pass::Recompute) ? lockRandomState(streams) : std::unique_lock<std::mutex>();
     if (schedule.has(action.as(Pass::Recompute)))
       results = forwardToDiscard(action, flight);
     else if (schedule.has(action.as(Pass::Offload)))
@@ -110,7 +111,7 @@ void ActionRunner::recompute(Action action) {
       callStage(action, std::exchange(flight.inputs, {}), flight.tape);
     });
   };
-  const std::unique_lock<std::mutex> lock = lockRandomState();
+  const std::unique_lock<std::mutex> lock = lockRandomState(streams);
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the proof has put an F before it.
   flight.checkpoint->replay(again);
   flight.checkpoint.reset();

@@ -62,6 +62,8 @@ public:
 
   void drain() override {
     order(Stream::Communication, Stream::Compute);
+    if (copyStream)
+      order(*copyStream, streamOf(Stream::Compute));
     c10::Event last = makeTimedEvent();
     last.record(streamOf(Stream::Compute));
     for (Backoff backoff; !isReached(last); backoff.pause())
@@ -109,8 +111,7 @@ public:
   std::function<void()> startCopies(llvm::function_ref<void()> copies, CopyTime *time) override {
     if (!copyStream)
       copyStream = backend.getStreamFromGlobalPool(device, /*isHighPriority=*/false);
-    orderEvent.record(streamOf(Stream::Compute));
-    orderEvent.block(*copyStream);
+    order(streamOf(Stream::Compute), *copyStream);
     if (time)
       stamp(*copyStream, &time->start);
     {
@@ -160,9 +161,10 @@ private:
     return events[event];
   }
 
-  void order(Stream earlier, Stream later) {
-    orderEvent.record(streamOf(earlier));
-    orderEvent.block(streamOf(later));
+  void order(Stream earlier, Stream later) { order(streamOf(earlier), streamOf(later)); }
+  void order(c10::Stream earlier, c10::Stream later) {
+    orderEvent.record(earlier);
+    orderEvent.block(later);
   }
 
   /// An error raises the alarm instead of throwing, since the watchdog asks even after a failure.

@@ -41,7 +41,7 @@ public:
   virtual void communicate(Job job) = 0;
   /// How many jobs have ended on the communication stream. Safe from any thread.
   virtual uint64_t finished() = 0;
-  /// Blocks the host until both streams are idle, and throws if the alarm is raised first.
+  /// Blocks the host until all streams are idle, and throws if the alarm is raised first.
   virtual void drain() = 0;
   /// `join` for use after a failure, which does not throw.
   virtual void quiesce() = 0;

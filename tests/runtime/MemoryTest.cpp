@@ -88,7 +88,8 @@ TEST(LiveMemory, NeverPassesTheProvedBound) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     SCOPED_TRACE(entry.name.str());
     const CompiledSchedule schedule = compileNear(entry.name.str(), 4, 9);
-    if (schedule.isInference())
+    // The CPU is its own host. DeviceMemoryTest.cpp counts what is offloaded.
+    if (schedule.isInference() || entry.name == "pipe-offload")
       continue;
     const Source &source = schedule.impl().source;
     const Costs &costs = schedule.impl().costs;

@@ -10,6 +10,7 @@
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/rand.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/GradMode.h>
 
 #include <thread>
 
@@ -98,7 +99,7 @@ TEST_P(Conformance, ATieThatOnlyCopiesOfOneStageHaveIsRefused) {
 }
 
 void descendAndCompareCopies(Twins &twins) {
-  const at::NoGradGuard noGradients;
+  const c10::NoGradGuard noGradients;
   for (const Tensors &parameters :
        {twins.pipeline.parameters(), models::parametersOf(twins.unsplit.layers)})
     for (const at::Tensor &parameter : parameters)
@@ -114,7 +115,7 @@ TEST_P(Conformance, CopiesStayIdenticalToTheLastBit) {
   onMesh(2, 2, [](const Mesh &mesh) {
     for (const char *source : {"dualpipe", "chimera"}) {
       Twins twins(mesh, compile(source, 2, 4), "tied", {}, [&](std::vector<Stage> &stages) {
-        const at::NoGradGuard noGradients;
+        const c10::NoGradGuard noGradients;
         stages[1].parameters[0].add_(mesh.rank()); // Copies start from the lowest rank's values.
       });
       for (int round = 0; round < 2; ++round) {
@@ -205,7 +206,7 @@ TEST_P(Conformance, ShardedStagesAreRecomputedAndOffloaded) {
         "place loop rank r { F O F(1) D F F(1) R(1) B(1) L B R(1) I(1) R B W }", 2, 2);
     Twins sharded(mesh, schedule, "mlp", {.shardParameters = true, .gatheredStages = 1});
     sharded.step(sharded.model.batch({.rows = 4}));
-    const at::NoGradGuard noGradients;
+    const c10::NoGradGuard noGradients;
     for (const Tensors &parameters : {sharded.pipeline.parameters(), sharded.expected})
       for (const at::Tensor &parameter : parameters)
         parameter.sub_(parameter.grad());
