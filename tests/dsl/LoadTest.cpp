@@ -53,8 +53,8 @@ TEST(StoredSamples, KeepTheirMeaning) {
 
 TEST(StoredSamples, MayStateTheirVersionButNoLaterOne) {
   EXPECT_EQ(valueOf(readCosts(fileOf("c.json", R"({"version": 1, "latency": 3})"), 1)).latency, 3);
-  EXPECT_THAT(verdictOf(readCosts(fileOf("c.json", R"({"hops": 1, "version": 2})"), 1)),
-              HasSubstr("1:24: this costs file is in format version 2"));
+  EXPECT_THAT(verdictOf(readCosts(fileOf("c.json", R"({"links": 1, "version": 3})"), 1)),
+              HasSubstr("1:25: this costs file is in format version 3"));
 
   const auto verdictOn = [](const std::string &script) {
     Warnings warnings;
@@ -62,7 +62,7 @@ TEST(StoredSamples, MayStateTheirVersionButNoLaterOne) {
   };
   EXPECT_EQ(verdictOn("# Mine.\nversion 1 let version = 1 rank r { repeat version { F B } }"),
             "ok");
-  EXPECT_THAT(verdictOn("version 2\n@new"), HasSubstr("1:9: this schedule is in format version 2"));
+  EXPECT_THAT(verdictOn("version 3\n@new"), HasSubstr("1:9: this schedule is in format version 3"));
   EXPECT_THAT(verdictOn("version rank"), HasSubstr("expected the number of a version"));
 }
 

@@ -107,7 +107,7 @@ TEST(Gpu, MistakesAreNamed) {
   const auto like = [](const std::string &more) {
     return verdictOnGpu(R"({"version": 1, "like": "a100-80gb", )" + more + "}");
   };
-  EXPECT_THAT(verdictOnGpu("{}"), HasSubstr("needs \"version\": 1"));
+  EXPECT_THAT(verdictOnGpu("{}"), HasSubstr("needs a \"version\", such as 1"));
   EXPECT_THAT(verdictOnGpu(R"({"version": 1, "tflops": 9})"),
               HasSubstr("lacks gpus_per_node, memory_gib"));
   EXPECT_THAT(like(R"("tflop": 1)"), HasSubstr("did you mean 'tflops'"));

@@ -262,7 +262,7 @@ TEST_F(Command, TwentyMillionActionsAreWithinTheLimits) {
 TEST_F(Command, CompareGivesEachScheduleTheChunksThatItCanTake) {
   const Words ranking = eachOf(shell("schedc compare -p 4 -m 8 -v 4 --json"), "schedules",
                                {"name", "chunks", "makespan"});
-  EXPECT_EQ(ranking.size(), 11U);
+  EXPECT_EQ(ranking.size(), 15U);
   EXPECT_THAT(ranking, testing::IsSupersetOf(
                            {R"("interleaved-1f1b" 4 26.25)", R"("zbv" 2 25.5)", R"("1f1b" 1 33)"}));
 }

@@ -87,13 +87,17 @@ void mutate(Generator &generator, Graph &graph) {
     return;
   const int index = generator.below(row.size());
   const Cell cell = row[index];
-  const int edit = generator.below(12);
+  const int edit = generator.below(15);
   if (edit == 0) {
     row[index][0].microbatch = generator.below(graph.microbatches);
   } else if (edit == 1 && cell.size() == 1) {
     row[index][0].kind = "FBIWRODL"[generator.below(8)];
   } else if (edit <= 4) {
     std::swap(row[index], row[(index + 1) % row.size()]);
+  } else if (edit >= 12) { // A microbatch goes first or last, in an order that the rank can run.
+    std::ranges::stable_partition(row, [&](const Cell &other) {
+      return (other[0].microbatch == cell[0].microbatch) == (edit == 12);
+    });
   } else {
     if (edit != 5)
       row.erase(row.begin() + index);
