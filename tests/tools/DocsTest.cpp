@@ -80,9 +80,15 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Pages, Docs,
-                         testing::Values("README", "checking", "commands", "language", "library",
-                                         "planning", "programs", "tuning", "tutorial", "viewer"),
-                         [](const auto &page) { return page.param; });
+                         testing::Values("README", "beyond-chains", "checking", "commands",
+                                         "language", "library", "planning", "programs",
+                                         "training-beyond-chains", "tuning", "tutorial", "viewer",
+                                         "walkthrough"),
+                         [](const auto &page) {
+                           std::string name = page.param;
+                           std::ranges::replace(name, '-', '_');
+                           return name;
+                         });
 
 } // namespace
 } // namespace schedc::test
