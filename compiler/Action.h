@@ -13,8 +13,9 @@ struct Action {
   constexpr Action(int stage, Pass pass, int microbatch)
       : stage(stage), pass(pass), microbatch(microbatch) {}
 
-  int stage : 28;
-  Pass pass : 4;
+  /// Room for a little more than `limits::stages`.
+  int stage : 24;
+  Pass pass;
   int microbatch;
 
   bool operator==(const Action &) const = default;

@@ -5,10 +5,10 @@
 
 namespace schedc {
 
-/// The action of the same stage and microbatch that made what `action` reads; nothing for an F.
+/// The pass, of the same stage and microbatch, that made what `action` reads; nothing for an F.
 /// `isScheduled` says whether the schedule has an action.
 template <typename IsScheduled>
-std::optional<Action> previousInRecipe(Action action, IsScheduled isScheduled) {
+std::optional<Pass> previousInRecipe(Action action, IsScheduled isScheduled) {
   // The letters are looked up once, since the proof asks this about every action.
   static constexpr auto makers = [] {
     std::array<std::array<Pass, verbs.size()>, verbs.size()> passes{};
@@ -18,35 +18,27 @@ std::optional<Action> previousInRecipe(Action action, IsScheduled isScheduled) {
   }();
   const size_t count = action.verb().follows.size();
   for (size_t index = 0; index < count; ++index) {
-    const Action maker = action.as(makers[static_cast<size_t>(action.pass)][index]);
-    if (index + 1 == count || isScheduled(maker))
+    const Pass maker = makers[static_cast<size_t>(action.pass)][index];
+    if (index + 1 == count || isScheduled(action.as(maker)))
       return maker;
   }
-  return std::nullopt;
-}
-
-/// The action of the neighbouring piece of its sequence that `action` needs, if there is one. A
-/// forward reads the keys and values of the piece before it, and a backward their gradients from
-/// the piece after it.
-inline std::optional<Action> previousInSequence(const Shape &shape, Action action) {
-  const Flow flow = action.verb().flow;
-  if (shape.slices == 1 || flow == Flow::None)
-    return std::nullopt;
-  const int piece = action.microbatch % shape.slices;
-  if (flow == Flow::Forward && piece > 0)
-    return Action{action.stage, Pass::Forward, action.microbatch - 1};
-  if (flow == Flow::Backward && piece < shape.slices - 1)
-    return Action{action.stage, Pass::Backward, action.microbatch + 1};
   return std::nullopt;
 }
 
 /// Calls `visit` with each action that must end before `action` starts. A B stands for an I too.
 template <typename IsScheduled, typename Visit>
 void forEachNeed(const Shape &shape, Action action, IsScheduled isScheduled, Visit visit) {
-  if (const std::optional<Action> need = previousInRecipe(action, isScheduled))
-    visit(*need);
-  if (const std::optional<Action> need = previousInSequence(shape, action))
-    visit(*need);
+  if (const std::optional<Pass> previous = previousInRecipe(action, isScheduled))
+    visit(action.as(*previous));
+  // Within a sequence, a forward reads the keys and values of the piece before it, and a backward
+  // their gradients from the piece after it.
+  if (shape.slices > 1) {
+    const int piece = action.microbatch % shape.slices;
+    if (action.verb().flow == Flow::Forward && piece > 0)
+      visit(Action{action.stage, Pass::Forward, action.microbatch - 1});
+    if (action.verb().flow == Flow::Backward && piece < shape.slices - 1)
+      visit(Action{action.stage, Pass::Backward, action.microbatch + 1});
+  }
   shape.forEachInput(action, [&](Message message) { visit(message.producer); });
 }
 

@@ -84,10 +84,14 @@ struct Instruction {
 
   /// The send or the receive of `message`, written where `step` is.
   static Instruction transfer(Op op, Message message, const Step &step = {}) {
-    Instruction result(
-        op, {op == Op::Send ? message.producer : message.consumer, step.offset, step.phase});
-    result.distance = message.laterStage() - message.earlierStage();
+    Instruction result(op, step);
+    result.setMessage(message);
     return result;
+  }
+  void setMessage(Message message) {
+    step.action = op == Op::Send ? message.producer : message.consumer;
+    step.joinsNext = false;
+    distance = message.laterStage() - message.earlierStage();
   }
   /// Whether the stage at the other end is the later one.
   bool facesLaterStage() const { return (op == Op::Send) == (action().pass == Pass::Forward); }
@@ -170,13 +174,14 @@ struct Program {
   std::vector<RankProgram> ranks;
   Provenance provenance;
 
-  /// The rank at the other end of a transfer. It is `none` if there is no such edge, or if the
-  /// message stays on one rank.
-  int peerOf(const Instruction &transfer) const {
+  /// Whether the message of a transfer travels on an edge, and between two ranks.
+  bool hasPeer(const Instruction &transfer) const {
     const Message message = transfer.message();
-    if (shape.edgeOf(message) == none || !shape.crossesRanks(message))
-      return none;
-    return shape.rankOf(transfer.op == Op::Send ? message.consumer : message.producer);
+    return shape.edgeOf(message) != none && shape.crossesRanks(message);
+  }
+  /// The rank at the other end of a transfer that has one.
+  int peerOf(const Instruction &transfer) const {
+    return shape.rankOf({transfer.peerStage(), Pass::Forward, transfer.action().microbatch});
   }
 
   /// The messages that an instruction reads from its slots, or writes to them, in their order.

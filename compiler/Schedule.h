@@ -21,6 +21,15 @@ struct Step {
 /// One step, or two that overlap.
 using Cell = llvm::ArrayRef<Step>;
 
+/// Whether `message` is for a step of `cell`.
+inline bool takes(Cell cell, Message message) {
+  return std::ranges::any_of(cell, [&](const Step &step) {
+    return step.action.microbatch == message.consumer.microbatch &&
+           step.action.stage == message.consumer.stage &&
+           roleOf(step.action.pass) == roleOf(message.consumer.pass);
+  });
+}
+
 /// How a runtime takes an overlapped cell.
 enum class Cells : uint8_t {
   Whole,

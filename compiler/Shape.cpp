@@ -49,8 +49,8 @@ Shape Shape::truncated(int count) const {
   return result;
 }
 
-int Shape::rankOfCopy(Action action) const {
-  return std::ranges::upper_bound(copies[action.stage], action.microbatch, {}, &Copy::end)->rank;
+int Shape::rankOfCopy(int stage, int microbatch) const {
+  return std::ranges::upper_bound(copies[stage], microbatch, {}, &Copy::end)->rank;
 }
 
 std::vector<Copy> Shape::copiesOf(int stage) const {

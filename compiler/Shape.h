@@ -66,7 +66,7 @@ struct Shape {
   // Where stages live.
 
   int rankOf(Action action) const {
-    return copies.empty() ? rankOfStage[action.stage] : rankOfCopy(action);
+    return copies.empty() ? rankOfStage[action.stage] : rankOfCopy(action.stage, action.microbatch);
   }
   /// One copy that takes every microbatch, if the stage has no others.
   std::vector<Copy> copiesOf(int stage) const;
@@ -128,7 +128,7 @@ struct Shape {
   }
 
 private:
-  int rankOfCopy(Action action) const;
+  int rankOfCopy(int stage, int microbatch) const;
   int edgeBetween(int from, int to) const;
 
   template <typename Visit>

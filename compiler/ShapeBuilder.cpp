@@ -45,7 +45,7 @@ void ShapeBuilder::setSlices(int64_t count, const Location &where) {
 void ShapeBuilder::checkSlicesDivide(int microbatches) const {
   if (microbatches % slicing.count != 0)
     abandon(Diagnostic{Code::Malformed,
-                       text("{0} do not make whole sequences of {1}",
+                       text("{0} cannot make whole sequences of {1}",
                             counted(microbatches, "microbatch"), counted(slicing.count, "slice")),
                        slicing.where}
                 .note("each piece of a sequence counts as a microbatch"));

@@ -176,7 +176,8 @@ llvm::Expected<Shape> shapeFor(const Arguments &arguments, std::optional<Placeme
          text("the linear placement has one chunk on each rank, not {0}: leave out -v", chunks)});
   // Clamped just past the limit, so that the product cannot overflow.
   const int64_t stages = std::min(ranks, limits::ranks + 1) * std::min(chunks, limits::stages + 1);
-  if (std::optional<Diagnostic> past = checkSize(ranks, stages, microbatches))
+  // A file that declares its stages has them counted afterwards.
+  if (std::optional<Diagnostic> past = checkSize(ranks, placement ? stages : 1, microbatches))
     return refuse(std::move(*past));
   if (!placement)
     return Shape{static_cast<int>(ranks), static_cast<int>(microbatches), {}};

@@ -130,6 +130,8 @@ private:
       return;
     const std::string name = quote(word.spelling);
     const bool isForRank = firstVersionOf(word.spelling, InRank) != 0;
+    if (word.spelling == "version")
+      tokens.fail(word, "'version' must be the first word of the file");
     if (since != 0 && context != InRank && isForRank)
       tokens.fail(word, name + " belongs inside 'rank', unless the file begins with 'version 2'");
     if (since != 0)
@@ -199,7 +201,8 @@ private:
   }
 
   [[noreturn]] void failOnTwoPlacements(const Token &word) const {
-    tokens.fail(word, "a schedule has 'place' or declares each 'stage', but not both");
+    abandon({Code::Malformed, "a schedule has 'place' or declares each 'stage', but not both",
+             tokens.locate(word)});
   }
 
   StageStatement parseStage(const Token &word) {

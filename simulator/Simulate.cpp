@@ -22,13 +22,32 @@ void addCell(RankFigures &rank, Interval time) {
   rank.active = {std::min(rank.active.start, time.start), std::max(rank.active.end, time.end)};
 }
 
-/// Those that the source spells out or, if it has none, those that lowering would add. Empty if the
+/// The kinds that `costs` put a price on, and that the source does not spell out.
+Collectives unwrittenCollectives(const Source &source, const Costs &costs) {
+  Collectives kinds = collectivesCostedIn(costs);
+  for (const std::vector<PlacedCollective> &row : source.writtenCollectives().ranks)
+    for (const PlacedCollective &placed : row)
+      (placed.instruction.op == Op::Reduce ? kinds.reduce : kinds.shard) = false;
+  return kinds;
+}
+
+/// Those that the source spells out, and the other kind where lowering would put it. Empty if the
 /// costs give them neither time nor size.
 CollectivePlan collectivesUnder(const Source &source, const Costs &costs) {
-  const Collectives costed = collectivesCostedIn(costs);
-  if (costed == Collectives{} || source.writtenCollectives().empty())
-    return planCollectives(*source.schedule(), costed);
-  return source.writtenCollectives();
+  if (collectivesCostedIn(costs) == Collectives{})
+    return {};
+  const Collectives added = unwrittenCollectives(source, costs);
+  const CollectivePlan planned = planCollectives(*source.schedule(), added);
+  const CollectivePlan &written = source.writtenCollectives();
+  // Between the same two cells, a reduce goes before a release or a gather.
+  const CollectivePlan &first = added.reduce ? planned : written;
+  const CollectivePlan &second = added.reduce ? written : planned;
+  CollectivePlan plan;
+  for (int rank = 0; rank < source.shape().ranks; ++rank)
+    std::ranges::merge(first.of(rank), second.of(rank),
+                       std::back_inserter(plan.ranks.emplace_back()), {},
+                       &PlacedCollective::position, &PlacedCollective::position);
+  return plan;
 }
 
 bool queuesAsWritten(const Source &source, const Costs &costs) {
@@ -79,8 +98,9 @@ llvm::Expected<Timeline> timelineOf(const Source &source, const Costs &costs) {
     insertCollectives(timeline, collectives, costs);
     return timeline;
   }
-  // A program file keeps its own collectives, and all others get them below.
-  const bool hasOwn = source.isProgramFile() && !source.writtenCollectives().empty();
+  // A program file that lacks no collectives stays as it is, and all others get them below.
+  const bool hasOwn =
+      source.isProgramFile() && unwrittenCollectives(source, costs) == Collectives{};
   llvm::Expected<ProvedProgram> program =
       lower(source, costs, hasOwn ? std::nullopt : std::optional(Collectives{}));
   if (!program)

@@ -118,7 +118,9 @@ private:
     std::optional<Instruction> part = instructionOfKind(isBW ? "B" : kind);
     if (!stage || !part || part->hasMicrobatch() != microbatch.has_value())
       return false;
-    part->step = {{*stage, part->action().pass, microbatch.value_or(0)}, offset};
+    // An Action has room for no stage far past the limit. This one is past it too.
+    const int clamped = std::min(*stage, int{limits::stages});
+    part->step = {{clamped, part->action().pass, microbatch.value_or(0)}, offset};
     cell.isBW[cell.parts.size()] = isBW;
     cell.parts.push_back(*part);
     return true;

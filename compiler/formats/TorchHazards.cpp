@@ -10,7 +10,7 @@ namespace {
 void dropLocalTransfers(Program &written, int rank, Warnings &warnings) {
   const auto isLocal = [&](const Instruction &instruction) {
     return instruction.isTransfer() && written.shape.edgeOf(instruction.message()) != none &&
-           written.peerOf(instruction) == none;
+           !written.hasPeer(instruction);
   };
   std::vector<Instruction> &list = written.ranks[rank].instructions;
   const auto first = llvm::find_if(list, isLocal);

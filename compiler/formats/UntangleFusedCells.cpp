@@ -38,7 +38,7 @@ void untangleFusedCells(Program &written) {
   for (const RankProgram &rank : written.ranks) {
     for (const Instruction &instruction : rank.instructions) {
       hasFused |= isFused(instruction);
-      hasPeers &= !instruction.isTransfer() || written.peerOf(instruction) != none;
+      hasPeers &= !instruction.isTransfer() || written.hasPeer(instruction);
     }
   }
 

@@ -33,7 +33,7 @@ llvm::Error writeTorchCommsCsv(const Source &source, const Costs &costs, llvm::r
     return error;
   // PyTorch scales gradients only at REDUCE_GRAD, and ignores UNSHARD and RESHARD without FSDP.
   const Program program = orderInstructions(source, costs, {.reduce = true, .shard = true}).program;
-  if (llvm::Error error = proveOrder(program).takeError())
+  if (llvm::Error error = proveOrder(program, source.schedule()))
     return error;
   writeRows(program, out);
   return llvm::Error::success();

@@ -16,21 +16,24 @@ TimedProgram insertTransfers(const SoundSchedule &schedule, const Costs &costs,
     result.times[rank].reserve(most);
   }
 
-  const auto add = [&](const Instruction &instruction, Interval time) {
-    const int rank = shape.rankOf(instruction.action());
+  // Built in place: a copy of what was just written field by field stalls the processor.
+  const auto add = [&](Op op, const Step &step, Interval time) -> Instruction & {
+    const int rank = shape.rankOf(step.action);
     prefetchAfter(&result.times[rank].emplace_back(time));
-    prefetchAfter(&result.program.ranks[rank].instructions.emplace_back(instruction));
+    Instruction &instruction = result.program.ranks[rank].instructions.emplace_back(op, step);
+    prefetchAfter(&instruction);
+    return instruction;
   };
   runEagerly(
       schedule, costs, collectives,
       [&](int, Cell cell, Interval time) {
         for (const Step &step : cell)
-          add({Op::Compute, step}, time);
+          add(Op::Compute, step, time);
       },
       [&](const Step &producer, Message message, Interval time) {
         const Step &consumer = schedule->steps[schedule.stepOf(message.consumer)];
-        add(Instruction::transfer(Op::Send, message, producer), time);
-        add(Instruction::transfer(Op::Receive, message, consumer), time);
+        add(Op::Send, producer, time).setMessage(message);
+        add(Op::Receive, consumer, time).setMessage(message);
       });
   return result;
 }

@@ -59,8 +59,9 @@ TimedProgram orderInstructions(const Source &source, const Costs &costs, Collect
 llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
                                     std::optional<Collectives> collectives, double memoryLimit) {
   const Collectives own = source.isProgramFile() ? collectivesOf(*source.written()) : Collectives{};
-  const Collectives wanted =
-      collectives.value_or(own == Collectives{} ? collectivesCostedIn(costs) : own);
+  const Collectives costed = collectivesCostedIn(costs);
+  const Collectives wanted = collectives.value_or(
+      Collectives{.reduce = own.reduce || costed.reduce, .shard = own.shard || costed.shard});
   if (source.isProgramFile() && wanted == own)
     return proveProgram(*source.written(), MemoryLimit{costs, memoryLimit});
   return runPasses(source, costs,

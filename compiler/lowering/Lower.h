@@ -19,8 +19,8 @@ TimedProgram orderInstructions(const Source &source, const Costs &costs, Collect
 
 /// The program is safe under any costs. Under `costs` it is as fast as the source, and within
 /// `memoryLimit`. A program file stays as it is. If other `collectives` are asked for than it has,
-/// it still keeps its transfers and its slots. If none are named, a source that has none of its own
-/// gets those that `costs` put a price on.
+/// it still keeps its transfers and its slots. If none are named, it keeps its own, and gets
+/// those that `costs` put a price on.
 llvm::Expected<ProvedProgram> lower(const Source &source, const Costs &costs,
                                     std::optional<Collectives> collectives = {},
                                     double memoryLimit = Costs::unlimited);

@@ -10,15 +10,16 @@ namespace {
 class RowPlanner {
 public:
   RowPlanner(llvm::ArrayRef<Step> row, Collectives wanted, int mostGathered)
-      : row(row), wanted(wanted), mostGathered(mostGathered), nextUse(row.size(), none) {
+      : row(row), wanted(wanted), mostGathered(mostGathered), nextUse(row.size(), none),
+        isLastGradient(row.size()) {
     for (int step = static_cast<int>(row.size()) - 1; step >= 0; --step) {
       const Action action = row[step].action;
       if (!computes(action.pass))
         continue;
       Uses &uses = usesOf[action.stage];
       nextUse[step] = std::exchange(uses.first, step);
-      if (givesWeightGradient(action.pass) && uses.lastGradient == none)
-        uses.lastGradient = step;
+      if (givesWeightGradient(action.pass) && !std::exchange(uses.hasGradient, true))
+        isLastGradient[step] = true;
     }
   }
 
@@ -43,7 +44,7 @@ public:
 private:
   struct Uses {
     int first = none;
-    int lastGradient = none;
+    bool hasGradient = false;
   };
 
   void add(Op op, int cause) {
@@ -54,7 +55,7 @@ private:
 
   /// Deals with the stage of a step that has just run.
   void settle(int step) {
-    if (wanted.reduce && usesOf[row[step].action.stage].lastGradient == step)
+    if (wanted.reduce && isLastGradient[step])
       add(Op::Reduce, step);
     const int next = nextUse[step];
     const bool isOvertaken = !waiting.empty() && waiting.top() < next;
@@ -76,6 +77,7 @@ private:
   int mostGathered;
   /// For each step that computes, the next one of its stage.
   std::vector<int> nextUse;
+  std::vector<bool> isLastGradient;
   llvm::SmallDenseMap<int, Uses, 16> usesOf;
   /// The next use of each stage that is not gathered.
   std::priority_queue<int, std::vector<int>, std::greater<>> waiting;

@@ -119,8 +119,8 @@ std::vector<double> MemoryModel::hostPeaks() const {
   for (int rank = 0; rank < schedule->shape.ranks && schedule.uses(Pass::Offload); ++rank) {
     long double level = 0;
     for (const Step &step : schedule->row(rank)) {
-      const std::optional<Action> previous = schedule.previousInRecipe(step.action);
-      const bool hadCopy = previous && previous->verb().keepsHostCopy;
+      const std::optional<Pass> previous = schedule.previousInRecipe(step.action);
+      const bool hadCopy = previous && verbOf(*previous).keepsHostCopy;
       const double size = costs.sizeOf(Value::Activation, step.action);
       if (step.action.verb().keepsHostCopy != hadCopy)
         level += hadCopy ? -size : size;

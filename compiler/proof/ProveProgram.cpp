@@ -4,13 +4,28 @@
 #include "compiler/proof/ProveBuffers.h"
 #include "compiler/proof/ProveTransfers.h"
 
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
+
 namespace schedc {
+namespace {
 
-llvm::Expected<SoundSchedule> proveOrder(const Program &program) {
-  llvm::Expected<SoundSchedule> cells = verifySchedule(program.schedule());
-  if (!cells)
-    return cells.takeError();
+bool hasCellsOf(const Program &program, const Schedule &schedule) {
+  const auto isCompute = [](const Instruction &instruction) {
+    return instruction.op == Op::Compute;
+  };
+  const auto isSame = [](const Instruction &instruction, const Step &step) {
+    return instruction.action() == step.action && instruction.step.joinsNext == step.joinsNext;
+  };
+  return program.shape == schedule.shape &&
+         llvm::all_of(llvm::seq(0, program.shape.ranks), [&](int rank) {
+           const auto own = llvm::make_filter_range(program.ranks[rank].instructions, isCompute);
+           const llvm::ArrayRef<Step> row = schedule.row(rank);
+           return std::equal(own.begin(), own.end(), row.begin(), row.end(), isSame);
+         });
+}
 
+llvm::Error proveCommunication(const Program &program) {
   if (llvm::Error error = checkOwnership(program))
     return error;
 
@@ -24,7 +39,23 @@ llvm::Expected<SoundSchedule> proveOrder(const Program &program) {
     faults.front().code = Code::Malformed;
     return refuse(std::move(faults.front()));
   }
+  return llvm::Error::success();
+}
+
+} // namespace
+
+llvm::Expected<SoundSchedule> proveOrder(const Program &program) {
+  llvm::Expected<SoundSchedule> cells = verifySchedule(program.schedule());
+  if (!cells)
+    return cells.takeError();
+  if (llvm::Error error = proveCommunication(program))
+    return error;
   return cells;
+}
+
+llvm::Error proveOrder(const Program &program, const SoundSchedule &source) {
+  return hasCellsOf(program, *source) ? proveCommunication(program)
+                                      : proveOrder(program).takeError();
 }
 
 llvm::Expected<ProvedProgram> proveProgram(Program program, std::optional<MemoryLimit> limit) {

@@ -41,6 +41,8 @@ private:
 /// Proves all that does not concern slots and events: the cells, the transfers and the
 /// collectives. That is the whole proof of a program for PyTorch, which has its own buffers.
 llvm::Expected<SoundSchedule> proveOrder(const Program &program);
+/// The same, but cells that equal those of `source` are not verified a second time.
+llvm::Error proveOrder(const Program &program, const SoundSchedule &source);
 
 /// `proveOrder`, then `proveBuffers`, then the memory.
 llvm::Expected<ProvedProgram> proveProgram(Program program, std::optional<MemoryLimit> limit = {});

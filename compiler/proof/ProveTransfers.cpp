@@ -48,7 +48,7 @@ llvm::Error findPositions(const Program &program, Positions &positions) {
       const auto mismatch = [&](const std::string &why) {
         return refuse(program.accuse(Code::Mismatch, rank, instruction, why));
       };
-      if (instruction.isTransfer() && program.peerOf(instruction) == none)
+      if (instruction.isTransfer() && !program.hasPeer(instruction))
         return mismatch("has no partner: no stage on another rank is at its other end");
       int &position = positions.of(instruction);
       if (position != none)
@@ -109,17 +109,22 @@ llvm::Error checkLocalOrder(const Program &program, const Positions &positions, 
 /// each link.
 llvm::Error checkPairing(const Program &program, const Positions &positions, int rank) {
   // Going backwards, this holds the receive from each peer whose tensor is sent earliest.
-  llvm::SmallDenseMap<int, const Instruction *> earliest;
+  struct Receive {
+    const Instruction *instruction = nullptr;
+    int sentAt = INT32_MAX;
+  };
+  llvm::SmallDenseMap<int, Receive> earliest;
   std::optional<std::pair<const Instruction *, const Instruction *>> firstSwap;
   const auto sentAt = [&](const Instruction *receive) { return positions.ofPartner(*receive); };
   for (const Instruction &instruction : llvm::reverse(program.ranks[rank].instructions)) {
     if (instruction.op != Op::Receive)
       continue;
-    const Instruction *&rival = earliest[program.peerOf(instruction)];
-    if (rival && sentAt(rival) < sentAt(&instruction))
-      firstSwap = {&instruction, rival};
+    const Receive receive{&instruction, sentAt(&instruction)};
+    Receive &rival = earliest[program.peerOf(instruction)];
+    if (rival.sentAt < receive.sentAt)
+      firstSwap = {receive.instruction, rival.instruction};
     else
-      rival = &instruction;
+      rival = receive;
   }
   if (!firstSwap)
     return llvm::Error::success();

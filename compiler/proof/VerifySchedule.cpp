@@ -130,24 +130,37 @@ llvm::Error checkComplete(const Schedule &schedule, const StepIndex &index, bool
 std::vector<int> runUntilStuck(const Schedule &schedule, const StepIndex &index) {
   const Shape &shape = schedule.shape;
   std::vector<int> heads(schedule.rowStarts.begin(), schedule.rowStarts.end() - 1);
-  const auto isReady = [&](Cell cell) {
-    bool ready = true;
-    for (const Step &step : cell)
+  // Each cell is examined once. Its rank then sleeps until the last of its needs is met.
+  std::vector<int> unmet(shape.ranks);
+  const auto countUnmetNeeds = [&](int rank) {
+    if (heads[rank] == schedule.rowEnd(rank))
+      return;
+    int count = 0;
+    for (const Step &step : schedule.cell(heads[rank]))
       forEachNeed(shape, step.action, index.isScheduled(),
-                  [&](Action need) { ready &= index[need] < heads[shape.rankOf(need)]; });
-    return ready;
+                  [&](Action need) { count += index[need] >= heads[shape.rankOf(need)] ? 1 : 0; });
+    unmet[rank] = count;
   };
-
   std::vector<int> awake(shape.ranks);
   std::iota(awake.begin(), awake.end(), 0);
+  llvm::for_each(awake, countUnmetNeeds);
+
+  const auto deliver = [&](Message message) {
+    const int rank = shape.rankOf(message.consumer);
+    if (unmet[rank] == 0 || !takes(schedule.cell(heads[rank]), message))
+      return;
+    if (--unmet[rank] == 0)
+      awake.push_back(rank);
+  };
   while (!awake.empty()) {
     const int rank = awake.back();
     awake.pop_back();
-    for (int &head = heads[rank]; head < schedule.rowEnd(rank) && isReady(schedule.cell(head));
-         head = schedule.nextCell(head))
-      for (const Step &step : schedule.cell(head))
-        shape.forEachSent(
-            step.action, [&](Message message) { awake.push_back(shape.rankOf(message.consumer)); });
+    while (unmet[rank] == 0 && heads[rank] < schedule.rowEnd(rank)) {
+      for (const Step &step : schedule.cell(heads[rank]))
+        shape.forEachSent(step.action, deliver);
+      heads[rank] = schedule.nextCell(heads[rank]);
+      countUnmetNeeds(rank);
+    }
   }
   return heads;
 }

@@ -22,7 +22,7 @@ public:
   bool has(Action action) const { return index[action] != none; }
 
   /// The functions of Needs.h, for this schedule.
-  std::optional<Action> previousInRecipe(Action action) const {
+  std::optional<Pass> previousInRecipe(Action action) const {
     return schedc::previousInRecipe(action, index.isScheduled());
   }
   template <typename Visit> void forEachNeed(Action action, Visit visit) const {

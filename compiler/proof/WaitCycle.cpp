@@ -149,6 +149,13 @@ Diagnostic walk(const Shape &shape, const Provenance &source, llvm::ArrayRef<Wai
 Diagnostic explainDeadlock(Schedule schedule, const StepIndex &index, llvm::ArrayRef<int> heads) {
   std::vector<Wait> cycle = CycleSearch(schedule, index, heads).shortest();
   Diagnostic result = walk(schedule.shape, schedule.provenance, cycle);
+  const auto isWithinStage = [](const Wait &wait) {
+    return wait.waiter.action().stage == wait.awaited.action().stage &&
+           wait.waiter.action().verb().flow != Flow::None;
+  };
+  if (schedule.shape.slices > 1 && llvm::any_of(cycle, isWithinStage))
+    result.notes.emplace_back("the slices of a sequence go forward in order and backward in "
+                              "reverse, so its first B or I is that of its last slice");
   result.deadlock = std::make_shared<Deadlock>(Deadlock{std::move(schedule), std::move(cycle)});
   return result;
 }

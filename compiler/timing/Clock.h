@@ -35,13 +35,13 @@ public:
     freeAt[rank][static_cast<size_t>(lane)] = std::max(now(rank, lane), time);
   }
 
-  /// Whether all that `cell` takes from other ranks has been sent.
-  bool canStart(Cell cell) const {
-    bool isSent = true;
+  /// How many of the messages that `cell` takes from other ranks have not been sent.
+  int unsentInputsOf(Cell cell) const {
+    int count = 0;
     for (const Step &step : cell)
-      shape.forEachReceived(step.action,
-                            [&](Message message) { isSent &= arrivedAt[message] != notYet; });
-    return isSent;
+      shape.forEachReceived(
+          step.action, [&](Message message) { count += arrivedAt[message] == notYet ? 1 : 0; });
+    return count;
   }
 
   /// The order of a row meets the needs within it. So only what comes from another lane can delay a

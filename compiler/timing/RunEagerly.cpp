@@ -12,7 +12,9 @@ void runEagerly(const SoundSchedule &schedule, const Costs &costs,
     int head;
     llvm::ArrayRef<PlacedCollective> collectivesLeft;
     /// The time of the cell at `head`, once that has started.
-    std::optional<Interval> running = {};
+    Interval running = {};
+    /// How many messages that cell still waits for.
+    int awaited = 0;
   };
   const Shape &shape = schedule->shape;
   Clock clock(shape, costs);
@@ -25,10 +27,8 @@ void runEagerly(const SoundSchedule &schedule, const Costs &costs,
   using Ending = std::pair<uint64_t, int>;
   std::priority_queue<Ending, std::vector<Ending>, std::greater<>> endings;
 
-  const auto tryToStart = [&](int rank) {
-    auto &[head, collectivesLeft, running] = rows[rank];
-    if (running || head == schedule->rowEnd(rank) || !clock.canStart(schedule->cell(head)))
-      return;
+  const auto start = [&](int rank) {
+    auto &[head, collectivesLeft, running, awaited] = rows[rank];
     const int position = head - schedule->rowBegin(rank);
     while (!collectivesLeft.empty() && collectivesLeft.front().position <= position) {
       const Instruction &collective = collectivesLeft.front().instruction;
@@ -39,6 +39,23 @@ void runEagerly(const SoundSchedule &schedule, const Costs &costs,
     endings.emplace(std::bit_cast<uint64_t>(clock.now(rank, Lane::Compute)), rank);
   };
 
+  const auto tryToStart = [&](int rank) {
+    Row &row = rows[rank];
+    if (row.head == schedule->rowEnd(rank))
+      return;
+    row.awaited = clock.unsentInputsOf(schedule->cell(row.head));
+    if (row.awaited == 0)
+      start(rank);
+  };
+  const auto deliver = [&](Message message) {
+    const int rank = shape.rankOf(message.consumer);
+    Row &row = rows[rank];
+    if (row.awaited == 0 || !takes(schedule->cell(row.head), message))
+      return;
+    if (--row.awaited == 0)
+      start(rank);
+  };
+
   for (int rank = 0; rank < shape.ranks; ++rank)
     tryToStart(rank);
   while (!endings.empty()) {
@@ -46,13 +63,13 @@ void runEagerly(const SoundSchedule &schedule, const Costs &costs,
     endings.pop();
     Row &row = rows[rank];
     const Cell cell = schedule->cell(row.head);
-    const Interval time = std::exchange(row.running, std::nullopt).value_or(Interval());
+    const Interval time = row.running;
     onCell(rank, cell, time);
     row.head = schedule->nextCell(row.head);
     for (const Step &step : cell) {
       shape.forEachSent(step.action, [&](Message message) {
         onTransfer(step, message, clock.runTransfer(message, time.end));
-        tryToStart(shape.rankOf(message.consumer));
+        deliver(message);
       });
     }
     tryToStart(rank);

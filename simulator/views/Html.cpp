@@ -100,6 +100,7 @@ private:
     const auto shades = llvm::seq(0, palette.chunks());
     json.attribute("letter", std::string(1, letterOf(pass)));
     json.attribute("meaning", verbOf(pass).meaning);
+    json.attribute("computes", computes(pass));
     column("fill", shades, [&](int chunk) { return palette.of(pass, chunk).hex(); });
     column("ink", shades, [&](int chunk) { return palette.of(pass, chunk).ink().hex(); });
   }

@@ -37,6 +37,15 @@ TEST(Collectives, ThoseThatAreWrittenCountWhereTheyStand) {
             "the least limit that this schedule fits is 32");
 }
 
+TEST(Collectives, WritingOneKindDoesNotHideTheOther) {
+  for (const char *row : {"0F0,0B0", "0F0,0B0,0REDUCE_GRAD", "0UNSHARD,0F0,0B0,0RESHARD"}) {
+    const Figures figures =
+        figuresUnder(valueOf(readCsv(row)), R"({"gathered": 5, "gather": 1, "reduce": 2})");
+    EXPECT_EQ(figures.peakMemory(), 6) << row;
+    EXPECT_EQ(figures.makespan(), 6) << row;
+  }
+}
+
 TEST(Collectives, TheProofCountsAsManyGatheredStagesAsTheRuntimeKeeps) {
   const Source source = sourceNamed("looped-bfs", {1, 1, 4});
   const Costs costs = costsFor(source, R"({"activation": 0, "gathered": 10})");

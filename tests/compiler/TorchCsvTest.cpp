@@ -83,6 +83,7 @@ TEST(SavedForms, RowsMustBeInTheOrderOfTheirLabels) {
 TEST(CsvLimits, HugeNumbersAndHugeFilesAreRefused) {
   EXPECT_EQ(verdictOf(readCsv("0F0,99999999999999999999999F0")),
             "limit 1:5: more than the limit of 1,048,576 stages");
+  EXPECT_EQ(verdictOf(readCsv("16777216F0")), "limit 1:1: more than the limit of 1,048,576 stages");
   EXPECT_THAT(verdictOf(readCsv("0F0,0F4294967296")),
               StartsWith("limit 1:5: more than the limit of 25,000,000 actions"));
   EXPECT_THAT(verdictOf(readCsv(repeated("0F0\n", limits::ranks + 1))),

@@ -56,6 +56,13 @@ TEST(Library, IsSoundAtEverySmallShape) {
   }
 }
 
+TEST(Library, PipeOffloadIsSoundForAnyCopyTime) {
+  for (int copy = 0; copy <= 16; ++copy)
+    EXPECT_EQ(verdictOf(runScript(valueOf(dsl::parse(valueOf(openSource("pipe-offload")))),
+                                  {3, 5, 3, {{"copy", copy}}})),
+              "ok");
+}
+
 TEST(Library, OneForwardOneBackwardIsAsMegatronRunsIt) {
   EXPECT_EQ(rowsOf(*sourceNamed("1f1b", {3, 3}).schedule()),
             "0F0 0F1 0F2 0B0 0B1 0B2 / 1F0 1F1 1B0 1F2 1B1 1B2 / 2F0 2B0 2F1 2B1 2F2 2B2");

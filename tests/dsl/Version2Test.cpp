@@ -54,7 +54,7 @@ TEST(Declarations, EachBrokenRuleIsMalformedWhereItIsWritten) {
       {"\nedge 1 -> 0", "2:1: the edge 1 -> 0 does not lead to a later stage"},
       {"\nedge 0 -> 2", "2:1: the edge 0 -> 2 leaves the stages"},
       {"edge 0 -> 1\nedge 0 -> 1", "2:1: the edge 0 -> 1 is declared twice"},
-      {"\nslices 3", "2:1: 4 microbatches do not make whole sequences of 3 slices"},
+      {"\nslices 3", "2:1: 4 microbatches cannot make whole sequences of 3 slices"},
       {"\nslices 0", "2:1: a sequence has at least 1 slice"},
       {"slices 2\nslices 2", "2:1: the slices are declared twice"},
   };
@@ -67,7 +67,8 @@ TEST(Declarations, StandOnlyWhereTheyMay) {
   EXPECT_THAT(verdict("stage 0 on 0"), HasSubstr("'stage' needs 'version 2'"));
   EXPECT_THAT(verdict("rank r { F R B }"), HasSubstr("'R' needs 'version 2'"));
   EXPECT_THAT(verdict("version 2 place v stage 0 on 0"), HasSubstr("but not both"));
-  EXPECT_THAT(verdict("version 2 stage 0 on 0 place v"), HasSubstr("but not both"));
+  EXPECT_THAT(verdict("version 2 stage 0 on 0 place v"), StartsWith("malformed"));
+  EXPECT_THAT(verdict("let a = 1 version 2"), HasSubstr("must be the first word"));
   EXPECT_THAT(verdict("version 2 if 1 { rank r { F } }"), HasSubstr("outside any block"));
   EXPECT_THAT(verdict("version 2 if 1 { F }"), HasSubstr("'F' belongs inside 'rank'"));
   EXPECT_THAT(verdict("version 2 rank r { edge 0 -> 1 }"), HasSubstr("belongs at the top level"));
@@ -118,6 +119,10 @@ TEST(Verbs, AWrongOrderIsADeadlockAndAWrongCountIsMalformed) {
   for (const char *row :
        {"F R", "F R R B", "F O B", "F O D B", "F D L B", "F O O D L B", "F O D L R B"})
     EXPECT_THAT(rowsFor(text("rank r {{ {0} }", row), 1, 1), StartsWith("malformed")) << row;
+}
+
+TEST(Verbs, ADeadlockAmongSlicesSaysTheirOrder) {
+  EXPECT_THAT(rowsFor("slices 2 rank r { F B F B }", 1, 2), HasSubstr("backward in reverse"));
 }
 
 TEST(Verbs, AnOverflowSaysWhatIsAlive) {

@@ -267,6 +267,19 @@ TEST_F(Command, CompareGivesEachScheduleTheChunksThatItCanTake) {
                            {R"("interleaved-1f1b" 4 26.25)", R"("zbv" 2 25.5)", R"("1f1b" 1 33)"}));
 }
 
+TEST_F(Command, CompareSaysWhatItLeavesOut) {
+  EXPECT_THAT(shell("schedc compare -p 3 -m 8 --json").out,
+              HasSubstr(R"("left_out":["chimera needs an even number of ranks",)"));
+}
+
+TEST_F(Command, AStageMayFeedThousandsOfOthersOrHaveThousandsOfCopies) {
+  folder.write("fan.sched", "version 2 for s in 1..ranks { edge 0 -> s } rank r { F B }");
+  EXPECT_THAT(shell("schedc sim fan.sched -p 30000 -m 1").out, HasSubstr("makespan 6,"));
+  folder.write("copies.sched",
+               "version 2 for r in 0..ranks { stage 0 on r takes r..r + 1 } rank r { F B }");
+  EXPECT_THAT(shell("schedc check copies.sched -p 6000 -m 6000").out, StartsWith("ok"));
+}
+
 TEST_F(Command, CompareTakesItsShapeFromAFileAndRecutsLists) {
   folder.write("mine.csv", "0F0,0B0\n1F0,1B0");
   folder.write("layers.json", R"({"forward": [1, 2, 3, 4], "activation": [1, 1, 1, 5]})");

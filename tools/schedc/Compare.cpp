@@ -138,10 +138,14 @@ private:
                                            {"fits", fits}});
     }
     table.print(report.words());
-    for (const Diagnostic &reason : leftOut)
+    llvm::json::Array reasons;
+    for (const Diagnostic &reason : leftOut) {
+      reasons.push_back(reason.message);
       report.words() << (&reason == &leftOut.front() ? "\n" : "") << "left out: " << reason.message
                      << '\n';
+    }
     report.fields["schedules"] = std::move(results);
+    report.fields["left_out"] = std::move(reasons);
   }
 
   const Request &request;

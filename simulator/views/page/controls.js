@@ -166,7 +166,7 @@ function fillLegend() {
     const swatches = fills.map((fill) => Object.assign(element("i"), { className, style: `background: ${fill}` }));
     byId("legend").append(element("li", ...swatches, words));
   };
-  const passes = tracks.flatMap((track) => track.passes);
+  const passes = tracks.flatMap((track) => track.passes).filter((pass) => pass.computes);
   for (const letter of new Set(passes.map((pass) => pass.letter))) {
     const alike = passes.filter((pass) => pass.letter === letter);
     add([...new Set(alike.flatMap(({ fill }) => [fill[0], fill.at(-1)]))], `${letter} ${alike[0].meaning}`);
