@@ -64,7 +64,7 @@ class Linter:
     def is_clean(self, unit: str) -> bool:
         files = [f"{path} {digest_of(path)}" for path in self._files[unit]]
         lines = [*self._settings, *self._commands[unit], *files]
-        key = "\n".join(sorted(each.replace(str(Path.cwd()), "") for each in lines))
+        key = "\n".join(sorted(line.replace(str(Path.cwd()), "") for line in lines))
         verdict = self._cache / hashlib.sha256(key.encode()).hexdigest()
         if not verdict.exists() and subprocess.run([*self._tidy, unit]).returncode == 0:
             verdict.touch()

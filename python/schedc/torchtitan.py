@@ -41,14 +41,14 @@ def _replace(schedule: Any, parallelism: Any, parallel_dims: Any) -> Schedule:
 
     stages = [
         PipelineStage(
-            each.submod,
-            each.stage_index,
-            each.num_stages,
-            each.device,
-            group=each.group,
+            theirs.submod,
+            theirs.stage_index,
+            theirs.num_stages,
+            theirs.device,
+            group=theirs.group,
             get_mesh=get_mesh,
         )
-        for each in (schedule._stages if hasattr(schedule, "_stages") else [schedule._stage])
+        for theirs in (schedule._stages if hasattr(schedule, "_stages") else [schedule._stage])
     ]
     source = (
         parallelism.pipeline_parallel_schedule_csv

@@ -170,7 +170,7 @@ def time_both(work: Workload, turns: int, steps: int) -> tuple[float | None, flo
     if both := on_ranks(median_milliseconds, work, [THEIRS, OURS], turns, steps):
         return both[0], both[1]
     theirs, ours = (
-        on_ranks(median_milliseconds, work, [each], turns, steps) for each in (THEIRS, OURS)
+        on_ranks(median_milliseconds, work, [library], turns, steps) for library in (THEIRS, OURS)
     )
     if theirs and ours:  # Each works alone, so the failure cannot be put down to PyTorch.
         return None, None
@@ -203,9 +203,9 @@ def print_memory(device: str) -> bool:
     print(f"\nPython, peak memory on {device} that the transformer's steps add, in MB")
     print(f"{'schedule':18}{'microbatches':>13}{'PyTorch':>9}{'schedc':>9}", flush=True)
     all_ran = True
-    for name, microbatches in [("1f1b", 32), *((each, 8) for each in SCHEDULES)]:
+    for name, microbatches in [("1f1b", 32), *((name, 8) for name in SCHEDULES)]:
         work = Workload(name, "transformer", microbatches, device)
-        theirs, ours = (on_ranks(added_megabytes, work, each) for each in (THEIRS, OURS))
+        theirs, ours = (on_ranks(added_megabytes, work, library) for library in (THEIRS, OURS))
         print(f"{name:18}{microbatches:13}{cell(theirs, 0)}{cell(ours, 0)}", flush=True)
         all_ran &= ours is not None
     return all_ran

@@ -65,8 +65,8 @@ class LlamaBlock(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         normed = self.norm(x, self.gains[0])
         query, key, value = (
-            each(normed).unflatten(-1, (-1, WIDTH // HEADS)).transpose(1, 2)
-            for each in (self.query, self.key, self.value)
+            project(normed).unflatten(-1, (-1, WIDTH // HEADS)).transpose(1, 2)
+            for project in (self.query, self.key, self.value)
         )
         heads = functional.scaled_dot_product_attention(
             self.rotate(query), self.rotate(key), value, is_causal=True, enable_gqa=True
@@ -120,9 +120,9 @@ class Wrapped(nn.Module):
 def timer_of_ours(stage: nn.Module, x: torch.Tensor) -> Callable[[], list[float]]:
     """A function that runs a step, and gives the times of a B, an I and a W."""
     timed = "0F0,1F0,0F1,1F1,0F2,1B0,0F3,1I1,0F4,1W1,0F5"
-    rest = [f"1F{each},1B{each}" for each in range(2, 6)] + [f"0B{each}" for each in range(6)]
+    rest = [f"1F{index},1B{index}" for index in range(2, 6)] + [f"0B{index}" for index in range(6)]
     watch = Stopwatch()
-    stages = [PipelineStage(each, at, 2, "cpu") for at, each in enumerate([watch, stage])]
+    stages = [PipelineStage(module, place, 2, "cpu") for place, module in enumerate([watch, stage])]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "schedule.csv"
         path.write_text(",".join([timed, *rest]))
@@ -131,7 +131,7 @@ def timer_of_ours(stage: nn.Module, x: torch.Tensor) -> Callable[[], list[float]
     def measure() -> list[float]:
         watch.times.clear()
         schedule.step(arg_mbs=[(x,)] * 6, return_outputs=False)
-        return [watch.times[at + 1] - watch.times[at] for at in range(2, 5)]
+        return [watch.times[place + 1] - watch.times[place] for place in range(2, 5)]
 
     return measure
 
@@ -146,7 +146,7 @@ def time_theirs(stage: nn.Module, x: torch.Tensor) -> list[float]:
     times.append(time.perf_counter())
     stage_backward_weight(stage.parameters(), groups)
     times.append(time.perf_counter())
-    return [times[at + 1] - times[at] for at in range(3)]
+    return [times[place + 1] - times[place] for place in range(3)]
 
 
 def summary(rounds: list[list[float]]) -> str:

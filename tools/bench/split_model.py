@@ -68,8 +68,8 @@ def new_model() -> Any:
 
 def alone(model: Any, tokens: torch.Tensor, parts: int) -> Runner:
     def step() -> None:
-        for each in tokens.chunk(RANKS)[dist.get_rank()].chunk(parts):
-            model(input_ids=each, labels=each).loss.backward()
+        for part in tokens.chunk(RANKS)[dist.get_rank()].chunk(parts):
+            model(input_ids=part, labels=part).loss.backward()
 
     return Runner(step, model)
 
@@ -147,8 +147,8 @@ def run_rank(length: int, turns: int) -> None:
     for placement, names in SCHEDULES:
         cuts = {"even": even_cut(len(placement))} | ({"our": cut} if placement == homes else {})
         for name in names:
-            for kind, each in cuts.items():
-                runners[f"{name}, {kind} cut"] = pytorch(model, tokens, name, each, placement)
+            for kind, layers in cuts.items():
+                runners[f"{name}, {kind} cut"] = pytorch(model, tokens, name, layers, placement)
     first = take_turns(runners, 2)  # These warm up, and find the contenders.
 
     finalists = ["split", *(name for name in first if "alone" in name), "1F1B, even cut"]
@@ -166,7 +166,7 @@ def report(first: dict[str, list[float]], seconds: dict[str, list[float]]) -> No
     for name, (_, once) in first.items():
         times, base = (seconds[name], seconds) if name in seconds else ([once], first)
         pairs = zip(times, base["split"][-len(times) :], strict=True)
-        ratio = statistics.median(each / ours for each, ours in pairs)
+        ratio = statistics.median(theirs / ours for theirs, ours in pairs)
         print(f"{name:34}{statistics.median(times):9.2f}{len(times):7}{ratio:11.3f}x")
     print("targets: alone at least 0.952x, 1F1B at least 1.35x, every even cut at least 1.15x")
 

@@ -42,8 +42,9 @@ private:
   };
 
   struct Row {
-    /// Stacks, each on an entry that stands for the finish. What one sweep has done is, from the
-    /// top down, what the next has to do.
+    /// Two stacks, whose bottom entries stand for the finish. A sweep moves the cells from `toDo`
+    /// to `done`, which reverses them. The next sweep runs the other way in time, so it swaps the
+    /// two.
     std::vector<Entry> toDo;
     std::vector<Entry> done;
     double now = 0;

@@ -42,4 +42,4 @@ def postpone(node: Any, weight_edges: Sequence[int]) -> CompiledCall | None:
 def _tensors_among(values: Any) -> _Tensors:
     if isinstance(values, torch.Tensor):
         return [values]
-    return [each for each in values if isinstance(each, torch.Tensor)]
+    return [value for value in values if isinstance(value, torch.Tensor)]

@@ -29,13 +29,13 @@ def pack(stage: PipelineStage, output: object) -> tuple[Tensors, str]:
         return output.tensors, _ANNOTATED + output.note
     tensors = list(as_tuple(output))
     shardings = {}
-    for index, each in enumerate(tensors):
-        if isinstance(each, DTensor):
-            shardings[index] = _sharding_of(each)
-            tensors[index] = each.to_local()
-        elif each is not None and not isinstance(each, torch.Tensor):
+    for index, tensor in enumerate(tensors):
+        if isinstance(tensor, DTensor):
+            shardings[index] = _sharding_of(tensor)
+            tensors[index] = tensor.to_local()
+        elif tensor is not None and not isinstance(tensor, torch.Tensor):
             raise TypeError(
-                f"stage {stage.stage_index} returned a {type(each).__name__}, but only "
+                f"stage {stage.stage_index} returned a {type(tensor).__name__}, but only "
                 "tensors and None, alone or in a tuple, can go to the next stage"
             )
     return tensors, json.dumps(shardings) if shardings else ""
@@ -73,11 +73,17 @@ def _sharding_of(tensor: DTensor) -> dict[str, Any]:
     if not tensor.device_mesh.mesh_dim_names:
         raise ValueError("a DTensor can cross stages only if its mesh's dimensions have names")
     placements = []
-    for each in tensor.placements:
-        name = type(each).__name__
+    for placement in tensor.placements:
+        name = type(placement).__name__
         if name not in _PLACEMENTS:
-            raise NotImplementedError(f"a DTensor placed as {each} cannot cross stages")
-        details = [each.dim] if each.is_shard() else [each.reduce_op] if each.is_partial() else []
+            raise NotImplementedError(f"a DTensor placed as {placement} cannot cross stages")
+        details = (
+            [placement.dim]
+            if placement.is_shard()
+            else [placement.reduce_op]
+            if placement.is_partial()
+            else []
+        )
         placements.append([name, *details])
     return {
         "mesh": tensor.device_mesh.mesh_dim_names,

@@ -17,16 +17,21 @@ def clip_grad_norm(
     parameters: Iterable[torch.Tensor], max_norm: float, runner: Runner, device: torch.device
 ) -> torch.Tensor:
     """Replicas have equal gradients or shards of them, so only shards need summing among them."""
-    trained = [each for each in dict.fromkeys(parameters) if each.grad is not None]
+    trained = [parameter for parameter in dict.fromkeys(parameters) if parameter.grad is not None]
     squares = torch.zeros(1, dtype=torch.float64, device=device)
-    for gradients in _alike([each.grad for each in trained if not runner.is_tied_copy(each)]):
+    for gradients in _alike(
+        [parameter.grad for parameter in trained if not runner.is_tied_copy(parameter)]
+    ):
         squares += _norm_of(gradients).to(squares) ** 2
     runner.sum_over_ranks(squares)
 
     norm = squares.sqrt().squeeze()
     factor = (max_norm / (norm + _GUARD_AGAINST_ZERO)).clamp(max=1.0)
-    for gradients in _alike([each.grad for each in trained]):
-        local = [each.to_local() if isinstance(each, DTensor) else each for each in gradients]
+    for gradients in _alike([parameter.grad for parameter in trained]):
+        local = [
+            gradient.to_local() if isinstance(gradient, DTensor) else gradient
+            for gradient in gradients
+        ]
         wide = torch.promote_types(local[0].dtype, torch.float32).to_real()
         torch._foreach_mul_(local, factor.to(local[0].device, wide))
     return norm
@@ -36,16 +41,20 @@ def _norm_of(gradients: list[torch.Tensor]) -> torch.Tensor:
     """In float32 at least."""
     wide = torch.promote_types(gradients[0].dtype, torch.float32)
     if isinstance(gradients[0], DTensor):  # Its _foreach_norm takes no dtype.
-        norms = [torch.linalg.vector_norm(each.to(wide)) for each in gradients]
+        norms = [torch.linalg.vector_norm(gradient.to(wide)) for gradient in gradients]
         return torch.linalg.vector_norm(torch.stack(norms)).full_tensor()
-    values = [each.coalesce().values() if each.is_sparse else each for each in gradients]
+    values = [
+        gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients
+    ]
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values, 2, dtype=wide)))
 
 
 def _alike(gradients: list[torch.Tensor]) -> Iterable[list[torch.Tensor]]:
     """Lists that one operation can take, in an order that all replicas share."""
     lists = defaultdict(list)
-    for each in gradients:
-        sharding = (each.device_mesh, each.placements) if isinstance(each, DTensor) else None
-        lists[each.device, each.dtype, each.layout, sharding].append(each)
+    for gradient in gradients:
+        sharding = (
+            (gradient.device_mesh, gradient.placements) if isinstance(gradient, DTensor) else None
+        )
+        lists[gradient.device, gradient.dtype, gradient.layout, sharding].append(gradient)
     return lists.values()

@@ -31,15 +31,15 @@ class CompiledCall:
         # gradient. The backward has a result for each argument of any type.
         ends = node.next_functions
         valid = [edge for edge, (end, _) in enumerate(ends) if end is not None]
-        needed = [at for at, needs in enumerate(node.needs_input_grad) if needs]
+        needed = [place for place, needs in enumerate(node.needs_input_grad) if needs]
         edge_of = dict(zip(needed, valid, strict=True))
         weights = tuple(
-            (at, _dimensions_at(*ends[edge]))
-            for at, edge in edge_of.items()
+            (place, _dimensions_at(*ends[edge]))
+            for place, edge in edge_of.items()
             if edge in weight_edges
         )
         self._region = _Region.of(node._forward_cls, weights)
-        self._edge_of = {at: edge_of[at] for at in self._region.postponed}
+        self._edge_of = {place: edge_of[place] for place in self._region.postponed}
         #: Of the gradients that it leaves to W, or would but for `obstacle`.
         self.edges = list(weight_edges if self._region.obstacle else self._edge_of.values())
         self._outputs: list[Any] = []
@@ -62,7 +62,9 @@ class CompiledCall:
 
     def without_stand_ins(self, gradients: Sequence[Any]) -> tuple[Any, ...]:
         postponed = self._edge_of if self._outputs else {}
-        return tuple(None if at in postponed else each for at, each in enumerate(gradients))
+        return tuple(
+            None if place in postponed else gradient for place, gradient in enumerate(gradients)
+        )
 
     def take_operands(self) -> list[torch.Tensor] | None:
         """The runtime keeps the activations and gradients, and hands them back for W.
@@ -72,16 +74,16 @@ class CompiledCall:
         if (operands := self._fresh_operands) is None:
             return None
         self._fresh_operands = None
-        self._operands = [_TAKEN if _is_activation(each) else each for each in operands]
-        return [each for each in operands if _is_activation(each)]
+        self._operands = [_TAKEN if _is_activation(operand) else operand for operand in operands]
+        return [operand for operand in operands if _is_activation(operand)]
 
     def run_weight_half(self, taken: list[torch.Tensor]) -> dict[int, torch.Tensor]:
         """Gives the gradients by edge."""
         returned = iter(taken)
-        operands = [next(returned) if each is _TAKEN else each for each in self._operands]
+        operands = [next(returned) if operand is _TAKEN else operand for operand in self._operands]
         gradients = self._region.run_weight_half(operands, self._outputs)
         self._outputs, self._operands = [], []
-        return {self._edge_of[at]: each for at, each in gradients.items()}
+        return {self._edge_of[place]: gradient for place, gradient in gradients.items()}
 
 
 def _dimensions_at(node: Any, slot: int) -> int:
@@ -112,8 +114,8 @@ class _Region:
         #: For each of the weights' outputs: a tensor that PyTorch can wrap as it would that one.
         self._stand_ins = {
             position: torch.empty([0] * dimensions)
-            for at, dimensions in weights
-            for position in self._outputs_of(at)
+            for place, dimensions in weights
+            for position in self._outputs_of(place)
         }
         #: Why it runs whole, although it may have products to leave to W.
         self.obstacle = ""
@@ -124,7 +126,9 @@ class _Region:
             self._give_up("that cannot be cut", error)
         late = set(self._halves.postponed if self._halves else ())
         #: The arguments whose gradients W computes.
-        self.postponed = [at for at, _ in weights if late.intersection(self._outputs_of(at))]
+        self.postponed = [
+            place for place, _ in weights if late.intersection(self._outputs_of(place))
+        ]
         if self._halves:
             self._input_half = _compile_like(function, self._halves.input_half)
 
@@ -152,8 +156,8 @@ class _Region:
 
     def outputs_to_keep(self, outputs: list[Any]) -> list[Any]:
         """The other parts of W's gradients, such as a DTensor's mesh, in their places."""
-        kept = {position for at in self.postponed for position in self._outputs_of(at)}
-        return [each if position in kept else None for position, each in enumerate(outputs)]
+        kept = {position for place in self.postponed for position in self._outputs_of(place)}
+        return [output if position in kept else None for position, output in enumerate(outputs)]
 
     def run_weight_half(self, operands: list[Any], outputs: list[Any]) -> dict[int, torch.Tensor]:
         """Gives the gradients by argument."""
@@ -161,12 +165,12 @@ class _Region:
         results = self._halves.weight_half.forward(*operands)
         for position, result in zip(self._halves.postponed, results, strict=True):
             outputs[position] = result
-        return {at: self._gradient_of(at, outputs) for at in self.postponed}
+        return {place: self._gradient_of(place, outputs) for place in self.postponed}
 
     def _outputs_of(self, argument: int) -> range:
         if not self._recipes:
             return range(argument, argument + 1)
-        counts = [getattr(each, "arg_count", 1) for each in self._recipes[: argument + 1]]
+        counts = [getattr(recipe, "arg_count", 1) for recipe in self._recipes[: argument + 1]]
         return range(sum(counts[:-1]), sum(counts))
 
     def _gradient_of(self, argument: int, outputs: list[Any]) -> Any:
@@ -226,7 +230,7 @@ class _TraceSymbolicSizes(TorchFunctionMode):
     """An operator such as `full([2, n])` overlooks by itself that `n` is being traced."""
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(isinstance(each, Proxy) for each in tree_leaves((args, kwargs))):
+        if any(isinstance(leaf, Proxy) for leaf in tree_leaves((args, kwargs))):
             return Proxy.__torch_function__(func, (Proxy,), args, kwargs)
         return func(*args, **kwargs or {})
 

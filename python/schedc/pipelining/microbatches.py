@@ -30,7 +30,7 @@ class Microbatches:
         targets = (
             None
             if target is None
-            else [each for (each,) in _split(count, (target,), {}, (None, None))[0]]
+            else [part for (part,) in _split(count, (target,), {}, (None, None))[0]]
         )
         return cls.from_lists(count, arg_mbs, kwarg_mbs, targets)
 
@@ -47,7 +47,7 @@ class Microbatches:
             if given is None:
                 continue
             if not isinstance(given, list | tuple) or not all(
-                isinstance(each, kind) for each in given
+                isinstance(argument, kind) for argument in given
             ):
                 raise TypeError(
                     f"{name} must be a list with one {kind.__name__} for each microbatch"
@@ -85,16 +85,16 @@ class Microbatches:
 
 
 def _tensors_in(values: list[Any]) -> list[torch.Tensor]:
-    if all(isinstance(each, torch.Tensor) for each in values):
+    if all(isinstance(value, torch.Tensor) for value in values):
         return values
-    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
 def _rows_of(whole: torch.Tensor, count: int) -> Sequence[torch.Tensor]:
     """Views would share one count of writes, so a stage that changed one part in place would seem
     to have changed those that autograd has saved."""
     parts: Sequence[torch.Tensor] = whole.tensor_split(count)
-    return parts if whole.requires_grad else [each.data for each in parts]
+    return parts if whole.requires_grad else [part.data for part in parts]
 
 
 def _slice_of(whole: torch.Tensor, index: int, count: int) -> torch.Tensor:
@@ -112,10 +112,10 @@ def _split(
 ) -> tuple[Any, Any]:
     values = [*args, *kwargs.values()]
     if specs == (None, None) and all(
-        type(each) is torch.Tensor and each.dim() > 0 and len(each) >= count for each in values
+        type(value) is torch.Tensor and value.dim() > 0 and len(value) >= count for value in values
     ):
         # The usual case, for which PyTorch's general function takes longer than a small step.
-        rows = list(zip(*(_rows_of(each, count) for each in values), strict=True))
+        rows = list(zip(*(_rows_of(value, count) for value in values), strict=True))
         if not kwargs:
             return rows, None
         return [row[: len(args)] for row in rows], [

@@ -105,8 +105,8 @@ class ScheduleLoopedBFS(_PipelineScheduleRuntime):
 
 
 _CLASSES: dict[str, type[PipelineScheduleSingle | PipelineScheduleMulti]] = {
-    each.__name__.removeprefix("Schedule"): each
-    for each in (
+    kind.__name__.removeprefix("Schedule"): kind
+    for kind in (
         Schedule1F1B,
         ScheduleGPipe,
         ScheduleInterleaved1F1B,

@@ -33,20 +33,22 @@ def join_slices(pieces: list[Any], slices: int) -> list[Any]:
     none is stacked."""
 
     def join(parts: list[Any]) -> Any:
-        if all(isinstance(each, torch.Tensor) and each.dim() >= 2 for each in parts):
+        if all(isinstance(part, torch.Tensor) and part.dim() >= 2 for part in parts):
             return torch.cat(parts, dim=1)
         return _join(parts)
 
-    return [_map_leaves(join, pieces[at : at + slices]) for at in range(0, len(pieces), slices)]
+    return [
+        _map_leaves(join, pieces[place : place + slices]) for place in range(0, len(pieces), slices)
+    ]
 
 
 def _join(parts: list[Any]) -> Any:
     first = parts[0]
-    if all(isinstance(each, torch.Tensor) for each in parts):
-        if any(each.dim() != first.dim() or each.shape[1:] != first.shape[1:] for each in parts):
+    if all(isinstance(part, torch.Tensor) for part in parts):
+        if any(part.dim() != first.dim() or part.shape[1:] != first.shape[1:] for part in parts):
             return parts
         return torch.cat(parts) if first.dim() > 0 else torch.stack(parts)
-    return first if all(_is_equal(each, first) for each in parts) else parts
+    return first if all(_is_equal(part, first) for part in parts) else parts
 
 
 def _is_equal(one: Any, other: Any) -> bool:
@@ -60,7 +62,7 @@ def _is_equal(one: Any, other: Any) -> bool:
 def _map_leaves(function: Callable[[list[Any]], Any], trees: list[Any]) -> Any:
     """PyTorch's `tree_map`, but it enters any dataclass, and lists trees that differ."""
     leaves, structures = zip(*map(tree_flatten, trees), strict=True)
-    if any(each != structures[0] for each in structures):
+    if any(other != structures[0] for other in structures):
         return trees
     mapped = [_map_leaf(function, list(parts)) for parts in zip(*leaves, strict=True)]
     return tree_unflatten(mapped, structures[0])
@@ -68,11 +70,11 @@ def _map_leaves(function: Callable[[list[Any]], Any], trees: list[Any]) -> Any:
 
 def _map_leaf(function: Callable[[list[Any]], Any], parts: list[Any]) -> Any:
     kind = type(parts[0])
-    if not dataclasses.is_dataclass(kind) or any(type(each) is not kind for each in parts):
+    if not dataclasses.is_dataclass(kind) or any(type(part) is not kind for part in parts):
         return function(parts)
     result = copy.copy(parts[0])
     for field in dataclasses.fields(kind):
-        if all(hasattr(each, field.name) for each in parts):
-            value = _map_leaves(function, [getattr(each, field.name) for each in parts])
+        if all(hasattr(part, field.name) for part in parts):
+            value = _map_leaves(function, [getattr(part, field.name) for part in parts])
             object.__setattr__(result, field.name, value)  # It may be frozen.
     return result

@@ -41,15 +41,19 @@ def partition(backward: GraphModule, weight_outputs: set[int]) -> Halves | None:
     graph = copy.deepcopy(backward.graph)
     _separate_convolutions(graph)
     outputs = list(graph.output_node().args[0])
-    late = _find_late(graph, [each for at, each in enumerate(outputs) if at not in weight_outputs])
-    postponed = [at for at, each in enumerate(outputs) if isinstance(each, Node) and each in late]
+    late = _find_late(
+        graph, [output for place, output in enumerate(outputs) if place not in weight_outputs]
+    )
+    postponed = [
+        place for place, output in enumerate(outputs) if isinstance(output, Node) and output in late
+    ]
     if not postponed:
         return None
 
     repeated = _ancestors(_arguments_of(late), only_views=True)
     in_weight_half = [node for node in graph.nodes if node in late or node in repeated]
     operands = [node for node in _arguments_of(in_weight_half) if node not in in_weight_half]
-    weight_half = _extract(operands, in_weight_half, [outputs[at] for at in postponed])
+    weight_half = _extract(operands, in_weight_half, [outputs[place] for place in postponed])
     # Its operands may come with other strides than they were traced with.
     for node in weight_half.nodes:
         if _operator_of(node) in (_aten.view, _aten._unsafe_view):
@@ -58,14 +62,14 @@ def partition(backward: GraphModule, weight_outputs: set[int]) -> Halves | None:
     input_half = _extract(
         graph.find_nodes(op="placeholder"),
         [n for n in graph.nodes if n.op not in ("placeholder", "output") and n not in late],
-        [None if at in postponed else each for at, each in enumerate(outputs)] + operands,
+        [None if place in postponed else output for place, output in enumerate(outputs)] + operands,
     )
     return Halves(GraphModule(backward, input_half), GraphModule(backward, weight_half), postponed)
 
 
 def _find_late(graph: Graph, urgent_outputs: Sequence[object]) -> dict[Node, None]:
     """The nodes of W's half, in order."""
-    pinned = [each for each in urgent_outputs if isinstance(each, Node)]
+    pinned = [output for output in urgent_outputs if isinstance(output, Node)]
     for node in graph.nodes:
         if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
             return {}  # It could write to one of W's operands.
@@ -77,7 +81,7 @@ def _find_late(graph: Graph, urgent_outputs: Sequence[object]) -> dict[Node, Non
     urgent = _ancestors(pinned)
     late: dict[Node, None] = {}
     for node in graph.nodes:
-        follows = any(each in late for each in node.all_input_nodes)
+        follows = any(source in late for source in node.all_input_nodes)
         if node.op == "output" or node in urgent:
             continue
         if follows or _operator_of(node) in _PRODUCTS:
@@ -102,7 +106,7 @@ def _operator_of(node: Node) -> object:
 
 
 def _arguments_of(nodes: Iterable[Node]) -> list[Node]:
-    return list(dict.fromkeys(each for node in nodes for each in node.all_input_nodes))
+    return list(dict.fromkeys(source for node in nodes for source in node.all_input_nodes))
 
 
 def _ancestors(nodes: list[Node], only_views: bool = False) -> set[Node]:
@@ -118,7 +122,7 @@ def _ancestors(nodes: list[Node], only_views: bool = False) -> set[Node]:
 
 def _extract(inputs: Sequence[Node], body: Sequence[Node], outputs: Sequence[object]) -> Graph:
     graph = Graph()
-    copies = {node: graph.placeholder(f"input_{at}") for at, node in enumerate(inputs)}
+    copies = {node: graph.placeholder(f"input_{place}") for place, node in enumerate(inputs)}
     for node in body:
         copies[node] = graph.node_copy(node, copies.__getitem__)
         copies[node].meta = {}

@@ -46,21 +46,21 @@ class Replicas:
         self._stage, self._step = stage, step
         self._was_gathered = False
         self._gathers: list[Any] = []
-        self._sharded = [each for each in modules if isinstance(each, FSDPModule)]
+        self._sharded = [module for module in modules if isinstance(module, FSDPModule)]
         self._usage: list[_Usage] = []
         self.ddp: list[DdpFacts] = []
-        for each in modules:
-            if isinstance(each, DistributedDataParallel):
-                self._take_over_ddp(each, step)
-            elif isinstance(each, ComposableDDP | FullyShardedDataParallel):
+        for module in modules:
+            if isinstance(module, DistributedDataParallel):
+                self._take_over_ddp(module, step)
+            elif isinstance(module, ComposableDDP | FullyShardedDataParallel):
                 raise NotImplementedError(
-                    f"{type(each).__name__} is not supported: use the DDP wrapper or fully_shard"
+                    f"{type(module).__name__} is not supported: use the DDP wrapper or fully_shard"
                 )
-        for each in self._sharded:
-            self._set_fsdp_reduces(each, False)
+        for module in self._sharded:
+            self._set_fsdp_reduces(module, False)
             # Another microbatch's forward may come between an I and its W, which needs the weights.
-            if not isinstance(each, ReplicateModule):
-                each.set_reshard_after_forward(False, recurse=False)
+            if not isinstance(module, ReplicateModule):
+                module.set_reshard_after_forward(False, recurse=False)
         if self._sharded and self._sharded[0] is modules[0]:
             step.enter_context(modules[0].register_forward_pre_hook(_keep_absent_gradients))
 
@@ -93,7 +93,7 @@ class Replicas:
         module.set_requires_gradient_sync(reduces, recurse=False)
 
     def gather(self) -> None:
-        self._gathers = [each.unshard(async_op=True) for each in self._sharded]
+        self._gathers = [module.unshard(async_op=True) for module in self._sharded]
 
     def await_gather(self) -> None:
         for handle in self._gathers:
@@ -105,27 +105,27 @@ class Replicas:
         self._was_gathered = True
 
     def release(self) -> None:
-        for each in self._sharded:
-            each.reshard()
+        for module in self._sharded:
+            module.reshard()
 
     def shards_and_wholes(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """FSDP's two forms of each weight. The second exists once the stage has been gathered."""
         for group in self._fsdp_groups():
-            for each in group.fsdp_params:
-                yield each.sharded_param, each.unsharded_param
+            for member in group.fsdp_params:
+                yield member.sharded_param, member.unsharded_param
 
     def reduce(self) -> None:
         if not self._sharded:
             return
         # FSDP offers no public way to reduce without a backward.
-        for each in self._sharded:
-            self._set_fsdp_reduces(each, True)
+        for module in self._sharded:
+            self._set_fsdp_reduces(module, True)
         groups = self._fsdp_groups()
         self._fill_in_sharded(groups)
         for group in groups:
             group.post_backward()
-        for each in self._sharded:
-            if (state := each._get_fsdp_state())._is_root:
+        for module in self._sharded:
+            if (state := module._get_fsdp_state())._is_root:
                 state._root_post_backward_final_callback()
 
     def drop_unused(
@@ -141,7 +141,7 @@ class Replicas:
 
     def _fsdp_groups(self) -> list[Any]:
         groups: list[Any] = []
-        for state in dict.fromkeys(each._get_fsdp_state() for each in self._sharded):
+        for state in dict.fromkeys(module._get_fsdp_state() for module in self._sharded):
             has_several = hasattr(state, "_fsdp_param_groups")
             groups += state._fsdp_param_groups if has_several else [state._fsdp_param_group]
         return list(filter(None, groups))
@@ -149,19 +149,19 @@ class Replicas:
     def _fill_in_sharded(self, groups: list[Any]) -> None:
         by_mesh = defaultdict(list)
         for group in groups:
-            for each in group.fsdp_params:
-                if each.sharded_param.requires_grad:
-                    by_mesh[group.mesh_info.mesh].append(each)
+            for member in group.fsdp_params:
+                if member.sharded_param.requires_grad:
+                    by_mesh[group.mesh_info.mesh].append(member)
         for mesh, members in by_mesh.items():
             used = []
-            for each in members:
-                whole = each.unsharded_param
-                is_fresh = whole.grad is not None or each.unsharded_accumulated_grad is not None
-                used.append(is_fresh or each.sharded_param.grad is not None)
+            for member in members:
+                whole = member.unsharded_param
+                is_fresh = whole.grad is not None or member.unsharded_accumulated_grad is not None
+                used.append(is_fresh or member.sharded_param.grad is not None)
                 if not is_fresh:
                     whole.grad = torch.zeros_like(whole)
-                    each.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
-            shards = [each.sharded_param for each in members]
+                    member.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
+            shards = [member.sharded_param for member in members]
             self._usage.append(_Usage(shards, used, mesh.get_all_groups()))
 
 
@@ -180,7 +180,7 @@ def _copy_first_gradient(weight: torch.Tensor) -> RemovableHandle:
 @torch.compiler.disable  # type: ignore[misc]
 def _keep_absent_gradients(_module: torch.nn.Module, inputs: tuple[Any, ...]) -> None:
     """FSDP passes a stage's inputs through a function that gives the unused ones zeros."""
-    for each in inputs:
-        node = getattr(each, "grad_fn", None)
+    for value in inputs:
+        node = getattr(value, "grad_fn", None)
         if node is not None and node.name() == "RegisterPostBackwardFunctionBackward":
             node.set_materialize_grads(False)

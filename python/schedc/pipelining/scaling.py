@@ -60,7 +60,7 @@ class Scaling:
 
     def __init__(self, parameters: Iterable[torch.Tensor], divisor: int) -> None:
         self._divisor = divisor
-        self._known = {id(each): each for each in parameters}
+        self._known = {id(parameter): parameter for parameter in parameters}
         self._hooks: dict[int, RemovableHandle] = {}
         self._tallies = WeakIdKeyDictionary()
         self._at_end = {}

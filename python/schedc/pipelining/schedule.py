@@ -61,12 +61,12 @@ class Schedule:
         if max_transfer_sms < 0:
             raise ValueError(f"max_transfer_sms must be at least 0, not {max_transfer_sms}")
         given = list(stages) if isinstance(stages, Sequence) else [stages]
-        if not given or not all(isinstance(each, PipelineStage) for each in given):
+        if not given or not all(isinstance(stage, PipelineStage) for stage in given):
             raise TypeError("stages must be schedc.pipelining.PipelineStage objects")
-        if loss_fn is None and any(each.loss_fn for each in given):
+        if loss_fn is None and any(stage.loss_fn for stage in given):
             raise ValueError("a stage has a loss_fn of its own, so the schedule needs one too")
         self._stages = {
-            each.stage_index: each for each in sorted(given, key=lambda each: each.stage_index)
+            stage.stage_index: stage for stage in sorted(given, key=lambda stage: stage.stage_index)
         }
         self._any_stage = given[0]
         self._n_microbatches = n_microbatches
@@ -148,7 +148,7 @@ class Schedule:
     def clip_grad_norm_(self, max_norm: float) -> torch.Tensor:
         """Scales all ranks' gradients so that their norm over the whole model is at most
         `max_norm`, and returns the norm from before. A tied weight counts once."""
-        parameters = _parameters_of(each.modules() for each in self._stages.values())
+        parameters = _parameters_of(stage.modules() for stage in self._stages.values())
         return clip_grad_norm(parameters, max_norm, self._connected(), self._any_stage.device)
 
     @contextmanager
@@ -219,15 +219,15 @@ class Schedule:
                 f"{origin.source[0]} gives rank {stage.group_rank} the stages {wanted} of "
                 f"{compiled.stages}, but it has {list(self._stages)} of {stage.num_stages}"
             )
-        for index, each in self._stages.items():
-            if each.loss_fn and not compiled.has_loss(index):
+        for index, own in self._stages.items():
+            if own.loss_fn and not compiled.has_loss(index):
                 raise ValueError(
                     f"stage {index} has a loss_fn, but only a stage with no edge out can: "
                     "give that loss a stage, with an edge from this one"
                 )
         self._compiled, self._runner = compiled, None
         self._stages_with_loss = {index for index in wanted if compiled.has_loss(index)}
-        is_sliced = any(each.sliced for each in self._stages.values())
+        is_sliced = any(own.sliced for own in self._stages.values())
         self._slices = compiled.slices if is_sliced else 1
 
     def _sort_out(
@@ -237,7 +237,7 @@ class Schedule:
         target: Any,
         lists: tuple[Any, Any, Any],
     ) -> Microbatches:
-        if all(each is None for each in lists):
+        if all(listed is None for listed in lists):
             rows = Microbatches.from_batch(
                 self._n_microbatches // self._slices, args, kwargs, target, self._chunk_specs
             )
@@ -254,7 +254,7 @@ class Schedule:
         """Waits for the first step: trainers wrap and initialise a stage after making it."""
         if self._compiled is None:
             raise RuntimeError("this schedule is empty: call _load_csv first")
-        self._ties = {index: dict(each.checked_ties()) for index, each in self._stages.items()}
+        self._ties = {index: dict(own.checked_ties()) for index, own in self._stages.items()}
         tied: dict[str, torch.Tensor] = {}
         for own in self._ties.values():
             for name, parameter in own.items():
@@ -267,13 +267,13 @@ class Schedule:
         stage = self._any_stage
         facts = {
             index: (
-                each.parameters(),
+                own.parameters(),
                 self._ties[index],
-                each.splits_backward(),
-                each.sliced,
-                each.overlap is not None,
+                own.splits_backward(),
+                own.sliced,
+                own.overlap is not None,
             )
-            for index, each in self._stages.items()
+            for index, own in self._stages.items()
         }
         with transfer_group(stage.group, stage.device, self._max_transfer_sms) as carrier:
             return Runner(
@@ -322,7 +322,9 @@ class Schedule:
         if losses is not None and step.losses:
             losses[:] = [step.losses[index] for index in sorted(step.losses)]
         merged = [self._merge(step.outputs[index]) for index in sorted(step.outputs)]
-        return tuple(merged) if len(merged) > 1 else next(iter(merged), None)
+        if not merged:
+            return None
+        return tuple(merged) if len(merged) > 1 else merged[0]
 
     def _merge(self, by_microbatch: dict[int, Any]) -> Any:
         """One stage's outputs, for the microbatches that this rank's copy of it takes."""
@@ -361,13 +363,13 @@ class Schedule:
                 await_gather,
                 lambda index: replicas[index].release(),
                 lambda index: replicas[index].reduce(),
-                [wrapper for each in replicas.values() for wrapper in each.ddp],
+                [wrapper for own in replicas.values() for wrapper in own.ddp],
                 _leaf_watch(scaling, self._copies) if step.trains else None,
                 self._is_measuring,
                 self._label,
             )
-            for each in replicas.values():
-                each.drop_unused(runner.any_replica)
+            for of_stage in replicas.values():
+                of_stage.drop_unused(runner.any_replica)
 
 
 def _leaf_watch(
@@ -387,4 +389,9 @@ def _leaf_watch(
 def _parameters_of(stages: Iterable[list[torch.nn.Module]]) -> list[torch.Tensor]:
     """From each stage's modules, at a fraction of the time that `parameters()` takes."""
     modules = (module for own in stages for module in own)
-    return [each for module in modules for each in module._parameters.values() if each is not None]
+    return [
+        parameter
+        for module in modules
+        for parameter in module._parameters.values()
+        if parameter is not None
+    ]

@@ -97,7 +97,7 @@ class PipelineStage:
         for name, weight in self.tied.items():
             if isinstance(weight, DTensor):
                 raise NotImplementedError(f"the tied weight {name!r} cannot be a DTensor")
-            if not any(weight is each for each in self.parameters()):
+            if not any(weight is own for own in self.parameters()):
                 raise ValueError(
                     f"the tied weight {name!r} is no parameter of stage {self.stage_index}: "
                     "set `tied`, and make the schedule, after whatever replaces the parameters"
@@ -126,7 +126,7 @@ def as_tuple(value: object) -> tuple[Any, ...]:
 
 def _describe(tensors: object) -> list[str]:
     return [
-        f"{each.dtype}{list(each.shape)}"
-        for each in as_tuple(tensors)
-        if isinstance(each, torch.Tensor)
+        f"{tensor.dtype}{list(tensor.shape)}"
+        for tensor in as_tuple(tensors)
+        if isinstance(tensor, torch.Tensor)
     ]

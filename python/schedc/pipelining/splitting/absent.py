@@ -40,9 +40,9 @@ class Absent(torch.Tensor):
                 "example batch: split it with an example that takes the same path"
             )
         if written := written_by(operator, args, kwargs):
-            for each in written:  # Nothing should need it. If something does, the loss will show.
-                if not isinstance(each, Absent) and each.is_floating_point():
-                    each.fill_(torch.nan)
+            for tensor in written:  # Nothing should need it. If something does, the loss will show.
+                if not isinstance(tensor, Absent) and tensor.is_floating_point():
+                    tensor.fill_(torch.nan)
             return written[0] if operator._schema.returns else None
 
         inputs = tensors_in((args, kwargs))
@@ -54,19 +54,19 @@ class Absent(torch.Tensor):
             shape = torch.broadcast_shapes(args[0].shape, args[1].shape)
             return Absent([int(args[1].expand(shape).sum())], args[0].dtype, device)
         if operator is torch.ops.aten.index.Tensor:
-            args = (args[0], [part for each in args[1] for part in _as_indices(each)])
+            args = (args[0], [part for index in args[1] for part in _as_indices(index)])
         if "device" in kwargs:
             kwargs["device"] = torch.device("meta")
         args, kwargs = tree_map_only(torch.Tensor, _on_meta, (args, kwargs))
         return tree_map_only(
             torch.Tensor,
-            lambda each: Absent(each.shape, each.dtype, device, each.stride()),
+            lambda value: Absent(value.shape, value.dtype, device, value.stride()),
             operator(*args, **kwargs),
         )
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
-    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def reads_shape_only(operator: Any) -> bool:
@@ -81,9 +81,9 @@ def written_by(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> li
         return []
     return tensors_in(
         [
-            args[place] if place < len(args) else kwargs.get(each.name)
-            for place, each in enumerate(operator._schema.arguments)
-            if each.alias_info and each.alias_info.is_write
+            args[place] if place < len(args) else kwargs.get(parameter.name)
+            for place, parameter in enumerate(operator._schema.arguments)
+            if parameter.alias_info and parameter.alias_info.is_write
         ]
     )
 

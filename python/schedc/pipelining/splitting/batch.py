@@ -26,7 +26,7 @@ class Batch:
             )
         self.inputs = dict(inputs)
         self._tensors = named_tensors(self.inputs)
-        lengths = {name: len(each) for name, each in self._tensors.items() if each.dim() > 0}
+        lengths = {name: len(tensor) for name, tensor in self._tensors.items() if tensor.dim() > 0}
         if not lengths or 0 in lengths.values():
             raise ValueError("the batch has no rows: its tensors need a first dimension of samples")
         self.rows = max(lengths.values())
@@ -37,7 +37,7 @@ class Batch:
             )
 
     def move_to(self, device: torch.device) -> None:
-        self.inputs = tree_map_only(torch.Tensor, lambda each: each.to(device), self.inputs)
+        self.inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), self.inputs)
 
     def agree_with(self, replicas: dist.ProcessGroup, device: torch.device) -> int:
         """Returns the fewest rows that a replica has. The caller's count of items, if any, becomes
@@ -74,16 +74,16 @@ class Batch:
         """What may decide the model's path through its forward: names, flags and choices."""
         leaves, tree = tree_flatten(dict(sorted(self.inputs.items())))
         return repr(
-            (tree, [each if isinstance(each, bool | str) else type(each) for each in leaves])
+            (tree, [leaf if isinstance(leaf, bool | str) else type(leaf) for leaf in leaves])
         )
 
     def checksum(self) -> int:
         """Of the values on the host, and the shapes of the others: reading those would wait."""
         total = 0
-        for name, each in sorted(self._tensors.items()):
-            total = zlib.crc32(f"{name}{list(each.shape)}".encode(), total)
-            if each.is_cpu and each.layout == torch.strided:
-                flat = each.detach().reshape(-1).contiguous()
+        for name, tensor in sorted(self._tensors.items()):
+            total = zlib.crc32(f"{name}{list(tensor.shape)}".encode(), total)
+            if tensor.is_cpu and tensor.layout == torch.strided:
+                flat = tensor.detach().reshape(-1).contiguous()
                 total = zlib.crc32(flat.view(torch.uint8).numpy(), total)
         return total
 
@@ -97,4 +97,4 @@ def named_tensors(inputs: Inputs) -> dict[str, torch.Tensor]:
 
 
 def shapes_of(inputs: Inputs) -> dict[str, list[int]]:
-    return {name: list(each.shape) for name, each in named_tensors(inputs).items()}
+    return {name: list(tensor.shape) for name, tensor in named_tensors(inputs).items()}

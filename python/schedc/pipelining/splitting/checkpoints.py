@@ -31,14 +31,14 @@ class Checkpoint:
     def read(self, wanted: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Those that it has of `wanted`. They may be views of its files."""
         stored: dict[str, Any] = {}
-        for each in self._files:
-            stored |= _lazily(each)
+        for file in self._files:
+            stored |= _lazily(file)
         if self._model is not None:
             return self._convert(stored, wanted)
         found = {name: stored[name][...] for name in wanted if name in stored}
-        for name, each in found.items():
-            if each.shape != wanted[name].shape:
-                raise self._misfit(name, each.shape, wanted[name].shape)
+        for name, tensor in found.items():
+            if tensor.shape != wanted[name].shape:
+                raise self._misfit(name, tensor.shape, wanted[name].shape)
         return found
 
     def _convert(
@@ -58,11 +58,11 @@ class Checkpoint:
         how = LoadStateDictConfig(weight_mapping=get_model_conversion_mapping(self._model))
         with without_progress_bars():
             outcome, _ = convert_and_load_state_dict_in_model(part, stored, how, tp_plan=None)
-        for each in outcome.mismatched_keys:
-            raise self._misfit(*each)
+        for mismatch in outcome.mismatched_keys:
+            raise self._misfit(*mismatch)
         for name, cause in outcome.conversion_errors.items():
             raise ValueError(f"cannot make {name} from {self.name}: {cause}")
-        return {name: each for name, each in part.state_dict().items() if not each.is_meta}
+        return {name: tensor for name, tensor in part.state_dict().items() if not tensor.is_meta}
 
     def _misfit(self, name: str, stored: torch.Size, wanted: torch.Size) -> ValueError:
         return ValueError(
@@ -97,7 +97,7 @@ def _files_in(folder: Path) -> list[Path]:
             return [folder / name]
         if (index := folder / f"{name}.index.json").is_file():
             shards = json.loads(index.read_bytes())["weight_map"].values()
-            return [folder / each for each in dict.fromkeys(shards)]
+            return [folder / shard for shard in dict.fromkeys(shards)]
     raise FileNotFoundError(f"{folder} has no {' or '.join(_NAMES)}, and no index of shards")
 
 
@@ -116,10 +116,10 @@ def _lazily(path: Path) -> dict[str, Any]:
 
 def _module_with(tensors: Mapping[str, torch.Tensor]) -> nn.Module:
     root = nn.Module()
-    for name, each in tensors.items():
+    for name, tensor in tensors.items():
         *path, attribute = name.split(".")
         module = root
         for step in path:
             module = module._modules.setdefault(step, nn.Module())
-        module._buffers[attribute] = torch.empty_like(each, device="meta")
+        module._buffers[attribute] = torch.empty_like(tensor, device="meta")
     return root

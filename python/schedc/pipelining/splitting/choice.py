@@ -66,7 +66,7 @@ class Choice:
             raise refusal("this is not a file that save_choice() has written")
         if (version := fields.pop("version", None)) != _HEADER["version"]:
             raise refusal(f"this schedc cannot read version {version!r} of a choice")
-        kinds = {each.name: each.type for each in dataclasses.fields(cls)}
+        kinds = {field.name: field.type for field in dataclasses.fields(cls)}
         for key in sorted(fields.keys() | kinds.keys()):
             if key not in kinds:
                 raise refusal(f"unknown key {key!r}")

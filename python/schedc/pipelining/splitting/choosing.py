@@ -68,7 +68,7 @@ class Chooser:
 
         pieces = measure_pieces(self.subject, self.survey, self.batch, team, report)
         report("measuring the links")
-        link = measure_link(team, int(max(each.message for each in pieces)))
+        link = measure_link(team, int(max(piece.message for piece in pieces)))
         weights = self._weight_costs(optimizer_states, team.pipelines if is_sharded else 1)
         weights_of = self.subject.weights_by_span(flow, flow.pieces())
         model = CostModel(pieces, weights_of, weights, link)
@@ -80,7 +80,7 @@ class Chooser:
             sum(call.is_layer for call in flow.calls[e.start : e.stop]) for e in flow.pieces()
         ]
         return Choice(
-            [sum(layers[each.start : each.stop]) for each in best.assignment.stages()],
+            [sum(layers[stage.start : stage.stop]) for stage in best.assignment.stages()],
             best.seconds,
             self._parameters(),
             shapes_of(self.batch.take(self.batch.divide(self.microbatches)[0])),
@@ -104,8 +104,8 @@ class Chooser:
 
     def _sizes_of(self, cut: list[int]) -> tuple[int, ...]:
         flow = self.survey.trace.flow
-        starts = [each.start for each in flow.pieces()]
-        ends = [bisect.bisect_left(starts, each.stop) for each in flow.spans_of(cut)]
+        starts = [piece.start for piece in flow.pieces()]
+        ends = [bisect.bisect_left(starts, span.stop) for span in flow.spans_of(cut)]
         return tuple(end - start for start, end in itertools.pairwise([0, *ends]))
 
     def _weight_costs(self, optimizer_states: float, shards: int) -> dict[str, WeightCost]:
@@ -131,7 +131,7 @@ class Chooser:
         return float(min(self.team.on_all(lambda: own)))
 
     def _parameters(self) -> int:
-        return sum(each.numel() for each in self.subject.weights.absent.values())
+        return sum(weight.numel() for weight in self.subject.weights.absent.values())
 
 
 def _require_places(flow: Dataflow, stages: int) -> None:

@@ -40,10 +40,10 @@ class CostModel:
 
     def costs(self, assignment: Assignment) -> dict[str, Any]:
         """As a costs file has them. A rank's static memory is put down to its first stage."""
-        stages = [self.pieces[each.start : each.stop] for each in assignment.stages()]
+        stages = [self.pieces[span.start : span.stop] for span in assignment.stages()]
         keys = ("backward_input", "backward_weight", "backward", "activation", "retained")
         costs: dict[str, Any] = {
-            key: [sum(getattr(each, key) for each in stage) for stage in stages] for key in keys
+            key: [sum(getattr(piece, key) for piece in stage) for stage in stages] for key in keys
         }
         costs["forward"] = [stage[0].glue + sum(e.forward for e in stage) for stage in stages]
         costs["message"] = [stage[-1].message for stage in stages]
@@ -54,7 +54,7 @@ class CostModel:
         costs["static"] = [0.0] * len(stages)
         for rank, own in self._pieces_by_rank(assignment).items():
             held = sum(self.weights[name].held_bytes for name in self._weights_in(own))
-            workspace = max(self.pieces[each].workspace for each in own)
+            workspace = max(self.pieces[piece].workspace for piece in own)
             costs["static"][assignment.rank_of_stage.index(rank)] = held + workspace
         costs["latency"] = self.link.latency
         if self.link.bandwidth:
@@ -71,16 +71,16 @@ class CostModel:
     def busiest(self, assignment: Assignment) -> float:
         """The most seconds that a rank spends on one microbatch."""
         return max(
-            sum(self.seconds_of(each) for each in own)
+            sum(self.seconds_of(piece) for piece in own)
             for own in self._pieces_by_rank(assignment).values()
         )
 
     def seconds_of(self, piece: int) -> float:
-        each = self.pieces[piece]
-        return each.forward + min(each.backward, each.backward_input + each.backward_weight)
+        cost = self.pieces[piece]
+        return cost.forward + min(cost.backward, cost.backward_input + cost.backward_weight)
 
     def _weights_in(self, pieces: list[int]) -> set[str]:
-        return set().union(*(self.weights_of[each] for each in pieces))
+        return set().union(*(self.weights_of[piece] for piece in pieces))
 
     @staticmethod
     def _pieces_by_rank(assignment: Assignment) -> dict[int, list[int]]:

@@ -79,7 +79,7 @@ class Dataflow:
         """Why no stage can start at `call`."""
         if call == 0:
             return "nothing comes before its first layer"
-        return next((each.reason for each in self.bonds if each.first < call <= each.last), None)
+        return next((bond.reason for bond in self.bonds if bond.first < call <= bond.last), None)
 
     def places(self) -> list[int]:
         """Where it can be cut, each as the number of layers before the cut."""
@@ -117,7 +117,7 @@ class Dataflow:
     def needed_by(self, span: range) -> list[Value]:
         """The values from before `span` that it needs."""
         return sorted(
-            {each for call in span for each in self.needs[call] if each.call < span.start}
+            {needed for call in span for needed in self.needs[call] if needed.call < span.start}
         )
 
     def crossing(self, call: int) -> list[Value]:
@@ -129,15 +129,15 @@ class Dataflow:
 
 
 def outline_of(leaves: list[Any], call: Call) -> list[Any]:
-    for each in leaves:
-        if not isinstance(each, torch.Tensor | bool | int | float | str | None):
+    for leaf in leaves:
+        if not isinstance(leaf, torch.Tensor | bool | int | float | str | None):
             raise cannot_cut(
-                f"{call.name} returns a {type(each).__name__}, but only tensors, numbers, strings "
+                f"{call.name} returns a {type(leaf).__name__}, but only tensors, numbers, strings "
                 "and None, in tuples, lists or dicts, can go from stage to stage"
             )
     return [
-        [str(each.dtype).removeprefix("torch."), list(each.shape)]
-        if isinstance(each, torch.Tensor)
-        else each
-        for each in leaves
+        [str(leaf.dtype).removeprefix("torch."), list(leaf.shape)]
+        if isinstance(leaf, torch.Tensor)
+        else leaf
+        for leaf in leaves
     ]

@@ -39,8 +39,8 @@ def _seconds_to_pass_on(team: Team, size: int) -> float:
     seconds = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
-        for each in dist.batch_isend_irecv(transfers):
-            each.wait()
+        for request in dist.batch_isend_irecv(transfers):
+            request.wait()
         if team.device.type == "cuda":
             torch.cuda.synchronize(team.device)
         seconds.append(time.perf_counter() - start)

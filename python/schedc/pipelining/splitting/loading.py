@@ -32,16 +32,16 @@ class Loader:
         if self._place is not None:
             self._checkpoint = Checkpoint(self._place, self._pretrained)
             self._load_generation_config(self._checkpoint.folder)
-        elif empty := [name for name, each in state.items() if getattr(each, "is_meta", False)]:
+        elif empty := [name for name, tensor in state.items() if getattr(tensor, "is_meta", False)]:
             raise ValueError(f"{empty[0]} is on the meta device: pass the model's `checkpoint`")
 
         saved = {k: v for k, v in model.named_buffers(remove_duplicate=False) if k in state}
-        wanted = {name: self._as_pretrained(name, each) for name, each in saved.items()}
+        wanted = {name: self._as_pretrained(name, tensor) for name, tensor in saved.items()}
         found = self._read(wanted) if self._checkpoint else {}
         for name in saved.keys() - found.keys():
             if saved[name].is_meta:
                 raise self._missing(name)
-        moved = {saved[name]: each for name, each in found.items()}
+        moved = {saved[name]: tensor for name, tensor in found.items()}
         for path, module in model.named_modules():
             for attribute, buffer in module._buffers.items():
                 if buffer is not None and buffer not in moved and not buffer.is_meta:
@@ -85,7 +85,7 @@ class Loader:
         found = self._read({alias: weights[n] for n in names for alias in weights.aliases[n]})
         for name in names:
             if copies := [found[alias] for alias in weights.aliases[name] if alias in found]:
-                if not all(torch.equal(copies[0], each) for each in copies[1:]):
+                if not all(torch.equal(copies[0], other) for other in copies[1:]):
                     raise ValueError(f"{name} is tied in the model, but not in {self._place}")
                 weights[name] = nn.Parameter(copies[0], weights[name].requires_grad)
             else:
@@ -97,7 +97,7 @@ class Loader:
         keys = {name: name for name in wanted}
         if self._prefix:
             keys = {name: _WRAPPERS.sub("", name.removeprefix(self._prefix)) for name in wanted}
-        found = self._checkpoint.read({keys[name]: each for name, each in wanted.items()})
+        found = self._checkpoint.read({keys[name]: tensor for name, tensor in wanted.items()})
         return {
             name: found[key].to(self._subject.device, wanted[name].dtype, copy=True)
             for name, key in keys.items()
@@ -124,14 +124,14 @@ class Loader:
     def _recompute_buffers(self, path: str, module: nn.Module) -> None:
         """Those that no checkpoint keeps, such as rotary frequencies. Transformers knows how."""
         blanks = {
-            name: torch.empty_like(each, device=self._subject.device)
-            for name, each in module._buffers.items()
-            if each is not None and each.is_meta
+            name: torch.empty_like(buffer, device=self._subject.device)
+            for name, buffer in module._buffers.items()
+            if buffer is not None and buffer.is_meta
         }
         if not blanks:
             return
         owners = [e for e in self._subject.model.modules() if _is_pretrained(e)]
-        owners = [each for each in owners if module in each.modules()]
+        owners = [owner for owner in owners if module in owner.modules()]
         own = dict(module._buffers)
         module._buffers.update({k: v.clone() for k, v in own.items() if v is not None} | blanks)
         weights = self._subject.weights
@@ -155,12 +155,12 @@ class Loader:
 
 def _pretrained_in(model: nn.Module) -> tuple[str, nn.Module | None]:
     """The Transformers model that it is or that PEFT wraps, after the start of its names."""
-    for name, each in model.named_modules():
-        if _is_pretrained(each) and (not name or hasattr(model, "peft_config")):
-            return name and f"{name}.", each
+    for name, inner in model.named_modules():
+        if _is_pretrained(inner) and (not name or hasattr(model, "peft_config")):
+            return name and f"{name}.", inner
     return "", None
 
 
 def _is_pretrained(module: nn.Module) -> bool:
     """Whether it is a model of Transformers, which need not be installed."""
-    return any(each.__name__ == "PreTrainedModel" for each in type(module).__mro__)
+    return any(base.__name__ == "PreTrainedModel" for base in type(module).__mro__)

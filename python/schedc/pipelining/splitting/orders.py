@@ -21,6 +21,6 @@ def proved(order: Order, costs: Costs = None, memory_limit: MemoryLimit = None) 
 def shortened(order: Order, microbatches: int) -> Order:
     """Without the actions of later microbatches."""
     return [
-        [each[0] for each in _ACTION.finditer(",".join(row)) if int(each[1]) < microbatches]
+        [match[0] for match in _ACTION.finditer(",".join(row)) if int(match[1]) < microbatches]
         for row in order
     ]

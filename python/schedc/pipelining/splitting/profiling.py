@@ -68,20 +68,20 @@ def measure_pieces(
     by_span = {}
     for kind, spans in alike.items():
         typical = Piece(*map(statistics.median, zip(*found[kind], strict=True)))
-        for each in spans:
-            sent = sum(survey.trace.values[value].nbytes for value in flow.crossing(each.stop))
-            by_span[each] = typical._replace(message=sent)
+        for span in spans:
+            sent = sum(survey.trace.values[value].nbytes for value in flow.crossing(span.stop))
+            by_span[span] = typical._replace(message=sent)
     return [by_span[span] for span in flow.pieces()]
 
 
 def _measure(subject: Subject, survey: Survey, example: Batch, span: range, rounds: int) -> Piece:
     flow = survey.trace.flow
     spans = [range(span.start, span.start), span] if span.start else [span]
-    routes = [route_of(flow, each) for each in spans]
+    routes = [route_of(flow, span) for span in spans]
     weighing = Weighing(subject, survey, example, [range(example.rows)], None)
     keywords = {"inputs": example.inputs, "work": Work(survey, routes, weighing, 0, example.rows)}
     with subject.weights.trial() as stand_ins, stand_ins.lent(flow.weights_of(span)):
-        weights = nn.ParameterList(subject.weights[each] for each in sorted(flow.weights_of(span)))
+        weights = nn.ParameterList(subject.weights[name] for name in sorted(flow.weights_of(span)))
         segments = [Segment(subject, stage) for stage in range(len(spans))]
         segments[-1].whole = weights
         feed = [_Feed(survey, routes[0], subject.device)] if span.start else []
@@ -105,9 +105,9 @@ def _measure(subject: Subject, survey: Survey, example: Batch, span: range, roun
 
 
 def _on_this_rank(modules: Sequence[nn.Module], device: torch.device) -> Schedule:
-    stages = [PipelineStage(each, n, len(modules), device) for n, each in enumerate(modules)]
-    for each in stages:
-        each.group, each.group_rank, each.group_size = None, 0, 1
+    stages = [PipelineStage(module, n, len(modules), device) for n, module in enumerate(modules)]
+    for stage in stages:
+        stage.group, stage.group_rank, stage.group_size = None, 0, 1
     return Schedule("looped-bfs", stages, 1, lambda loss, _: loss, scale_grads=False)
 
 
@@ -116,12 +116,12 @@ class _Feed(nn.Module):
 
     def __init__(self, survey: Survey, route: Route, device: torch.device) -> None:
         super().__init__()
-        traced = [survey.trace.values[each] for each in route.incoming]
+        traced = [survey.trace.values[value] for value in route.incoming]
         self._values = [e.detach().to(device).requires_grad_(e.requires_grad) for e in traced]
         self._note = json.dumps(survey.trace.outlines[: route.span.start])
 
     def forward(self, **_: Any) -> Annotated:
-        return Annotated([each.clone() for each in self._values], self._note)
+        return Annotated([value.clone() for value in self._values], self._note)
 
 
 class _Sink(nn.Module):

@@ -21,7 +21,7 @@ def rehearse(
     pipeline: SplitModel, subject: Subject, batch: Batch, team: Team, report: Callable[[str], None]
 ) -> float:
     """The seconds of a step. Gradients, buffers and the random state are left as they were."""
-    gradients = {each: each.grad for each in pipeline.parameters()}
+    gradients = {parameter: parameter.grad for parameter in pipeline.parameters()}
     seconds = []
     with subject.weights.keeping_state():
         for number in range(1, _STEPS + 1):

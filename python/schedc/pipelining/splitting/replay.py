@@ -88,25 +88,25 @@ class Replay:
             if structure != call.trees[result]:
                 raise strayed(f"{call.name} gives other outputs")
             outline.append(outline_of(leaves, call))
-            for leaf, each in enumerate(leaves):
-                self._keep(Value(index, result, leaf), each)
+            for leaf, value in enumerate(leaves):
+                self._keep(Value(index, result, leaf), value)
         self.outlines.append(outline)
         return output
 
     def _skip(self, index: int, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         output, *shown = [
             tree_unflatten(
-                [self._leaf(Value(index, result, n), each) for n, each in enumerate(leaves)],
+                [self._leaf(Value(index, result, n), value) for n, value in enumerate(leaves)],
                 call.trees[result],
             )
             for result, leaves in enumerate(self.outlines[index])
         ]
         for (module, hooks), outputs in zip(call.taps, shown, strict=True):
             given = (args, kwargs) if module is call.unit else ((), {})
-            for each in outputs:
+            for seen in outputs:
                 for hook in hooks:
                     count = 2 if hook in module._forward_hooks_with_kwargs else 1
-                    module._forward_hooks[hook](module, *given[:count], each)
+                    module._forward_hooks[hook](module, *given[:count], seen)
         return output
 
     def _leaf(self, value: Value, outline: Any) -> Any:
@@ -124,7 +124,7 @@ class Replay:
 
 
 def require_present(tree: Any, name: str) -> None:
-    if any(isinstance(each, Absent) for each in tensors_in(tree)):
+    if any(isinstance(tensor, Absent) for tensor in tensors_in(tree)):
         raise strayed(f"{name} depends on a tensor that this stage does not have")
 
 

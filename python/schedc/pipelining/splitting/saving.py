@@ -24,7 +24,7 @@ def save_pretrained(subject: Subject, state: State, team: Team, folder: StrPath)
             f"a {type(model).__name__} has no save_pretrained: use torch.distributed.checkpoint"
         )
     earlier = set().union(*team.on_all(lambda: set(state))[: team.rank])
-    state = {name: each for name, each in state.items() if name not in earlier}
+    state = {name: tensor for name, tensor in state.items() if name not in earlier}
     if hasattr(model, "peft_config"):
         _save_adapter(subject, state, team, folder)
         return
@@ -56,8 +56,8 @@ def save_pretrained(subject: Subject, state: State, team: Team, folder: StrPath)
 def _on_host(state: State, team: Team) -> State:
     """Whole tensors with memory of their own, on the first replica alone."""
     kept, seen = {}, set()
-    for name, each in state.items():
-        whole = each.full_tensor() if isinstance(each, DTensor) else each
+    for name, tensor in state.items():
+        whole = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
         if team.replica == 0:
             kept[name] = whole.to("cpu", copy=whole.data_ptr() in seen)
             seen.add(whole.data_ptr())
@@ -67,7 +67,7 @@ def _on_host(state: State, team: Team) -> State:
 def _merge(drafts: Path, folder: Path) -> None:
     from safetensors import safe_open
 
-    shards = sorted(drafts.glob("*/*.safetensors"), key=lambda each: int(each.parent.name))
+    shards = sorted(drafts.glob("*/*.safetensors"), key=lambda path: int(path.parent.name))
     for pattern in ("model.safetensors", "model-?????-of-?????.safetensors"):
         for stale in folder.glob(pattern):
             stale.unlink()
@@ -81,8 +81,8 @@ def _merge(drafts: Path, folder: Path) -> None:
         shard.replace(folder / name)
     index = {"metadata": {"total_size": total}, "weight_map": weight_map}
     (drafts / "0" / _INDEX).write_text(json.dumps(index, indent=2, sort_keys=True) + "\n")
-    for each in (drafts / "0").iterdir():
-        each.replace(folder / each.name)
+    for path in (drafts / "0").iterdir():
+        path.replace(folder / path.name)
 
 
 def _save_adapter(subject: Subject, state: State, team: Team, folder: StrPath) -> None:
@@ -93,9 +93,9 @@ def _save_adapter(subject: Subject, state: State, team: Team, folder: StrPath) -
     # PEFT picks the adapter's tensors, and renames them. The blanks show which it has picked.
     blanks = {name: torch.empty_like(e, device="meta") for name, e in model.state_dict().items()}
     picked = {
-        id(each)
+        id(tensor)
         for adapter in model.peft_config
-        for each in get_peft_model_state_dict(model, dict(blanks), adapter).values()
+        for tensor in get_peft_model_state_dict(model, dict(blanks), adapter).values()
     }
     own = _on_host({name: e for name, e in state.items() if id(blanks[name]) in picked}, team)
     whole = blanks | {name: e for part in team.on_all(lambda: own) for name, e in part.items()}

@@ -65,7 +65,7 @@ class Segment(nn.Module):
         replay = Replay(self._subject, flow, route.span, outlines, values, route.outgoing)
         replay.run(inputs)
         return Annotated(
-            [replay.kept[each] for each in route.outgoing], json.dumps(replay.outlines)
+            [replay.kept[value] for value in route.outgoing], json.dumps(replay.outlines)
         )
 
     def _loss(

@@ -55,14 +55,14 @@ class Share:
             self._sharded |= own
 
     def is_sharded(self) -> bool:
-        return any(isinstance(each, FSDPModule) for each in self._segments.values())
+        return any(isinstance(segment, FSDPModule) for segment in self._segments.values())
 
     def make_stages(self) -> list[PipelineStage]:
         weights, team, stages = self._subject.weights, self._team, []
         for stage, segment in self._segments.items():
             names = sorted(self.weights_of[stage] - self._sharded)
             segment.whole = nn.ParameterList(weights[name] for name in names)
-            if team.replicas and any(each.requires_grad for each in segment.whole):
+            if team.replicas and any(weight.requires_grad for weight in segment.whole):
                 # It is never called. The runtime takes the averaging over from it.
                 segment.whole = DistributedDataParallel(segment.whole, process_group=team.replicas)
             tied = {name: weights[name] for name in names if name in self._tied}

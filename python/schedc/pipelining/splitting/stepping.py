@@ -62,8 +62,8 @@ class Stepper:
         self._check(microbatches[0])
         weighing = Weighing(self._subject, survey, batch, parts, team.replicas)
         keywords = [
-            {"inputs": each, "work": Work(survey, routes, weighing, index, len(parts[index]))}
-            for index, each in enumerate(microbatches)
+            {"inputs": microbatch, "work": Work(survey, routes, weighing, index, len(parts[index]))}
+            for index, microbatch in enumerate(microbatches)
         ]
 
         # The runtime takes the mean over microbatches, so that it covers gradients that bypass the
@@ -107,9 +107,9 @@ class Stepper:
                         f"on this batch it uses {min(others)} in a stage that had no use for it "
                         "on the example batch. Split it with an example like this one"
                     )
-            for each in self._schedules.values():
-                each.forget_shapes()
-            self._path = _Path(survey, [route_of(flow, each) for each in spans])
+            for schedule in self._schedules.values():
+                schedule.forget_shapes()
+            self._path = _Path(survey, [route_of(flow, span) for span in spans])
         return self._path
 
     def _check(self, microbatch: dict[str, Any]) -> None:

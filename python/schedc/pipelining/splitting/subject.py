@@ -30,7 +30,7 @@ class Subject:
 
     def weights_by_span(self, flow: Dataflow, spans: list[range]) -> list[set[str]]:
         """Weights that nothing uses go with the first, so that some rank keeps them."""
-        weights = [flow.weights_of(each) for each in spans]
+        weights = [flow.weights_of(span) for span in spans]
         weights[0] |= set(self.weights).difference(*weights)
         return weights
 
@@ -39,7 +39,7 @@ class Subject:
             output = self.model(**inputs)
             loss = _loss_in(output)
         else:
-            given = {name: each for name, each in inputs.items() if name != TARGET}
+            given = {name: value for name, value in inputs.items() if name != TARGET}
             loss = output = self._loss_fn(self.model(**given), inputs.get(TARGET))
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             raise ValueError(
@@ -56,6 +56,6 @@ def _loss_in(output: Any) -> Any:
     if hasattr(output, "loss"):
         return output.loss
     if isinstance(output, tuple | list):  # As (loss, logits) or (logits, loss).
-        numbers = [each for each in output if isinstance(each, torch.Tensor) and each.dim() == 0]
+        numbers = [part for part in output if isinstance(part, torch.Tensor) and part.dim() == 0]
         return numbers[0] if len(numbers) == 1 else None
     return output

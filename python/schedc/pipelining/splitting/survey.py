@@ -55,7 +55,7 @@ class Surveys:
     def of(self, batch: Batch) -> Survey:
         model = self._subject.model
         settings = getattr(getattr(model, "config", None), "__dict__", {})
-        flags = {name: each for name, each in settings.items() if isinstance(each, bool)}
+        flags = {name: setting for name, setting in settings.items() if isinstance(setting, bool)}
         key = batch.structure(), model.training, repr(flags)
         if key not in self._known:
             if self._is_closed:
@@ -114,12 +114,12 @@ def _survey(
     if reason := trace.flow.obstacle_at(loss_start):
         raise cannot_cut(reason)
     before, own = map(len, _parted(late, loss_start))
-    return Survey(trace, rows, False, loss_start, own, tuple(each - before for each in counted))
+    return Survey(trace, rows, False, loss_start, own, tuple(count - before for count in counted))
 
 
 def _parted(seen: list[_Seen], calls: int) -> tuple[list[_Seen], list[_Seen]]:
     """Those taken before that many calls are over, and the others."""
-    count = sum(each.finished_calls < calls for each in seen)
+    count = sum(read.finished_calls < calls for read in seen)
     return seen[:count], seen[count:]
 
 
@@ -136,12 +136,12 @@ def _growing(once: list[_Seen], twice: list[_Seen]) -> list[int]:
 
 def _require_foreseeable(early: list[_Seen], late: list[_Seen]) -> None:
     """The whole batch's counts are made on the last stage, before its other microbatches arrive."""
-    if any(each.is_tally for each in early):
+    if any(read.is_tally for read in early):
         raise cannot_cut(
             "it takes a mean over targets before its last layer, where it cannot be weighed "
             "rightly. Keep the layers' outputs, and take that mean after the last"
         )
-    if any(each.is_tally and each.is_learnt for each in late):
+    if any(read.is_tally and read.is_learnt for read in late):
         raise cannot_cut(
             "its loss divides by a count that comes out of its layers, and so is not known for the "
             "whole batch in time. Take the mask from the batch, and not from the model's output"
@@ -150,7 +150,7 @@ def _require_foreseeable(early: list[_Seen], late: list[_Seen]) -> None:
 
 @contextmanager
 def training_mode(model: nn.Module, trains: bool) -> Iterator[None]:
-    flags = {each: each.training for each in model.modules()}
+    flags = {module: module.training for module in model.modules()}
     model.train(trains)
     try:
         yield
@@ -181,7 +181,7 @@ def _run(subject: Subject, batch: Batch, rows: Sequence[int]) -> tuple[Trace, li
 
 def _reduction_of(growth: float, has_counts: bool, subject: Subject) -> Reduction:
     is_coarse = torch.is_autocast_enabled(subject.device.type) or any(
-        each.element_size() < 4 for each in subject.weights.absent.values()
+        weight.element_size() < 4 for weight in subject.weights.absent.values()
     )
     tolerance = 2e-2 if is_coarse else 1e-3
     if math.isclose(growth, 1, rel_tol=tolerance):

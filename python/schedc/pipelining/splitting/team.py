@@ -50,7 +50,7 @@ class Team:
         for _, failure in outcomes:
             if failure:
                 raise failure
-        return [each for each, _ in outcomes]
+        return [outcome for outcome, _ in outcomes]
 
     def on_first(self, work: Callable[[], T]) -> T:
         results = self.on_all(lambda: [work()] if self.is_first else [])

@@ -86,8 +86,8 @@ class Tracer(TorchDispatchMode):
     def __init__(self, subject: Subject, stand_ins: StandIns) -> None:
         super().__init__()
         self._subject, self._stand_ins = subject, stand_ins
-        self._weight_names = {id(each): name for name, each in subject.weights.absent.items()}
-        self._buffers = {_key(each): name for name, each in subject.model.named_buffers()}
+        self._weight_names = {id(weight): name for name, weight in subject.weights.absent.items()}
+        self._buffers = {_key(buffer): name for name, buffer in subject.model.named_buffers()}
         self._sources: dict[Any, frozenset[_Source]] = {}
         self._value_in: dict[Any, Value] = {}
         self._inputs: set[Any] = set()
@@ -104,9 +104,9 @@ class Tracer(TorchDispatchMode):
         self._is_random = False
 
     def run(self, inputs: Inputs) -> Trace:
-        for each in tensors_in(inputs):
-            self._inputs.add(_key(each))
-            self._sources[_key(each)] = frozenset([_Input()])
+        for tensor in tensors_in(inputs):
+            self._inputs.add(_key(tensor))
+            self._sources[_key(tensor)] = frozenset([_Input()])
         with (
             torch.compiler.set_stance("force_eager"),
             self._subject.units.intercepted(self._call),
@@ -117,7 +117,7 @@ class Tracer(TorchDispatchMode):
         if not any(call.is_layer for call in self.calls):
             raise cannot_cut("its forward calls none of its layers. Name others with `layers`")
         flow = self._dataflow()
-        values = {key: each for key, each in self._values.items() if key.call < flow.starts[-1]}
+        values = {key: value for key, value in self._values.items() if key.call < flow.starts[-1]}
         return Trace(flow, loss.detach(), self._outlines, values)
 
     @property
@@ -134,7 +134,7 @@ class Tracer(TorchDispatchMode):
             return math.nan if isinstance(number, Absent) else float(number.detach())
 
     def depends_on_weights(self, tensor: torch.Tensor) -> bool:
-        return any(not isinstance(each, _Input) for each in self._sources_of(tensor))
+        return any(not isinstance(source, _Input) for source in self._sources_of(tensor))
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -145,7 +145,7 @@ class Tracer(TorchDispatchMode):
         tensors = tensors_in((args, kwargs))
         sources = set() if reads_shape_only(operator) else self._sources_of(tensors)
         self._stand_ins.refuse_strays(tensors)
-        if any(isinstance(each, Absent) for each in tensors):
+        if any(isinstance(tensor, Absent) for tensor in tensors):
             args, kwargs = tree_map_only(Absent, self._stand_in, (args, kwargs))
         result = operator(*args, **kwargs)
         if _draws_numbers(operator, args, kwargs):
@@ -164,10 +164,10 @@ class Tracer(TorchDispatchMode):
             sources = {_Inner(len(self.calls) - 1)} if sources else set()
         else:
             deciding = self._sources_of(_deciding_inputs(operator, args))
-            self._control |= {each for each in deciding if not isinstance(each, _Draw)}
-        aliased = {_key(each) for each in tensors_in(args)}
-        for each in [e for e in tensors_in(result) if _key(e) not in aliased] + written:
-            self._add_sources(each, sources)
+            self._control |= {source for source in deciding if not isinstance(source, _Draw)}
+        aliased = {_key(tensor) for tensor in tensors_in(args)}
+        for tensor in [e for e in tensors_in(result) if _key(e) not in aliased] + written:
+            self._add_sources(tensor, sources)
         return result
 
     def _stand_in(self, weight: Absent) -> torch.Tensor:
@@ -198,11 +198,11 @@ class Tracer(TorchDispatchMode):
 
     def _sources_of(self, tree: Any) -> set[_Source]:
         found: set[_Source] = set()
-        for each in tensors_in(tree):
-            if isinstance(each, Absent):
-                found.add(_Weight(self._weight_names[id(each)]))
+        for tensor in tensors_in(tree):
+            if isinstance(tensor, Absent):
+                found.add(_Weight(self._weight_names[id(tensor)]))
             else:
-                found |= self._sources.get(_key(each), frozenset())
+                found |= self._sources.get(_key(tensor), frozenset())
         return found
 
     def _add_sources(self, tensor: torch.Tensor, sources: set[_Source]) -> None:
@@ -231,14 +231,14 @@ class Tracer(TorchDispatchMode):
             call = Call(unit, subject.units.names[unit], unit in subject.units.layers, kind)
             self.calls.append(call)
             shown = [
-                self._watch_hooks(each, 1 + number, stack)
-                for number, each in enumerate(e for e in unit.modules() if e._forward_hooks)
+                self._watch_hooks(hooked, 1 + number, stack)
+                for number, hooked in enumerate(e for e in unit.modules() if e._forward_hooks)
             ]
             self._is_inside = True
             output = self._hand_over(call_unit(unit, args, kwargs), 0, 0)
             self._is_inside = False
-        call.taps = [each.tap for each in shown]
-        flat = [tree_flatten(each) for each in [output, *(each.outputs for each in shown)]]
+        call.taps = [hook.tap for hook in shown]
+        flat = [tree_flatten(tree) for tree in [output, *(hook.outputs for hook in shown)]]
         call.trees = [tree for _, tree in flat]
         outline_of(flat[0][0], call)
         self._outlines.append([[_blank(leaf) for leaf in leaves] for leaves, _ in flat])
@@ -279,20 +279,22 @@ class Tracer(TorchDispatchMode):
     def _dataflow(self) -> Dataflow:
         needs = [self._needs[index] for index in range(len(self.calls) + 1)]
         values = [
-            {each for each in sources if isinstance(each, Value) and each.call != index}
+            {source for source in sources if isinstance(source, Value) and source.call != index}
             for index, sources in enumerate(needs)
         ]
         renumbered = self._drop_idle_taps(set().union(*values))
         own = [self._subject.weights.within(call.unit) for call in self.calls] + [set()]
-        read = [{each.name for each in sources if isinstance(each, _Weight)} for sources in needs]
+        read = [
+            {source.name for source in sources if isinstance(source, _Weight)} for sources in needs
+        ]
 
         def renumber(some: Any) -> set[Value]:
-            return {renumbered[each] for each in some if each in renumbered}
+            return {renumbered[value] for value in some if value in renumbered}
 
         self._values = {new: self._values[old] for old, new in renumbered.items()}
         return Dataflow(
             self.calls,
-            [renumber(each) for each in values],
+            [renumber(group) for group in values],
             [mine | others for mine, others in zip(own, read, strict=True)],
             {name for mine, others in zip(own, read, strict=True) for name in others - mine},
             renumber(self._control),
@@ -304,7 +306,7 @@ class Tracer(TorchDispatchMode):
 
     def _drop_idle_taps(self, needed: set[Value]) -> dict[Value, Value]:
         """Most hooks pass nothing on. Returns the needed values' numbers without those."""
-        used = {(each.call, each.result) for each in needed}
+        used = {(value.call, value.result) for value in needed}
         kept = []
         for index, call in enumerate(self.calls):
             results = [0] + [n for n in range(1, len(call.trees)) if (index, n) in used]
@@ -312,14 +314,16 @@ class Tracer(TorchDispatchMode):
             call.taps = [call.taps[n - 1] for n in results[1:]]
             call.trees = [call.trees[n] for n in results]
             self._outlines[index] = [outline_of(self._outlines[index][n], call) for n in results]
-        return {each: each._replace(result=kept[each.call].index(each.result)) for each in needed}
+        return {
+            value: value._replace(result=kept[value.call].index(value.result)) for value in needed
+        }
 
     def _bonds(self, needs: list[set[_Source]]) -> list[Bond]:
         readers: dict[_Inner | _Draw, list[int]] = defaultdict(list)
         for index, sources in enumerate(needs):
-            for each in sources:
-                if isinstance(each, _Inner | _Draw):
-                    readers[each].append(index)
+            for source in sources:
+                if isinstance(source, _Inner | _Draw):
+                    readers[source].append(index)
         names = [call.name for call in self.calls] + ["the loss"]
         bonds = []
         for source, calls in readers.items():
@@ -348,16 +352,16 @@ def _draws_numbers(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     """Attention is tagged as random even with no dropout."""
     if torch.Tag.nondeterministic_seeded not in operator.tags:
         return False
-    for place, each in enumerate(operator._schema.arguments):
-        if each.name == "dropout_p":
-            return bool(args[place] if place < len(args) else kwargs.get(each.name))
+    for place, parameter in enumerate(operator._schema.arguments):
+        if parameter.name == "dropout_p":
+            return bool(args[place] if place < len(args) else kwargs.get(parameter.name))
     return True
 
 
 def _deciding_inputs(operator: Any, args: tuple[Any, ...]) -> Any:
     """Those whose values become a Python number or a shape."""
     if operator is aten.index.Tensor:
-        return [each for each in tensors_in(args[1]) if each.dtype == torch.bool]
+        return [tensor for tensor in tensors_in(args[1]) if tensor.dtype == torch.bool]
     if operator is aten.masked_select.default:
         return args[1]
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -373,9 +377,13 @@ def _kind_of(unit: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return leaf if isinstance(leaf, bool | float | str | None) else type(leaf)
 
     modules = [
-        (type(each).__name__, each.extra_repr(), [describe(value) for value in vars(each).values()])
-        for each in unit.modules()
+        (
+            type(module).__name__,
+            module.extra_repr(),
+            [describe(value) for value in vars(module).values()],
+        )
+        for module in unit.modules()
     ]
     return repr(
-        (modules, [describe(each) for each in tree_leaves([*unit.parameters(), args, kwargs])])
+        (modules, [describe(leaf) for leaf in tree_leaves([*unit.parameters(), args, kwargs])])
     )

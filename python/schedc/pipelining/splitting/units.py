@@ -101,18 +101,18 @@ def _refuse_wrappers(model: nn.Module) -> None:
     if hasattr(model, "_orig_mod") or model._compiled_call_impl is not None:
         raise cannot_cut("it is compiled as a whole. Compile each layer, with layer.compile()")
     wrappers = DistributedDataParallel | FSDPModule | FullyShardedDataParallel
-    if any(isinstance(each, wrappers) for each in model.modules()):
+    if any(isinstance(module, wrappers) for module in model.modules()):
         raise cannot_cut("it is wrapped in DDP or FSDP. Pass the bare model, and a DeviceMesh")
 
 
 def _find_layers(model: nn.Module) -> Iterable[nn.Module]:
     """Of its lists, the one with the most weights. Of equal ones, that is the outermost."""
-    lists = [each for each in model.modules() if isinstance(each, _LISTS) and len(each) > 0]
+    lists = [module for module in model.modules() if isinstance(module, _LISTS) and len(module) > 0]
     if not lists:
         raise cannot_cut(
             f"{type(model).__name__} has no ModuleList or Sequential. Name its layers with `layers`"
         )
-    largest = max(lists, key=lambda each: sum(weight.numel() for weight in each.parameters()))
+    largest = max(lists, key=lambda layers: sum(weight.numel() for weight in layers.parameters()))
     return list(largest.children())
 
 

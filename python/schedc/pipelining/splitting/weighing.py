@@ -88,7 +88,9 @@ class Weighing:
 
         if counted:
             control = {
-                each: values[each].detach().clone() for each in flow.control if each in values
+                control: values[control].detach().clone()
+                for control in flow.control
+                if control in values
             }
             span = range(self._survey.loss_start, flow.end)
             with torch.no_grad():
@@ -103,7 +105,7 @@ class Weighing:
     def _as_tensor(self, numbers: Sequence[Count]) -> torch.Tensor:
         """Without a copy from the host, which would wait for the device."""
         zero = torch.zeros((), dtype=torch.float64, device=self._subject.device)
-        return torch.stack([(zero + each).reshape(()) for each in numbers])
+        return torch.stack([(zero + number).reshape(()) for number in numbers])
 
 
 def _other_means() -> RuntimeError:

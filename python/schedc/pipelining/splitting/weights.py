@@ -30,7 +30,7 @@ class Weights:
             self._places.setdefault(name, []).append((module, attribute))
             self._names_in.setdefault(module, []).append(name)
         self.absent = {
-            name: Absent(each.shape, each.dtype, device) for each, name in first_names.items()
+            name: Absent(weight.shape, weight.dtype, device) for weight, name in first_names.items()
         }
 
     def __getitem__(self, name: str) -> nn.Parameter:
@@ -45,7 +45,7 @@ class Weights:
         return iter(self._places)
 
     def within(self, module: nn.Module) -> set[str]:
-        return {name for each in module.modules() for name in self._names_in.get(each, ())}
+        return {name for inner in module.modules() for name in self._names_in.get(inner, ())}
 
     @contextmanager
     def replaced(self, others: Mapping[str, torch.Tensor]) -> Iterator[None]:
@@ -61,11 +61,11 @@ class Weights:
     @contextmanager
     def keeping_state(self) -> Iterator[None]:
         """Afterwards the buffers and the random state are as they were."""
-        buffers = [(each, dict(each._buffers)) for each in self.model.modules()]
-        copies = {each: each.clone() for each in self.model.buffers()}
+        buffers = [(module, dict(module._buffers)) for module in self.model.modules()]
+        copies = {buffer: buffer.clone() for buffer in self.model.buffers()}
         try:
             for module, own in buffers:
-                module._buffers.update({name: copies.get(each) for name, each in own.items()})
+                module._buffers.update({name: copies.get(buffer) for name, buffer in own.items()})
             with torch.random.fork_rng([] if self.device.type == "cpu" else [self.device]):
                 yield
         finally:
@@ -99,7 +99,7 @@ class StandIns:
         self.originals = {name: weights[name] for name in weights}
         #: The last random ones. The next layer is likely to want the same shapes.
         self._recent: dict[tuple[Any, ...], torch.Tensor] = {}
-        self._original_names = {id(each): name for name, each in self.originals.items()}
+        self._original_names = {id(original): name for name, original in self.originals.items()}
         self._lent_ids: set[int] = set()
 
     @contextmanager
@@ -112,23 +112,26 @@ class StandIns:
 
     def refuse_strays(self, tensors: Iterable[torch.Tensor]) -> None:
         """No stage would know of a weight that is not read through the model, or train it."""
-        for each in tensors:
-            if not isinstance(each, nn.Parameter) or not each.requires_grad:
+        for tensor in tensors:
+            if not isinstance(tensor, nn.Parameter) or not tensor.requires_grad:
                 continue
-            if name := self._original_names.get(id(each)):
+            if name := self._original_names.get(id(tensor)):
                 raise cannot_cut(
                     f"it, or its loss, keeps a reference of its own to {name}. Keep the module "
                     "that has the weight, and read it from there each time"
                 )
-            if torch.is_grad_enabled() and id(each) not in self._lent_ids:
+            if torch.is_grad_enabled() and id(tensor) not in self._lent_ids:
                 raise cannot_cut(
-                    f"its loss trains a weight of shape {list(each.shape)} that is no part of the "
-                    "model. Add it to the model, or freeze it"
+                    f"its loss trains a weight of shape {list(tensor.shape)} that is no part of "
+                    "the model. Add it to the model, or freeze it"
                 )
 
     def make(self, names: Iterable[str]) -> dict[str, nn.Parameter]:
         originals = {name: self.originals[name] for name in sorted(names)}
-        keys = [(place, each.shape, each.dtype) for place, each in enumerate(originals.values())]
+        keys = [
+            (place, original.shape, original.dtype)
+            for place, original in enumerate(originals.values())
+        ]
         self._recent = {key: self._recent[key] for key in keys if key in self._recent}
         made = {}
         for key, (name, original) in zip(keys, originals.items(), strict=True):
