@@ -46,6 +46,7 @@ void assignRank(const Program &program, RankProgram &rank, llvm::ArrayRef<Interv
     llvm::SmallVector<int, 2> slots;
     for (const Message message : program.messagesReadBy(instruction))
       slots.push_back(slotOf[message]);
+    assert(!llvm::is_contained(slots, none) && "a message is read before it is written");
     instruction.reads = rank.operandFor(slots);
 
     const Messages written = program.messagesWrittenBy(instruction);

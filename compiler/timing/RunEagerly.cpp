@@ -74,6 +74,7 @@ void runEagerly(const SoundSchedule &schedule, const Costs &costs,
     }
     tryToStart(rank);
   }
+  assert(std::ranges::none_of(rows, &Row::awaited) && "a sound schedule has got stuck");
 }
 
 } // namespace schedc

@@ -75,6 +75,7 @@ void Checkpoint::watch(const Tensors &results) {
     expected.push_back(std::move(now));
     return;
   }
+  assert(!expected.empty() && "R gives more results than its F did");
   const Summary before = std::move(expected.front());
   expected.pop_front();
   if (now.shapes != before.shapes)

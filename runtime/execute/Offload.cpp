@@ -45,6 +45,7 @@ void Offload::drop() {
 }
 
 void Offload::load(CopyTime *time) {
+  assert(!waitForCopies && "an L comes before its D");
   for (const c10::Storage &storage : activation)
     storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
   startCopies(/*toHost=*/false, time);
