@@ -229,7 +229,7 @@ private:
     if (!placement)
       tokens.failExpecting("'linear', 'loop' or 'v'",
                            suggestion(tokens.peek().spelling, placementNames));
-    script.placement = *placement;
+    script.placement = placement;
     tokens.take();
   }
 

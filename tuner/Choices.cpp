@@ -46,7 +46,7 @@ llvm::Expected<Choices> choicesFor(const TuningRequest &request) {
     const bool suits = name != "linear" || arguments.chunks.value_or(1) == 1;
     if (place.empty() ? !suits : name != place)
       continue;
-    llvm::Expected<Shape> shape = dsl::shapeFor(arguments, *placementNamed(name));
+    llvm::Expected<Shape> shape = dsl::shapeFor(arguments, placementNamed(name));
     if (!shape)
       return shape.takeError();
     if (llvm::any_of(choices.problems,

@@ -99,6 +99,7 @@ public:
       groups.emplace(group.value_or(nullptr), carrier.value_or(nullptr), place);
       options.memoryInUse = memoryProbe(groups->mesh.device());
       std::vector<Stage> stages;
+      stages.reserve(own.size());
       for (const auto &[number, facts] : own)
         stages.push_back(stageOf(facts));
       const Loss loss = [this](const Tensors &, const Tensors &) {

@@ -86,6 +86,15 @@ Membership joinOverGloo(const Seat &seat, const std::string &host, Seconds timeo
   return membership;
 }
 
+/// Another process may be joining the next mesh while this one drops the last, so a server lives
+/// as long as its process.
+void keepServing(int port, const StorePointer &server) {
+  static std::mutex mutex;
+  static auto &servers = *new std::map<int, StorePointer>;
+  const std::scoped_lock lock(mutex);
+  servers.try_emplace(port, server);
+}
+
 std::array<Membership, 2> meet(const Launch &launch, c10::Device device,
                                const MeshOptions &options) {
   c10d::TCPStoreOptions where;
@@ -95,6 +104,8 @@ std::array<Membership, 2> meet(const Launch &launch, c10::Device device,
   where.timeout = c10dTimeoutFor(options.timeout);
   where.multiTenant = true;
   const auto server = c10::make_intrusive<c10d::TCPStore>(launch.host, where);
+  if (where.isServer)
+    keepServing(launch.port, server);
   const std::string run = "schedc-" + launch.attempt;
   const int64_t generation = server->add(text("{0}/meshes/{1}", run, launch.place), 1);
   const auto store =

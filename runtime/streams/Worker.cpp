@@ -2,7 +2,7 @@
 
 namespace schedc {
 
-Worker::Worker() {
+Worker::Worker(Seconds grace) : grace(grace) {
   thread = std::thread([queue = queue] {
     std::unique_lock lock(queue->mutex);
     while (true) {
@@ -21,7 +21,6 @@ Worker::Worker() {
 }
 
 Worker::~Worker() {
-  constexpr std::chrono::milliseconds grace{500};
   std::unique_lock lock(queue->mutex);
   queue->isClosed = true;
   queue->changed.notify_all();

@@ -9,11 +9,15 @@
 
 namespace schedc {
 
-/// Runs jobs in order. If one is stuck when the Worker goes, the thread is left behind, so a job
-/// must own everything that it touches.
+/// For a Worker that aborts a communicator. NCCL can take over half a second for that, and a
+/// process that exits meanwhile can crash in it.
+inline constexpr Seconds abortGrace{5};
+
+/// Runs jobs in order. When the Worker goes it waits `grace` for them. If one is stuck, the thread
+/// is then left behind, so a job must own everything that it touches.
 class Worker {
 public:
-  Worker();
+  explicit Worker(Seconds grace = Seconds(0.5));
   ~Worker();
   Worker(const Worker &) = delete;
   Worker &operator=(const Worker &) = delete;
@@ -37,6 +41,7 @@ private:
 
   void push(std::function<void()> job);
 
+  const Seconds grace;
   const std::shared_ptr<Queue> queue = std::make_shared<Queue>();
   std::thread thread;
 };

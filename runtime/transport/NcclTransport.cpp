@@ -3,7 +3,7 @@
 #include "runtime/streams/Worker.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <nccl.h>
 
@@ -122,12 +122,13 @@ public:
       checkNccl(state(), "NCCL");
   }
 
-  /// Aborting can itself hang, so it is left to a thread that nobody waits for.
+  /// Aborting can itself hang, so it is left to a thread that may be left behind.
   void abort() override {
     const std::lock_guard lock(mutex);
     if (ncclComm_t doomed = std::exchange(communicator, nullptr))
-      abortThread.emplace().post([doomed, device = options.device] {
-        const c10::DeviceGuard guard(device);
+      abortThread.emplace(abortGrace).post([doomed, device = options.device] {
+        // No guard, whose destructor would throw if the process had begun to exit.
+        c10::impl::getDeviceGuardImpl(device.type())->setDevice(device);
         ncclCommAbort(doomed);
       });
   }

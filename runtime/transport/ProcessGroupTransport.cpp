@@ -118,10 +118,10 @@ public:
     if (pending)
       pending->abort();
     // Nothing less stops a kernel that waits for a peer. The call can block for the group's whole
-    // timeout and then throw, so it gets a thread that nobody waits for. That thread first gives
+    // timeout and then throw, so it gets a thread that may be left behind. That thread first gives
     // the peers time to act on our news: their groups end the process when a connection breaks.
     if (!device.is_cpu() && !abortThread)
-      abortThread.emplace().post([doomed = group] {
+      abortThread.emplace(abortGrace).post([doomed = group] {
         std::this_thread::sleep_for(2 * stallThreshold);
         doomed->abort();
       });

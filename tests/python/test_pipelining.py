@@ -340,7 +340,8 @@ def test_a_stages_exception_keeps_its_traceback(in_backward, source):
 def test_ctrl_c_ends_a_rank_that_is_waiting():
     twins = Twins("1f1b", 2, group=dist.new_group())
     schedule = twins.schedule()
-    twins.finish_step(schedule, *data(2))
+    for _ in range(4):  # A kernel's first launch waits within CUDA, where no signal reaches.
+        twins.finish_step(schedule, *data(2))
     if twins.is_first:  # Its peer never comes.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()

@@ -5,22 +5,18 @@
 #include "tests/runtime/Launch.h"
 #include "tests/runtime/conformance/Conformance.h"
 
+#include <thread>
+
 namespace schedc::test {
 namespace {
 
-template <c10::DeviceType Type>
-void launchProcesses(int ranks, const MeshOptions &options, const RankBody &body) {
-  if (std::getenv("SCHEDC_TEST_IS_RANK")) {
-    MeshOptions own = options;
-    own.device = Type;
-    // Under a long timeout, this waits until the slowest process has started.
-    const Mesh everybody = Mesh::fromEnvironment({.device = Type});
-    return body(Mesh::fromEnvironment(own));
-  }
+void inProcesses(int count, const std::function<void()> &body) {
+  if (std::getenv("SCHEDC_TEST_IS_RANK"))
+    return body();
   const testing::TestInfo &test = *testing::UnitTest::GetInstance()->current_test_info();
   Words command = {programPath("runtime-tests"),
                    text("--gtest_filter={0}.{1}", test.test_suite_name(), test.name())};
-  for (Process &rank : startRanks(ranks * options.replicas, [&](int) { return command; },
+  for (Process &rank : startRanks(count, [&](int) { return command; },
                                   {{"SCHEDC_TEST_IS_RANK", "1"},
                                    {"GTEST_TOTAL_SHARDS", "1"},
                                    {"GTEST_SHARD_INDEX", "0"}})) {
@@ -28,6 +24,27 @@ void launchProcesses(int ranks, const MeshOptions &options, const RankBody &body
     EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
     EXPECT_THAT(outcome.out, testing::HasSubstr("[  PASSED  ] 1 test"));
   }
+}
+
+template <c10::DeviceType Type>
+void launchProcesses(int ranks, const MeshOptions &options, const RankBody &body) {
+  inProcesses(ranks * options.replicas, [&] {
+    MeshOptions own = options;
+    own.device = Type;
+    // Under a long timeout, this waits until the slowest process has started.
+    const Mesh everybody = Mesh::fromEnvironment({.device = Type});
+    body(Mesh::fromEnvironment(own));
+  });
+}
+
+TEST(Processes, MayJoinANewMeshWhileAnotherStillDropsTheLast) {
+  inProcesses(2, [] {
+    for (int round = 0; round < 3; ++round) {
+      const Mesh mesh = Mesh::fromEnvironment({.timeout = std::chrono::minutes(1)});
+      if (mesh.rank() == 0)
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+  });
 }
 
 std::string lacksGpu() {
