@@ -292,6 +292,17 @@ def test_recomputation_updates_no_buffer_of_the_loss_twice():
     assert loss.calls == 3
 
 
+def test_other_outputs_behind_an_equal_loss_are_refused():
+    block, shifts = Block().to(DEVICE, torch.double), iter(range(2))
+    stage = PipelineStage(lambda x: block(x).roll(next(shifts), 1), 0, 1, DEVICE)
+    schedule = Schedule(
+        schedc.parse("version 2 " + RECOMPUTES, 1, 1), stage, 1, lambda y, _: y.sum()
+    )
+    with pytest.raises(schedc.Error, match="other values when it was recomputed"):
+        schedule.step(data(2)[0])
+        schedule.synchronize()
+
+
 @on_ranks(1)
 def test_a_recomputed_stage_that_writes_to_the_batch_is_refused():
     stage = PipelineStage(

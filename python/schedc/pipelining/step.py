@@ -35,6 +35,8 @@ class Step:
     outputs: dict[int, dict[int, Any]] = field(default_factory=dict)
     #: Of a stage with a loss, between its forward and that loss.
     _output: Any = None
+    #: The stages that have had an F with an R.
+    _recomputed: set[int] = field(default_factory=set)
 
     def forward(
         self,
@@ -71,7 +73,7 @@ class Step:
             if not self.trains:  # The runtime asks for a loss only to train.
                 self.loss(index, microbatch)
         # The runtime wants them only to compare an R's with its F's.
-        results = tree_leaves(output) if self.trains else []
+        results = tree_leaves(output) if index in self._recomputed else []
         return [leaf for leaf in results if isinstance(leaf, torch.Tensor)], "", carried
 
     def loss(self, index: int, microbatch: int) -> torch.Tensor:
@@ -89,6 +91,7 @@ class Step:
         return loss.full_tensor() if isinstance(loss, DTensor) else loss
 
     def copy_state(self, index: int) -> Callable[[], None]:
+        self._recomputed.add(index)
         stage = self.stages[index]
         modules = stage.modules()
         loss_fn = stage.loss_fn or self.loss_fn
