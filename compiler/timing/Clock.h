@@ -53,7 +53,8 @@ public:
       copiedAt[first.as(Pass::Offload)] = time.end;
       return time;
     }
-    const auto await = [&](double time) { holdUntil(rank, Lane::Compute, time); };
+    double start = now(rank, Lane::Compute);
+    const auto await = [&](double time) { start = std::max(start, time); };
     for (const Step &step : cell) {
       const Action action = step.action;
       shape.forEachReceived(action, [&](Message message) { await(arrivedAt[message]); });
@@ -61,9 +62,9 @@ public:
       if (!gatheredAt.empty() && computes(action.pass))
         await(gatheredAt.lookup({rank, action.stage}));
     }
-    const double start = now(rank, Lane::Compute);
-    await(start + costs.timeOf(cell));
-    return {start, now(rank, Lane::Compute)};
+    const double end = start + costs.timeOf(cell);
+    holdUntil(rank, Lane::Compute, end);
+    return {start, end};
   }
 
   /// Moves a message that was made at `madeAt`. It occupies the communication lanes of both ranks,
