@@ -77,7 +77,7 @@ def measure_pieces(
 def _measure(subject: Subject, survey: Survey, example: Batch, span: range, rounds: int) -> Piece:
     flow = survey.trace.flow
     spans = [range(span.start, span.start), span] if span.start else [span]
-    routes = [route_of(flow, span) for span in spans]
+    routes = [route_of(flow, calls) for calls in spans]
     weighing = Weighing(subject, survey, example, [range(example.rows)], None)
     keywords = {"inputs": example.inputs, "work": Work(survey, routes, weighing, 0, example.rows)}
     with subject.weights.trial() as stand_ins, stand_ins.lent(flow.weights_of(span)):

@@ -88,9 +88,7 @@ class Weighing:
 
         if counted:
             control = {
-                control: values[control].detach().clone()
-                for control in flow.control
-                if control in values
+                value: values[value].detach().clone() for value in flow.control if value in values
             }
             span = range(self._survey.loss_start, flow.end)
             with torch.no_grad():
