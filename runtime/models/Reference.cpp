@@ -1,5 +1,7 @@
 #include "runtime/models/Reference.h"
 
+#include "runtime/WholeForward.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc::models {
@@ -12,7 +14,7 @@ std::vector<Tensors> outputsOfAllLayers(const Model &model, const Batch &batch) 
     Tensors inputs = before.empty() ? batch.inputs : Tensors();
     for (const int earlier : before)
       llvm::append_range(inputs, outputs[earlier]);
-    outputs.push_back(layer.forward(inputs));
+    outputs.push_back(forwardWhole(layer, inputs));
   }
   return outputs;
 }

@@ -23,25 +23,16 @@ constexpr int vocabulary = 256;
 constexpr int longestSequence = 256;
 constexpr int heads = 2;
 
-/// A whole sequence is a piece with nothing before it.
-void setForward(Stage &layer, const decltype(Stage::forwardSlice) &forwardSlice) {
-  layer.forwardSlice = forwardSlice;
-  layer.forward = [forwardSlice](const Tensors &in) {
-    Carried nothing;
-    return forwardSlice(in, nothing);
-  };
-}
-
 Stage embedding(Random &random, int width) {
   Stage layer;
   const at::Tensor tokens = random.parameter(layer, {vocabulary, width}, 0.1);
   const at::Tensor positions = random.parameter(layer, {longestSequence, width}, 0.1);
-  setForward(layer, [=](const Tensors &in, Carried &carried) {
+  layer.forwardSlice = [=](const Tensors &in, Carried &carried) {
     at::Tensor &seen = carried["positions seen"];
     const int64_t first = seen.defined() ? seen.item<int64_t>() : 0;
     seen = at::scalar_tensor(first + in[0].size(1), at::kLong);
     return Tensors{at::embedding(tokens, in[0]).add(positions.narrow(0, first, in[0].size(1)))};
-  });
+  };
   return layer;
 }
 
@@ -72,7 +63,7 @@ Stage block(Random &random, int width) {
   const at::Tensor mix = random.parameter(layer, {width, width}, 0.02);
   const at::Tensor up = random.matrix(layer, width, 4 * width);
   const at::Tensor down = random.parameter(layer, {4 * width, width}, 0.02);
-  setForward(layer, [=](const Tensors &in, Carried &carried) {
+  layer.forwardSlice = [=](const Tensors &in, Carried &carried) {
     const Tensors parts = beforeAttention(in[0])
                               .matmul(queryKeyValue)
                               .unflatten(2, {3 * heads, -1})
@@ -81,7 +72,7 @@ Stage block(Random &random, int width) {
     const at::Tensor attended = attend(parts, carried["keys"], carried["values"]);
     const at::Tensor x = in[0].add(attended.transpose(1, 2).flatten(2).matmul(mix));
     return Tensors{x.add(at::gelu(beforeMlp(x).matmul(up)).matmul(down))};
-  });
+  };
   return layer;
 }
 
@@ -93,9 +84,9 @@ Stage head(Random &random, int width, Stage *tiedTo) {
                                   : random.parameter(layer, {vocabulary, width}, 0.02);
   if (tiedTo)
     layer.tied["table"] = tiedTo->tied["table"] = table;
-  setForward(layer, [=](const Tensors &in, Carried &) {
+  layer.forwardSlice = [=](const Tensors &in, Carried &) {
     return Tensors{normalize(in[0]).matmul(table.t())};
-  });
+  };
   return layer;
 }
 

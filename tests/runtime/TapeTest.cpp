@@ -1,5 +1,6 @@
 #include "runtime/execute/Tape.h"
 
+#include "runtime/WholeForward.h"
 #include "runtime/execute/Ownership.h"
 #include "tests/runtime/conformance/Conformance.h"
 
@@ -31,9 +32,9 @@ int productsIn(const std::function<void()> &body) {
 /// One forward of a model's second layer, ready for its backward.
 struct Recorded {
   explicit Recorded(const std::string &name) : model(models::make(name, {.stages = 4})) {
-    Tensors inputs = model.layers[0].forward(model.batch({.rows = 3}).inputs);
+    Tensors inputs = forwardWhole(model.layers[0], model.batch({.rows = 3}).inputs);
     tape.addInput(inputs[0] = inputs[0].detach());
-    const at::Tensor output = model.layers[1].forward(inputs)[0];
+    const at::Tensor output = forwardWhole(model.layers[1], inputs)[0];
     tape.setOutputs({output});
     seed = {output.detach().cos()};
   }
