@@ -1,21 +1,15 @@
-// The rule of time: work starts when its lane is free and the values that it reads have arrived.
+// Times cells, transfers and collectives: each waits for its lane, and for the values that it
+// reads.
 #pragma once
 
 #include "compiler/Costs.h"
 #include "compiler/Program.h"
 #include "compiler/Tables.h"
+#include "compiler/timing/Lanes.h"
 
 #include "llvm/ADT/DenseMap.h"
 
 namespace schedc {
-
-struct Interval {
-  double start = 0;
-  double end = 0;
-
-  bool operator==(const Interval &) const = default;
-  double length() const { return end - start; }
-};
 
 /// For each rank, when each instruction occupies its lane. Both steps of an overlapped cell have
 /// the cell's time, and an O or an L has its copy's.
@@ -26,14 +20,12 @@ using ProgramTimes = std::vector<std::vector<Interval>>;
 class Clock {
 public:
   Clock(const Shape &shape, const Costs &costs)
-      : shape(shape), costs(costs), freeAt(shape.ranks), arrivedAt(shape, notYet),
+      : shape(shape), costs(costs), lanes(shape.ranks), arrivedAt(shape, notYet),
         copiedAt(shape, 0) {}
 
-  double now(int rank, Lane lane) const { return freeAt[rank][static_cast<size_t>(lane)]; }
+  double now(int rank, Lane lane) const { return lanes[rank].now(lane); }
   /// Holds `lane` of `rank` back until `time`.
-  void holdUntil(int rank, Lane lane, double time) {
-    freeAt[rank][static_cast<size_t>(lane)] = std::max(now(rank, lane), time);
-  }
+  void holdUntil(int rank, Lane lane, double time) { lanes[rank].holdUntil(lane, time); }
 
   /// How many of the messages that `cell` takes from other ranks have not been sent.
   int unsentInputsOf(Cell cell) const {
@@ -49,12 +41,12 @@ public:
   Interval runCell(int rank, Cell cell) {
     const Action first = cell.front().action;
     if (first.verb().lane == Lane::Copy) {
-      const Interval time = runBesideRow(rank, Lane::Copy, costs.timeOf(first));
+      const Interval time = lanes[rank].run(Lane::Copy, 0, costs.timeOf(first));
       copiedAt[first.as(Pass::Offload)] = time.end;
       return time;
     }
-    double start = now(rank, Lane::Compute);
-    const auto await = [&](double time) { start = std::max(start, time); };
+    double readyAt = 0;
+    const auto await = [&](double time) { readyAt = std::max(readyAt, time); };
     for (const Step &step : cell) {
       const Action action = step.action;
       shape.forEachReceived(action, [&](Message message) { await(arrivedAt[message]); });
@@ -62,23 +54,16 @@ public:
       if (!gatheredAt.empty() && computes(action.pass))
         await(gatheredAt.lookup({rank, action.stage}));
     }
-    const double end = start + costs.timeOf(cell);
-    holdUntil(rank, Lane::Compute, end);
-    return {start, end};
+    return lanes[rank].run(Lane::Compute, readyAt, costs.timeOf(cell));
   }
 
   /// Moves a message that was made at `madeAt`. It occupies the communication lanes of both ranks,
   /// and then travels for the latency.
   Interval runTransfer(Message message, double madeAt) {
-    const int sender = shape.rankOf(message.producer);
-    const int receiver = shape.rankOf(message.consumer);
-    const double start =
-        std::max({madeAt, now(sender, Lane::Communication), now(receiver, Lane::Communication)});
-    const double end = start + costs.sizeOf(message) / costs.bandwidth;
-    holdUntil(sender, Lane::Communication, end);
-    holdUntil(receiver, Lane::Communication, end);
-    arrivedAt[message] = end + costs.latency;
-    return {start, end};
+    const Interval time = lanes[shape.rankOf(message.producer)].sendTo(
+        lanes[shape.rankOf(message.consumer)], madeAt, costs.sizeOf(message) / costs.bandwidth);
+    arrivedAt[message] = time.end + costs.latency;
+    return time;
   }
 
   /// A gather, a release or a reduce, which follows the cells so far.
@@ -87,7 +72,7 @@ public:
       return {now(rank, Lane::Compute), now(rank, Lane::Compute)};
     const StageCosts &cost = costs.stages[stage];
     const Interval time =
-        runBesideRow(rank, Lane::Collective, op == Op::Gather ? cost.gather : cost.reduce);
+        lanes[rank].run(Lane::Collective, 0, op == Op::Gather ? cost.gather : cost.reduce);
     if (op == Op::Gather && time.end > now(rank, Lane::Compute))
       gatheredAt[{rank, stage}] = time.end;
     return time;
@@ -96,16 +81,9 @@ public:
 private:
   static constexpr double notYet = -1;
 
-  /// Starts once the cell before it has ended, and lets the row go on.
-  Interval runBesideRow(int rank, Lane lane, double length) {
-    const double start = std::max(now(rank, Lane::Compute), now(rank, lane));
-    holdUntil(rank, lane, start + length);
-    return {start, start + length};
-  }
-
   const Shape &shape;
   const Costs &costs;
-  std::vector<std::array<double, laneNames.size()>> freeAt;
+  std::vector<Lanes> lanes;
   MessageTable<double> arrivedAt;
   /// Under an activation's O: when its latest copy ends, in either direction.
   ActionTable<double> copiedAt;
