@@ -24,6 +24,7 @@ if(SCHEDC_TOOLS)
     schedc/Compile.cpp
     schedc/Draw.cpp
     schedc/Estimate.cpp
+    schedc/FrontierPicture.cpp
     schedc/Job.cpp
     schedc/List.cpp
     schedc/Main.cpp

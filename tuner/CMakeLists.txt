@@ -3,13 +3,20 @@ add_library(schedc_tuner STATIC
   Frontier.cpp
   Problem.cpp
   Solution.cpp
+  Starts.cpp
   Tune.cpp
+  bound/ChainBound.cpp
+  bound/GraphBound.cpp
   bound/LowerBound.cpp
   bound/Relaxation.cpp
+  search/ActionGraph.cpp
   search/Draft.cpp
+  search/Eviction.cpp
+  search/Interleaved.cpp
   search/ListSchedule.cpp
-  search/SearchSpace.cpp
+  search/Ordering.cpp
   search/Periodic.cpp
+  search/SearchSpace.cpp
   search/Searcher.cpp
   search/Sweeper.cpp
 )

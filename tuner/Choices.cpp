@@ -1,16 +1,47 @@
 #include "tuner/Choices.h"
 
 #include "compiler/formats/CostsJson.h"
+#include "dsl/Load.h"
 
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc {
 
+namespace {
+
+TuningProblem problemFor(const TuningRequest &request, Shape shape, Costs costs) {
+  return {std::move(shape),     std::move(costs),        request.memoryLimit,
+          request.objective,    request.wholeBackward,   request.mayOffload,
+          request.mayRecompute, request.hostMemoryLimit, request.keepsOrder};
+}
+
+llvm::Expected<Choices> choiceOfSource(const TuningRequest &request) {
+  if (!request.place.empty() || request.mayRecut)
+    return refuse({Code::Usage, "a source brings its own stages, so tune can neither place nor "
+                                "recut them"});
+  return attempt([&] {
+    Warnings aboutPyTorch;
+    Source source =
+        orAbandon(readSource(request.source, request.shape, aboutPyTorch, BadTransfers::Discard));
+    if (source.schedule().isInference())
+      abandon({Code::Unsupported, "tune is for training, and this schedule has no backward"});
+    const Shape shape = source.shape();
+    Costs costs =
+        request.costs ? orAbandon(readCosts(request.costs, shape)) : Costs(shape.stages());
+    return Choices{{problemFor(request, shape, std::move(costs))}, {"given"}, {std::move(source)}};
+  });
+}
+
+} // namespace
+
 llvm::Expected<Choices> choicesFor(const TuningRequest &request) {
-  const auto &[given, place, costsFile, memoryLimit, objective, mayRecut, wholeBackward] = request;
-  dsl::Arguments arguments = given;
+  if (request.source)
+    return choiceOfSource(request);
+  const std::string &place = request.place;
+  const bool mayRecut = request.mayRecut;
+  dsl::Arguments arguments = request.shape;
   if (!arguments.params.empty())
-    return refuse({Code::Usage, "tune has no params: -D is for .sched files"});
+    return refuse({Code::Usage, "tune has no params of its own: -D is for a SOURCE"});
   if (!arguments.ranks || !arguments.microbatches)
     return refuse(
         {Code::Usage, "tune needs a shape: give the ranks (-p) and the microbatches (-m)"});
@@ -24,8 +55,9 @@ llvm::Expected<Choices> choicesFor(const TuningRequest &request) {
   const bool isExact = hasChunks && !mayRecut;
   const int listed = isExact ? asked->stages() : asked->ranks;
   llvm::Expected<Costs> costs =
-      costsFile ? readCosts(costsFile, listed, isExact ? ListLength::Exact : ListLength::Any)
-                : Costs(listed);
+      request.costs ? readCosts(request.costs, listed,
+                                isExact ? ListLength::Exact : ListLength::Any, asked->microbatches)
+                    : Costs(listed);
   if (!costs)
     return costs.takeError();
   if (!mayRecut) {
@@ -52,8 +84,8 @@ llvm::Expected<Choices> choicesFor(const TuningRequest &request) {
     if (llvm::any_of(choices.problems,
                      [&](const auto &problem) { return problem.shape == *shape; }))
       continue;
-    choices.problems.push_back({*shape, mayRecut ? costs->recut(shape->stages()) : *costs,
-                                memoryLimit, objective, wholeBackward});
+    choices.problems.push_back(
+        problemFor(request, *shape, mayRecut ? costs->recut(shape->stages()) : *costs));
     choices.placements.push_back(name.str());
   }
   return choices;

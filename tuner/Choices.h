@@ -8,8 +8,10 @@ namespace schedc {
 
 struct Choices {
   std::vector<TuningProblem> problems;
-  /// The name of each one's placement.
+  /// The name of each one's placement: "given" for that of a source.
   std::vector<std::string> placements;
+  /// The request's source, if it has one.
+  std::vector<Source> starts = {};
 };
 
 struct TuningRequest {
@@ -24,7 +26,14 @@ struct TuningRequest {
   Objective objective = Objective::Makespan;
   /// The costs describe a model that is cut anew for each choice, as in `compare`.
   bool mayRecut = false;
+  /// These five are as in `TuningProblem`.
   bool wholeBackward = false;
+  bool mayOffload = false;
+  bool mayRecompute = false;
+  double hostMemoryLimit = Costs::unlimited;
+  bool keepsOrder = false;
+  /// A schedule of any kind. It stands in for `place`: its stages, edges, copies and slices stay.
+  SourcePtr source = {};
 };
 
 llvm::Expected<Choices> choicesFor(const TuningRequest &request);

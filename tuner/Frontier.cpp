@@ -1,6 +1,6 @@
 #include "tuner/Frontier.h"
 
-#include "tuner/Solution.h"
+#include "tuner/Starts.h"
 #include "tuner/Stopwatch.h"
 #include "tuner/bound/LowerBound.h"
 
@@ -16,8 +16,10 @@ constexpr int mostRuns = 16;
 
 class Explorer {
 public:
-  Explorer(llvm::ArrayRef<TuningProblem> choices, const TuningOptions &options)
-      : choices(choices), options(options) {}
+  /// `known` are solutions of `choices` from earlier searches.
+  Explorer(llvm::ArrayRef<TuningProblem> choices, const TuningOptions &options,
+           std::vector<Tuned> known = {})
+      : choices(choices), options(options), results(std::move(known)) {}
 
   llvm::Expected<std::vector<Tuned>> run() {
     if (llvm::Error error = explore(std::nullopt))
@@ -47,12 +49,12 @@ private:
   }
 
   llvm::Expected<double> leastMemory() const {
-    double least = results.front().figures.peakMemory();
+    double least = results.back().figures.peakMemory();
     for (const TuningProblem &problem : choices) {
-      llvm::Expected<Solution> serial = judge(serialSource(problem.shape), problem);
-      if (!serial)
-        return serial.takeError();
-      least = std::min(least, serial->figures.peakMemory());
+      llvm::Expected<Solution> leanest = leanestSolution(problem);
+      if (!leanest)
+        return leanest.takeError();
+      least = std::min(least, leanest->figures.peakMemory());
     }
     return least;
   }
@@ -65,8 +67,8 @@ private:
         progress.seconds = stopwatch.seconds();
         options.onProgress(progress);
       };
-    if (limit && valueByLimit.begin()->first < *limit)
-      share.starts.push_back(bestWithin(*limit).source);
+    if (!results.empty())
+      share.starts.push_back(bestWithin(limit.value_or(Costs::unlimited)).source);
     llvm::Expected<Tuned> tuned = tuneBestOf(within(limit), share);
     if (!tuned)
       return tuned.takeError();
@@ -146,6 +148,58 @@ private:
 llvm::Expected<std::vector<Tuned>> frontierOf(llvm::ArrayRef<TuningProblem> choices,
                                               const TuningOptions &options) {
   return Explorer(choices, options).run();
+}
+
+llvm::Expected<std::vector<Curve>> curvesOf(llvm::ArrayRef<TuningProblem> choices,
+                                            const TuningOptions &options) {
+  if (choices.empty())
+    return refuse({Code::Usage, "there is no problem to tune"});
+  std::vector<Curve> curves;
+  for (const bool mayRecompute : {false, true})
+    for (const bool mayOffload : {false, true})
+      if (mayOffload <= choices.front().mayOffload && mayRecompute <= choices.front().mayRecompute)
+        curves.push_back({mayOffload, mayRecompute, {}});
+
+  TuningOptions share = options;
+  share.seconds /= static_cast<double>(curves.size());
+  for (Curve &curve : curves) {
+    std::vector<TuningProblem> problems = choices;
+    for (TuningProblem &problem : problems) {
+      problem.mayOffload = curve.mayOffload;
+      problem.mayRecompute = curve.mayRecompute;
+    }
+    // So a further recipe never makes a curve worse.
+    std::vector<Tuned> known;
+    for (const Curve &other : curves)
+      if (other.mayOffload <= curve.mayOffload && other.mayRecompute <= curve.mayRecompute)
+        llvm::append_range(known, other.points);
+    llvm::Expected<std::vector<Tuned>> points = Explorer(problems, share, std::move(known)).run();
+    if (points) {
+      curve.points = std::move(*points);
+    } else if (Diagnostic failure = diagnosticOf(points.takeError());
+               failure.code != Code::Memory || &curve == &curves.back()) {
+      return refuse(std::move(failure));
+    }
+  }
+  return curves;
+}
+
+llvm::Expected<std::vector<LibraryPoint>> libraryPointsOf(llvm::ArrayRef<TuningProblem> choices) {
+  return attempt([&] {
+    std::vector<LibraryPoint> points;
+    for (const TuningProblem &problem : choices) {
+      for (auto &[name, source] : libraryFor(problem)) {
+        if (problem.wholeBackward && source.schedule().uses(Pass::Input))
+          continue;
+        const Solution solution = orAbandon(judge(std::move(source), problem));
+        points.push_back({name, solution.figures, solution.value});
+      }
+    }
+    std::ranges::stable_sort(points, {}, [](const LibraryPoint &point) {
+      return std::pair(point.figures.peakMemory(), point.value);
+    });
+    return points;
+  });
 }
 
 } // namespace schedc

@@ -1,6 +1,7 @@
 #include "tuner/Tune.h"
 
 #include "compiler/InParallel.h"
+#include "tuner/Starts.h"
 #include "tuner/Stopwatch.h"
 #include "tuner/bound/LowerBound.h"
 #include "tuner/search/Searcher.h"
@@ -25,12 +26,10 @@ llvm::Error checkTunable(const TuningProblem &problem) {
     return refuse(
         {Code::Usage, text("the costs are for {0}, but there are {1}",
                            counted(std::ssize(problem.costs.stages), "stage"), shape.stages())});
-  if (const std::string features = featuresOfVersion2({shape, {}, {}, {}}); !features.empty())
-    return refuse({Code::Unsupported, "the tuner searches chains, and cannot take " + features});
-  if (!problem.costs.areMicrobatchesAlike())
-    return refuse({Code::Unsupported, "the tuner takes microbatches to be alike, so its costs can "
-                                      "have no 'time_scale' or 'memory_scale'"});
-  if (std::isnan(problem.memoryLimit))
+  if (!problem.costs.fits(shape.microbatches))
+    return refuse({Code::Usage, text("the scales of the costs are not for {0}",
+                                     counted(shape.microbatches, "microbatch"))});
+  if (std::isnan(problem.memoryLimit) || std::isnan(problem.hostMemoryLimit))
     return refuse({Code::Usage, "the memory limit is not a number"});
   if (std::optional<Diagnostic> past = checkSize(shape.ranks, shape.stages(), shape.microbatches))
     return refuse(std::move(*past));
@@ -58,6 +57,7 @@ struct Candidate {
   size_t index;
   double lowerBound;
   Solution best;
+  std::unique_ptr<search::ActionGraph> graph;
   /// One for each thread.
   std::deque<Searcher> searchers = {};
 };
@@ -68,22 +68,25 @@ public:
 
   llvm::Error enter(const TuningProblem &problem, size_t index) {
     const double begun = stopwatch.seconds();
-    llvm::Expected<std::vector<Solution>> known = knownSolutions(problem, options.starts);
+    llvm::Expected<std::vector<Solution>> known = startsFor(problem, options);
     if (!known)
       return known.takeError();
     judgingSeconds = std::max(judgingSeconds, (stopwatch.seconds() - begun) / known->size());
     for (const Solution &solution : *known)
-      if (!leanest || solution.figures.peakMemory() < leanest->peakMemory())
+      if (fitsWithin(solution.figures.peakHostMemory(), problem.hostMemoryLimit) &&
+          (!leanest || solution.figures.peakMemory() < leanest->peakMemory()))
         leanest = solution.figures;
     std::erase_if(*known, [](const Solution &solution) { return !solution.fits; });
     if (known->empty())
       return llvm::Error::success();
 
     Candidate &candidate = candidates.emplace_back(Candidate{
-        index, lowerBoundOf(problem), *std::ranges::min_element(*known, {}, &Solution::value)});
+        index, lowerBoundOf(problem), *std::ranges::min_element(*known, {}, &Solution::value),
+        std::make_unique<search::ActionGraph>(problem)});
     search::Random seeds(options.seed);
     for (int thread = 0; thread < options.threads; ++thread)
-      candidate.searchers.emplace_back(problem, *known, candidate.lowerBound, seeds.bits());
+      candidate.searchers.emplace_back(*candidate.graph, *known, candidate.lowerBound,
+                                       seeds.bits());
     return llvm::Error::success();
   }
 
@@ -211,6 +214,22 @@ private:
 
 llvm::Expected<Tuned> tune(const TuningProblem &problem, const TuningOptions &options) {
   return tuneBestOf(problem, options);
+}
+
+llvm::Expected<Tuned> tuneStep(const TuningProblem &problem, uint64_t seed,
+                               llvm::ArrayRef<Source> starts) {
+  // A forward costs each pass about 80 ns. A small step gains nothing from more passes.
+  constexpr int64_t forwardsInAllPasses = 80'000;
+  constexpr int64_t fewestPasses = 20;
+  constexpr int64_t mostPasses = 1000;
+  const int64_t forwards = int64_t{problem.shape.stages()} * problem.shape.microbatches;
+  return tune(problem,
+              {.seconds = Costs::unlimited,
+               .iterations = std::clamp(forwardsInAllPasses / std::max<int64_t>(forwards, 1),
+                                        fewestPasses, mostPasses),
+               .seed = seed,
+               .starts = starts,
+               .triesLibrary = false});
 }
 
 llvm::Expected<Tuned> tuneBestOf(llvm::ArrayRef<TuningProblem> choices,

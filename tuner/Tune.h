@@ -36,12 +36,14 @@ struct TuningOptions {
   std::function<void(const TuningProgress &)> onProgress = {};
   /// Schedules to start from besides the library. Those of another shape are ignored.
   std::vector<Source> starts = {};
+  bool triesLibrary = true;
 
   bool isStopped() const { return stop && *stop; }
 };
 
 struct Tuned {
-  /// It is within the memory limit, and PyTorch can run it.
+  /// It is within the memory limits. PyTorch can run it if the problem is a chain that may neither
+  /// offload nor recompute, and that keeps its order or has equal microbatches.
   Source source;
   Figures figures;
   /// The objective: the makespan or the span.
@@ -59,6 +61,11 @@ struct Tuned {
 /// backwards made whole if the problem asks for that. Refuses with `memory`, naming the least limit
 /// that would do, if nothing fits.
 llvm::Expected<Tuned> tune(const TuningProblem &problem, const TuningOptions &options = {});
+
+/// For a trainer that tunes every step: a fixed, small amount of work, without the library. The
+/// result depends on the arguments alone, and is never worse than one of `starts` that fits.
+llvm::Expected<Tuned> tuneStep(const TuningProblem &problem, uint64_t seed,
+                               llvm::ArrayRef<Source> starts = {});
 
 /// The best solution to any of `choices`, such as one model under several placements. They share
 /// the budget, and the lower bound holds for them all.

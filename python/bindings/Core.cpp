@@ -107,23 +107,30 @@ std::string drawAsText(const Job &job) {
   return lines;
 }
 
-std::tuple<Job, double, bool> tuneJob(const dsl::Arguments &shape, const std::string &place,
-                                      const Input &costs, double memoryLimit, bool forSpan,
-                                      double seconds, std::optional<int64_t> iterations,
-                                      uint64_t seed, int64_t threads, bool wholeBackward) {
+std::tuple<Job, double, bool>
+tuneJob(const dsl::Arguments &shape, const std::optional<Input> &source, const std::string &place,
+        const Input &costs, double memoryLimit, bool forSpan, double seconds,
+        std::optional<int64_t> iterations, uint64_t seed, int64_t threads, bool wholeBackward,
+        bool mayOffload, bool mayRecompute, double hostMemoryLimit, bool keepsOrder) {
   const Choices choices =
       orRaise(choicesFor({.shape = shape,
                           .place = place,
                           .costs = orRaise(openInput(costs, readTextFile)),
                           .memoryLimit = memoryLimit,
                           .objective = forSpan ? Objective::Span : Objective::Makespan,
-                          .wholeBackward = wholeBackward}));
+                          .wholeBackward = wholeBackward,
+                          .mayOffload = mayOffload,
+                          .mayRecompute = mayRecompute,
+                          .hostMemoryLimit = hostMemoryLimit,
+                          .keepsOrder = keepsOrder,
+                          .source = source ? orRaise(openInput(*source, openSource)) : nullptr}));
   std::atomic<bool> isInterrupted = false;
   TuningOptions options{.seconds = seconds,
                         .iterations = iterations,
                         .seed = seed,
                         .threads = threads,
-                        .stop = &isInterrupted};
+                        .stop = &isInterrupted,
+                        .starts = choices.starts};
   options.onProgress = [&](const TuningProgress &) {
     const py::gil_scoped_acquire gil;
     isInterrupted = isInterrupted || PyErr_CheckSignals() != 0;

@@ -39,6 +39,7 @@ def read_size(text: str) -> float:
 
 def tune(
     shape: Shape,
+    source: Input | None,
     place: str,
     costs: Input,
     memory_limit: float,
@@ -48,5 +49,9 @@ def tune(
     seed: int,
     threads: int,
     whole_backward: bool,
+    offload: bool,
+    recompute: bool,
+    host_memory_limit: float,
+    keep_order: bool,
     /,
 ) -> tuple[Job, float, bool]: ...

@@ -5,6 +5,8 @@
 #include "tools/schedc/TuneFrontier.h"
 #include "tuner/Frontier.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 #include <csignal>
 
 namespace schedc {
@@ -16,6 +18,9 @@ struct TuneFlags {
   std::string recutPath;
   bool wantsFrontier = false;
   bool wholeBackward = false;
+  bool mayOffload = false;
+  bool mayRecompute = false;
+  double hostMemoryLimit = Costs::unlimited;
   /// Infinite until `--seconds` is given.
   TuningOptions options = {.seconds = Costs::unlimited};
 };
@@ -23,7 +28,8 @@ struct TuneFlags {
 /// While it lives, Ctrl-C asks the search to stop, and a terminal shows how the search is doing.
 class InteractiveSearch {
 public:
-  explicit InteractiveSearch(const TuneFlags &flags) : options(flags.options) {
+  InteractiveSearch(const TuneFlags &flags, const Choices &choices) : options(flags.options) {
+    options.starts = choices.starts;
     if (options.seconds == Costs::unlimited && !options.iterations)
       options.seconds = TuningOptions().seconds;
     options.stop = &isInterrupted;
@@ -61,6 +67,10 @@ std::optional<Target> targetOf(llvm::StringRef path) {
   return llvm::cantFail(targetFor(kind == SourceKind::Program ? "program" : "torch-csv", path));
 }
 
+bool writesCsv(llvm::StringRef path, const TuneFlags &flags) {
+  return !flags.wantsFrontier && !path.empty() && targetOf(path)->name != "program";
+}
+
 llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
   if (flags.wantsFrontier && !path.empty() && !pictureFormatOf(path))
     return refuse({Code::Usage, text("cannot draw the frontier into {0}: its name must end in "
@@ -88,22 +98,55 @@ llvm::Error writeRecut(const Costs &costs, const TuneFlags &flags) {
   });
 }
 
-std::string verdictOn(const Tuned &tuned, const TuneFlags &flags) {
-  const char *restriction = flags.wholeBackward ? " with whole backwards" : "";
+/// "with a v or loop placement and whole backwards": the schedules that the bound speaks of.
+std::string scopeOf(const Choices &choices, const TuneFlags &flags) {
+  std::string scope = choices.starts.empty()
+                          ? text("with a {0} placement", llvm::join(choices.placements, " or "))
+                          : "with these stages on these ranks";
+  if (flags.wholeBackward)
+    scope += " and whole backwards";
+  if (choices.problems.front().memoryLimit == Costs::unlimited)
+    return scope;
+  scope += ", within the memory limit";
+  if (flags.mayOffload != flags.mayRecompute)
+    scope += flags.mayOffload ? " and without recomputing" : " and without offloading";
+  else if (!flags.mayOffload)
+    scope += " and without offloading or recomputing";
+  return scope + ",";
+}
+
+std::string verdictOn(const Tuned &tuned, const Choices &choices, const TuneFlags &flags) {
+  const std::string scope = scopeOf(choices, flags);
   if (tuned.isOptimal())
-    return text("optimal: no schedule{0} has a smaller {1}", restriction, flags.objective);
+    return text("optimal: no schedule {0} has a smaller {1}", scope, flags.objective);
   std::string bound = text("lower bound {0}", number(tuned.lowerBound, 8));
   if (tuned.lowerBound <= 0)
     return bound;
-  return text("{0}: the {1} is at most {2}% above the best possible{3}", bound, flags.objective,
-              number(100 * (tuned.value / tuned.lowerBound - 1), 3), restriction);
+  return text("{0}: the {1} is at most {2}% above the best possible {3}", bound, flags.objective,
+              number(100 * (tuned.value / tuned.lowerBound - 1), 3),
+              llvm::StringRef(scope).rtrim(','));
+}
+
+void reportEvictions(const Schedule &schedule, const TuneFlags &flags, Report &report) {
+  const auto add = [&](Pass pass, const char *participle) {
+    const auto count =
+        llvm::count_if(schedule.steps, [&](const Step &step) { return step.action.pass == pass; });
+    report.fields[participle] = count;
+    report.words() << text(
+        "{0} {1} of {2}\n", participle, count,
+        counted(int64_t{schedule.shape.stages()} * schedule.shape.microbatches, "activation"));
+  };
+  if (flags.mayOffload)
+    add(Pass::Offload, "offloaded");
+  if (flags.mayRecompute)
+    add(Pass::Recompute, "recomputed");
 }
 
 void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &flags,
                  Report &report) {
   const std::string &placement = choices.placements[tuned.choice];
   report.words() << text("{0} placement: {1}\n{2}\n", placement, tuned.source.shape().str(),
-                         verdictOn(tuned, flags));
+                         verdictOn(tuned, choices, flags));
   reportFigures(tuned.figures, report);
   reportShape(tuned.source.shape(), report);
   report.fields["placement"] = placement;
@@ -111,11 +154,13 @@ void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &fl
   report.fields["lower_bound"] = tuned.lowerBound;
   report.fields["optimal"] = tuned.isOptimal();
   report.fields["iterations"] = tuned.iterations;
+  reportEvictions(*tuned.source.schedule(), flags, report);
 }
 
 llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
                       Report &report) {
-  llvm::Expected<Tuned> tuned = tuneBestOf(choices.problems, InteractiveSearch(flags).options);
+  llvm::Expected<Tuned> tuned =
+      tuneBestOf(choices.problems, InteractiveSearch(flags, choices).options);
   if (!tuned)
     return tuned.takeError();
   const Costs &costs = choices.problems[tuned->choice].costs;
@@ -134,19 +179,23 @@ llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFl
 
 llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
                         Report &report) {
-  llvm::Expected<std::vector<Tuned>> frontier =
-      frontierOf(choices.problems, InteractiveSearch(flags).options);
-  if (!frontier)
-    return frontier.takeError();
-  const Tuned &fastest = frontier->back();
+  llvm::Expected<std::vector<Curve>> curves =
+      curvesOf(choices.problems, InteractiveSearch(flags, choices).options);
+  if (!curves)
+    return curves.takeError();
+  llvm::Expected<std::vector<LibraryPoint>> library = libraryPointsOf(choices.problems);
+  if (!library)
+    return library.takeError();
+  const Tuned &fastest = curves->back().points.back();
   if (llvm::Error error = writeRecut(choices.problems[fastest.choice].costs, flags))
     return error;
   reportShape(fastest.source.shape(), report);
-  reportFrontier(*frontier, choices, flags.objective, report);
+  const FrontierView view{*curves, *library, flags.objective};
+  reportFrontier(view, choices, report);
   if (path.empty())
     return llvm::Error::success();
   return report.deliver(path, [&](llvm::raw_ostream &out) {
-    return drawFrontier(*frontier, flags.objective, *pictureFormatOf(path), out);
+    return drawFrontier(view, *pictureFormatOf(path), out);
   });
 }
 
@@ -157,6 +206,10 @@ llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &repo
       request.costsPath.empty() ? SourcePtr() : readTextFile(request.costsPath);
   if (!costs)
     return costs.takeError();
+  llvm::Expected<SourcePtr> source =
+      request.sources.empty() ? SourcePtr() : openSource(request.sources.front());
+  if (!source)
+    return source.takeError();
   llvm::Expected<Choices> choices =
       choicesFor({.shape = request.shape,
                   .place = flags.place,
@@ -164,13 +217,20 @@ llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &repo
                   .memoryLimit = request.memoryLimit,
                   .objective = flags.objective == "span" ? Objective::Span : Objective::Makespan,
                   .mayRecut = !flags.recutPath.empty(),
-                  .wholeBackward = flags.wholeBackward});
+                  .wholeBackward = flags.wholeBackward,
+                  .mayOffload = flags.mayOffload,
+                  .mayRecompute = flags.mayRecompute,
+                  .hostMemoryLimit = flags.hostMemoryLimit,
+                  .keepsOrder = writesCsv(request.outputPath, flags),
+                  .source = *source});
   if (!choices)
     return choices.takeError();
   const auto run = flags.wantsFrontier ? runFrontier : runSingle;
   if (llvm::Error error = run(*choices, request.outputPath, flags, report))
     return error;
   report.fields["whole_backward"] = flags.wholeBackward;
+  report.fields["offload"] = flags.mayOffload;
+  report.fields["recompute"] = flags.mayRecompute;
   report.fields["interrupted"] = InteractiveSearch::isInterrupted.load();
   if (InteractiveSearch::isInterrupted && !report.isJson)
     llvm::errs() << "interrupted: this is the best so far\n";
@@ -198,6 +258,9 @@ void addTuneCommand(Cli &cli) {
   CLI::App &tune = cli.add("tune", "Search for the fastest schedule for given costs and memory",
                            "-p 4 -m 16 -v 2 --memory-limit 6 -o tuned.json",
                            [&cli, flags] { return runTune(cli.request, *flags, cli.report); });
+  tune.add_option_function<std::string>(
+      "SOURCE", [&cli](const std::string &source) { cli.request.sources = {source}; },
+      "A schedule whose stages, edges, copies and slices to keep (default: a chain)");
   cli.addShapeAndCosts(tune);
   cli.addMemoryLimit(tune);
   tune.add_option("--place", flags->place, "Where the stages live (default: the best)")
@@ -210,7 +273,13 @@ void addTuneCommand(Cli &cli) {
                   "What to minimise: the span suits a trainer with no barrier between steps")
       ->check(CLI::IsMember({"makespan", "span"}));
   tune.add_flag("--whole-backward", flags->wholeBackward,
-                "Use only F and B, for stages that cannot split their backward");
+                "Use no I or W, for stages that cannot split their backward");
+  tune.add_flag("--offload", flags->mayOffload,
+                "Move activations to the host and back, as far as the memory limit calls for");
+  tune.add_flag("--recompute", flags->mayRecompute,
+                "Recompute activations, as far as the memory limit calls for");
+  addSizeFlag(tune, "--host-memory-limit", flags->hostMemoryLimit,
+              "With --offload, the most that a rank may keep on its host");
   addBudgetFlags(tune, flags->options);
   tune.add_flag("--frontier", flags->wantsFrontier, "Show what each amount of memory achieves");
   cli.addOutput(tune,

@@ -4,15 +4,23 @@
 #include "simulator/views/Canvas.h"
 #include "tools/common/Report.h"
 #include "tuner/Choices.h"
-#include "tuner/Tune.h"
+#include "tuner/Frontier.h"
 
 namespace schedc {
 
-/// A table with a bar for each point, and the same in JSON. `measure` names the objective.
-void reportFrontier(llvm::ArrayRef<Tuned> frontier, const Choices &choices, llvm::StringRef measure,
-                    Report &report);
+struct FrontierView {
+  llvm::ArrayRef<Curve> curves;
+  llvm::ArrayRef<LibraryPoint> library;
+  /// The name of the objective.
+  llvm::StringRef measure;
+};
 
-llvm::Error drawFrontier(llvm::ArrayRef<Tuned> frontier, llvm::StringRef measure,
-                         PictureFormat format, llvm::raw_ostream &out);
+/// "with offloading".
+llvm::StringRef nameOf(const Curve &curve);
+
+/// A table for each curve, with a bar for each point, and one for the library; the same in JSON.
+void reportFrontier(const FrontierView &view, const Choices &choices, Report &report);
+
+llvm::Error drawFrontier(const FrontierView &view, PictureFormat format, llvm::raw_ostream &out);
 
 } // namespace schedc

@@ -5,8 +5,9 @@
 
 namespace schedc {
 
-/// No sound schedule within the memory limit has a smaller objective; under `wholeBackward`, none
-/// of F and B alone. Infinite if not even one microbatch fits. docs/tuning.md gives the arguments.
+/// No sound schedule of the problem's shape has a smaller objective, if it keeps to the memory
+/// limit and to the verbs that the problem allows. It is infinite only if nothing fits.
+/// docs/tuning.md gives the arguments.
 double lowerBoundOf(const TuningProblem &problem);
 
 } // namespace schedc

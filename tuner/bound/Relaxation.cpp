@@ -1,29 +1,11 @@
 #include "tuner/bound/Relaxation.h"
 
+#include "tuner/bound/Eased.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc::bound {
 namespace {
-
-/// An I and a W in a row then serve as well as a B, and an F and those as well as a shared cell.
-TuningProblem eased(TuningProblem problem) {
-  const double overlap = std::min(problem.costs.overlap, 1.0);
-  for (StageCosts &stage : problem.costs.stages) {
-    if (problem.wholeBackward) { // A B is an I that does all the work and frees all the memory.
-      stage.backwardInput = stage.backward;
-      stage.backwardWeight = 0;
-      stage.retained = 0;
-    }
-    const double whole =
-        std::min(overlap * stage.backward, overlap * stage.backwardInput + stage.backwardWeight);
-    stage.forward *= overlap;
-    stage.backwardInput = overlap * std::min(stage.backwardInput, stage.backward);
-    stage.backwardWeight = whole - stage.backwardInput;
-    stage.backward = whole;
-    stage.retained = std::min(stage.retained, stage.activation);
-  }
-  return problem;
-}
 
 /// A span leaves out the time before the rank starts. That is known if the first microbatch cannot
 /// be held up: no transfer queues, and no rank that it passes has had other work yet.
@@ -32,14 +14,16 @@ std::vector<double> closingOf(const TuningProblem &problem) {
   std::vector<double> closing(shape.ranks);
   if (problem.objective == Objective::Makespan)
     return closing;
-  const std::vector<double> starts = problem.firstStarts();
   std::ranges::fill(closing, -Costs::unlimited);
-  for (const int rank : shape.rankOfStage) {
+  double start = 0;
+  for (Action forward; forward.stage < shape.stages(); ++forward.stage) {
+    const int rank = shape.rankOf(forward);
     if (closing[rank] != -Costs::unlimited)
       break;
-    closing[rank] = -starts[rank];
+    closing[rank] = -start;
     if (problem.costs.transfersTakeTime())
       break;
+    start += problem.costs.timeOf(forward) + chain::delayAfter(problem, forward);
   }
   return closing;
 }
@@ -75,7 +59,7 @@ void Relaxation::countWhatFits() {
 template <typename Visit> void Relaxation::forEachPredecessor(Action action, Visit visit) const {
   chain::forEachNeed(problem.shape, action, [&](Action need) {
     visit(need.pass == Pass::Backward ? need.as(Pass::Input) : need,
-          need.stage == action.stage ? 0 : problem.delayAfter(need));
+          need.stage == action.stage ? 0 : chain::delayAfter(problem, need));
   });
   const auto visitOlder = [&](Pass pass, int distance) {
     if (action.microbatch >= distance)

@@ -1,7 +1,7 @@
-// An easier problem, into which every schedule of the real one translates at no loss.
+// An easier problem for a chain, into which every schedule of the real one translates at no loss.
 #pragma once
 
-#include "tuner/Problem.h"
+#include "tuner/bound/Chain.h"
 
 namespace schedc::bound {
 

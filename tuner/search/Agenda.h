@@ -2,37 +2,44 @@
 #pragma once
 
 #include "compiler/Costs.h"
-#include "compiler/Limits.h"
 
 #include <bit>
 
 namespace schedc::search {
 
-/// A time for each rank, in a tournament tree. Unlike a heap it has no branch to mispredict.
+/// A time for each rank, in a tournament tree. Unlike a heap it has no branch to mispredict. Of
+/// equal times the lower rank's comes first, as in the simulator.
 class Agenda {
 public:
   static constexpr double never = Costs::unlimited;
 
-  explicit Agenda(unsigned ranks) : leaves(std::bit_ceil(ranks)), keys(2 * leaves, neverKey) {}
+  explicit Agenda(unsigned ranks) : leaves(std::bit_ceil(ranks)), turns(2 * leaves) {}
 
-  /// Times are not negative, so their bits order as they do. The lowest ones give way to the rank.
   void set(int rank, double time) {
     size_t node = leaves + rank;
-    uint64_t key = keys[node] = (std::bit_cast<uint64_t>(time) & ~rankMask) | rank;
-    for (; node > 1; node /= 2)
-      keys[node / 2] = key = std::min(key, keys[node ^ 1]);
+    Turn first = turns[node] = {std::bit_cast<uint64_t>(time), static_cast<uint64_t>(rank)};
+    for (; node > 1; node /= 2) {
+      const Turn &other = turns[node ^ 1];
+      const uint64_t isOtherLower = node & 1;
+      const uint64_t takesOther = -static_cast<uint64_t>(other.time < first.time + isOtherLower);
+      first.rank ^= (first.rank ^ other.rank) & takesOther;
+      first.time = std::min(first.time, other.time);
+      turns[node / 2] = first;
+    }
   }
 
-  bool hasTurn(int rank) const { return keys[leaves + rank] < neverKey; }
-  bool isEmpty() const { return keys[1] >= neverKey; }
-  int next() const { return static_cast<int>(keys[1] & rankMask); }
+  bool isEmpty() const { return turns[1].time == Turn().time; }
+  int next() const { return static_cast<int>(turns[1].rank); }
 
 private:
-  static constexpr uint64_t rankMask = std::bit_ceil<uint64_t>(limits::ranks) - 1;
-  static constexpr uint64_t neverKey = std::bit_cast<uint64_t>(never);
+  struct Turn {
+    /// Times are not negative, so their bits order as they do.
+    uint64_t time = std::bit_cast<uint64_t>(never);
+    uint64_t rank = 0;
+  };
 
   size_t leaves;
-  std::vector<uint64_t> keys;
+  std::vector<Turn> turns;
 };
 
 } // namespace schedc::search

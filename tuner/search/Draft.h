@@ -1,29 +1,28 @@
-// A schedule as the search sees it.
-//
-// Microbatches are alike, so nothing is lost if every stage takes them in order. A row then needs
-// no numbers: its n-th F of a stage is that of microbatch n.
+// A schedule as the search sees it: rows of actions, with no overlapped cell and no proof.
 #pragma once
 
 #include "compiler/Schedule.h"
-#include "tuner/Chain.h"
 
 namespace schedc::search {
 
-/// A stage and a pass, as an index.
-using Kind = int;
-
-inline constexpr int passCount = 4;
-constexpr Kind kindOf(int stage, Pass pass) { return stage * passCount + static_cast<int>(pass); }
-constexpr int stageIn(Kind kind) { return kind / passCount; }
-constexpr Pass passIn(Kind kind) { return static_cast<Pass>(kind % passCount); }
-
 /// A row for each rank.
-using Draft = std::vector<std::vector<Kind>>;
+using Draft = std::vector<std::vector<Action>>;
 
 /// An overlapped cell becomes its two actions, one after the other.
 Draft draftOf(const Schedule &schedule);
-
-/// Numbers the microbatches. A W takes its stage's oldest I that has none yet.
 Schedule scheduleOf(const Draft &draft, const Shape &shape);
+
+/// One sequence in flight, with whole backwards: no order keeps fewer activations.
+Draft serialDraft(const Shape &shape);
+
+/// Whether `pass` may stand between a microbatch's F and its backward, as R, O, D and L do.
+constexpr bool isRecipeMiddle(Pass pass) {
+  return std::ranges::any_of(recipeMiddles, [&](std::string_view middle) {
+    return middle.find(letterOf(pass)) != std::string_view::npos;
+  });
+}
+
+/// The same order, with every activation kept on the device.
+Draft withoutEvictions(Draft draft);
 
 } // namespace schedc::search

@@ -1,192 +1,212 @@
 #include "tuner/search/ListSchedule.h"
 
-#include "tuner/search/Agenda.h"
+#include "llvm/ADT/STLExtras.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace schedc::search {
-namespace {
 
-constexpr double never = Agenda::never;
+Order arrivalOrder(const Shape &shape) {
+  Order order(shape.microbatches / shape.slices);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
 
-class ListScheduler {
-public:
-  ListScheduler(const SearchSpace &space, const Policy &policy)
-      : space(space), traits(policy.traits), microbatches(space.shape.microbatches),
-        stages(space.shape.stages()), ranks(space.shape.ranks), agenda(space.shape.ranks),
-        arrivals(size_t{2} * stages.size() * (microbatches + 1) + microbatches, never),
-        draft(space.shape.ranks) {
-    readPolicy();
-    for (int rank = 0; rank < space.shape.ranks; ++rank) {
-      ranks[rank].free = ranks[rank].unpromised = space.room[rank];
-      for (const int stage : space.stagesByRank[rank])
-        ranks[rank].unpromised -= activationOf(stage);
-      draft[rank].reserve(chain::roleCount * space.stagesByRank[rank].size() * microbatches);
+ListScheduler::ListScheduler(const SearchSpace &space)
+    : space(space), graph(space.graph), slices(space.shape.slices), ranks(space.shape.ranks),
+      agenda(space.shape.ranks), rows(space.shape.ranks) {
+  for (int stage = 0; stage < space.shape.stages(); ++stage) {
+    for (const Copy &copy : space.shape.copiesOf(stage)) {
+      Chunk &chunk = ranks[copy.rank].chunks.emplace_back(Chunk{stage, copy});
+      for (int first = copy.begin; first < copy.end; first += slices)
+        chunk.largest = std::max(chunk.largest, sequenceSize(stage, first));
     }
   }
+}
 
-  Draft run() && {
-    plan(space.shape.rankOfStage.front());
-    while (!agenda.isEmpty())
-      runNext(agenda.next());
-    return std::move(draft);
+/// It stops short of overflowing, at more than any room.
+Units ListScheduler::sequenceSize(int stage, int first) const {
+  constexpr Units most = std::numeric_limits<Units>::max() / 256;
+  Units size = 0;
+  for (int piece = 0; piece < slices; ++piece)
+    size = std::min(most,
+                    size + graph.sizeOf(Value::Activation, {stage, Pass::Forward, first + piece}));
+  return size;
+}
+
+double ListScheduler::run(const Policy &policy, const Order &order) {
+  reset(order);
+  follow(policy);
+  for (int rank = 0; rank < std::ssize(ranks); ++rank)
+    plan(rank);
+  while (!agenda.isEmpty())
+    runNext(agenda.next());
+
+  double value = 0;
+  for (const Rank &rank : ranks) {
+    if (llvm::any_of(rank.chunks, [](const Chunk &own) { return own.backwards < own.size(); }))
+      return Costs::unlimited;
+    value = std::max(value, rank.lanes.now() - rank.origin);
   }
+  return value;
+}
 
-private:
-  struct StageState {
-    int forwards = 0;
-    int backwards = 0;
-    int pending = 0;
-    int mostInFlight = 0;
-    int wholeFrom = 0;
-    int wholeUntil = 0;
-    /// When the first microbatch's passes are due.
-    double forwardDue = 0;
-    double backwardDue = 0;
-  };
-
-  struct RankState {
-    double now = 0;
-    double linkFreeAt = 0;
-    Units free = 0;
-    /// What would be free with no W pending, and one activation set aside for each empty stage.
-    /// While this is not negative the oldest microbatch can finish, so there is no deadlock.
-    Units unpromised = 0;
-    Kind next = none;
-    double nextStart = 0;
-  };
-
-  Units activationOf(int stage) const { return space.effectOf(stage, Pass::Forward).memory; }
-  double &arrivalAt(int hop, int microbatch) {
-    return arrivals[static_cast<size_t>(hop) * (microbatches + 1) + microbatch];
+void ListScheduler::reset(const Order &order) {
+  arrivals = graph.atStart;
+  for (auto &&[rank, room, row] : llvm::zip(ranks, space.room, rows)) {
+    row.clear();
+    rank.lanes = {};
+    rank.free = rank.unpromised = room;
+    for (Chunk &chunk : rank.chunks) {
+      chunk.forwardOrder.clear();
+      chunk.backwardOrder.clear();
+      chunk.split.clear();
+      chunk.forwards = chunk.backwards = chunk.weights = 0;
+      chunk.held = 0;
+      rank.unpromised -= chunk.promised();
+      for (const int sequence : order) {
+        const int first = sequence * slices;
+        if (first < chunk.copy.begin || first >= chunk.copy.end)
+          continue;
+        for (int piece = 0; piece < slices; ++piece) {
+          chunk.forwardOrder.push_back(first + piece);
+          chunk.backwardOrder.push_back(first + slices - 1 - piece);
+        }
+      }
+    }
   }
+}
 
-  void readPolicy() {
-    const double trip = space.trip.back();
-    const double period = space.shortestPeriod();
-    const double depth = space.depth() * (0.6 + 0.8 * traits[Policy::Depth]);
-    const double lastDepth = 1 + space.depth() * std::pow(traits[Policy::LastDepth], 3);
-    const double bias = 2 * trip * std::pow(2 * traits[Policy::BackwardBias] - 1, 3);
-    const double wholeness = std::clamp(1.5 * traits[Policy::Wholeness] - 0.2, 0.0, 1.0);
-    seniority = period * std::pow(4, 2 * traits[Policy::Seniority] - 1);
-    for (int index = 0; index < space.shape.stages(); ++index) {
-      StageState &stage = stages[index];
+/// The cubes make small values likely, and large ones possible.
+void ListScheduler::follow(const Policy &policy) {
+  const auto cubed = [](double value) { return value * value * value; };
+  const double fullDepth = space.depth();
+  const double period = space.shortestPeriod();
+  // Unequal microbatches need more in flight, since many small ones must cover for a large one.
+  const double depth = fullDepth * policy.between(Trait::Depth, 0.6, graph.areAlike ? 1.4 : 4);
+  const double lastDepth = slices + fullDepth * cubed(policy[Trait::LastDepth]);
+  const double bias = 2 * space.trip * cubed(policy.between(Trait::BackwardBias, -1, 1));
+  const double wholeness = std::clamp(policy.between(Trait::Wholeness, -0.2, 1.3), 0.0, 1.0);
+  // In the lower half, microbatches enter as fast as they can.
+  const double pace = policy[Trait::Pace] <= 0.5 ? 0 : policy.between(Trait::Pace, 0.5, 1.3);
+  seniority = period * std::pow(4, policy.between(Trait::Seniority, -1, 1));
+  patience = policy[Trait::Patience];
+  for (Rank &rank : ranks) {
+    for (Chunk &chunk : rank.chunks) {
+      const StageSketch &sketch = space.stages[chunk.stage];
+      const double taken = static_cast<double>(chunk.size()) / space.shape.microbatches;
       // A stage holds microbatches in proportion to how long each stays.
-      const double share = trip > 0 ? space.stayIn(index) / trip : 1;
-      stage.mostInFlight = static_cast<int>(lastDepth + depth * share);
-      stage.forwardDue = space.trip[space.hopOf(index, Pass::Forward)];
-      stage.backwardDue = space.trip[space.hopOf(index, Pass::Input)] - bias;
-      if (space.favoursWhole(index)) {
-        stage.wholeFrom = static_cast<int>((1 - wholeness) * microbatches / 2);
-        stage.wholeUntil = stage.wholeFrom + static_cast<int>(wholeness * microbatches);
-      }
+      const double share = space.trip > 0 ? sketch.stay / space.trip : 1;
+      chunk.mostInFlight = static_cast<int>(lastDepth + depth * share * taken);
+      chunk.forwardDue = sketch.forwardStart;
+      chunk.backwardDue = sketch.backwardStart - bias;
+      const double whole = sketch.favoursWhole ? wholeness : 0;
+      chunk.wholeFrom = static_cast<int>((1 - whole) * chunk.size() / 2);
+      chunk.wholeUntil = chunk.wholeFrom + static_cast<int>(whole * chunk.size());
+      if (pace > 0 && space.shape.takesData(chunk.stage))
+        for (const auto &[place, microbatch] : llvm::enumerate(chunk.forwardOrder))
+          arrivals[graph.portOf({chunk.stage, Pass::Forward, microbatch})].time =
+              static_cast<double>(place) * pace * period / taken;
     }
-    const double pace = traits[Policy::Pace] < 0.5 ? 0 : 0.5 + 0.8 * traits[Policy::Pace];
-    for (int microbatch = 0; microbatch < microbatches; ++microbatch)
-      arrivalAt(0, microbatch) = microbatch * pace * period;
   }
+}
 
-  /// Decides what `rank` runs next and when, as things stand.
-  void plan(int rank) {
-    RankState &state = ranks[rank];
-    std::pair best(never, never); // The start, then when it is due.
-    const auto consider = [&](int stage, Pass pass, int microbatch, double due) {
-      const std::pair key(std::max(state.now, arrivalAt(space.hopOf(stage, pass), microbatch)),
-                          due + microbatch * seniority);
-      if (key < best) {
-        best = key;
-        state.next = kindOf(stage, pass);
-      }
-    };
-    int weightStage = none;
-    for (const int index : space.stagesByRank[rank]) {
-      const StageState &stage = stages[index];
-      const int inFlight = stage.forwards - stage.backwards;
-      if (inFlight == 0 ||
-          (inFlight < stage.mostInFlight && activationOf(index) <= state.unpromised))
-        consider(index, Pass::Forward, stage.forwards, stage.forwardDue);
+/// An empty chunk always may, and so may a sequence that has begun.
+inline bool ListScheduler::mayEnter(const Rank &rank, const Chunk &chunk) const {
+  const int inFlight = chunk.forwards - chunk.backwards;
+  if (inFlight == 0 || (slices > 1 && chunk.forwards % slices != 0))
+    return true;
+  const Units size = sequenceSize(chunk.stage, chunk.forwardOrder[chunk.forwards]);
+  return inFlight < chunk.mostInFlight &&
+         chunk.held + size - chunk.promised() <= std::max<Units>(rank.unpromised, 0);
+}
+
+/// Decides what `rank` runs next and when, as things stand.
+inline void ListScheduler::plan(int index) {
+  Rank &rank = ranks[index];
+  const double now = rank.lanes.now();
+  std::pair best(Agenda::never, Agenda::never); // The start, then when it is due.
+  const auto consider = [&](Chunk &chunk, Action action, double due) {
+    const Arrival &arrival = arrivals[graph.portOf(action)];
+    const std::pair key(std::max(now, arrival.time), due);
+    if (arrival.missing == 0 && key < best) {
+      best = key;
+      rank.nextChunk = &chunk;
+      rank.next = action;
+    }
+  };
+  Chunk *mostPending = nullptr;
+  for (Chunk &chunk : rank.chunks) {
+    if (chunk.forwards < chunk.size() && mayEnter(rank, chunk))
+      consider(chunk, {chunk.stage, Pass::Forward, chunk.forwardOrder[chunk.forwards]},
+               chunk.forwardDue + chunk.forwards * seniority);
+    if (chunk.backwards < chunk.forwards - (slices > 1 ? chunk.forwards % slices : 0)) {
+      const Action input(chunk.stage, Pass::Input, chunk.backwardOrder[chunk.backwards]);
       const bool isWhole =
           !space.maySplit() ||
-          (stage.backwards >= stage.wholeFrom && stage.backwards < stage.wholeUntil) ||
-          space.effectOf(index, Pass::Input).memory > state.free;
-      consider(index, isWhole ? Pass::Backward : Pass::Input, stage.backwards, stage.backwardDue);
-      if (stage.pending > 0 && (weightStage == none || stage.pending > stages[weightStage].pending))
-        weightStage = index;
+          (chunk.backwards >= chunk.wholeFrom && chunk.backwards < chunk.wholeUntil) ||
+          graph.nodeOf(input).memory > rank.free;
+      consider(chunk, isWhole ? input.as(Pass::Backward) : input,
+               chunk.backwardDue + chunk.backwards * seniority);
     }
-
-    state.nextStart = best.first;
-    if (weightStage != none) {
-      const double weightTime = space.effectOf(weightStage, Pass::Weight).time;
-      if (best.first > state.now + traits[Policy::Patience] * weightTime ||
-          space.effects[state.next].memory > state.free) {
-        state.next = kindOf(weightStage, Pass::Weight);
-        state.nextStart = state.now;
-        // Deciding late lets it see the arrivals that it would delay.
-        return agenda.set(rank, state.now + traits[Policy::Patience] * weightTime);
-      }
-    }
-    agenda.set(rank, state.nextStart);
+    if (chunk.pending() > (mostPending ? mostPending->pending() : 0))
+      mostPending = &chunk;
   }
 
-  void runNext(int rank) {
-    RankState &state = ranks[rank];
-    const Effect &effect = space.effects[state.next];
-    const int index = stageIn(state.next);
-    const Pass pass = passIn(state.next);
-    StageState &stage = stages[index];
-    draft[rank].push_back(state.next);
-    state.now = state.nextStart + effect.time;
-    state.free -= effect.memory;
-    stage.pending += effect.pending;
-    if (pass != Pass::Weight) {
-      const auto promised = [&] { return std::max(1, stage.forwards - stage.backwards); };
-      const int before = promised();
-      const int microbatch = pass == Pass::Forward ? stage.forwards++ : stage.backwards++;
-      state.unpromised -= (promised() - before) * activationOf(index);
-      double leaves = state.now;
-      if (effect.transfer > 0)
-        leaves =
-            queueTransfer(effect, leaves, state.linkFreeAt, ranks[effect.destination].linkFreeAt);
-      arrivalAt(space.hopOf(index, pass) + 1, microbatch) = leaves + effect.delay;
-      if (effect.destination != none)
-        plan(effect.destination);
+  const bool isBlocked = best.first == Agenda::never || graph.nodeOf(rank.next).memory > rank.free;
+  rank.nextStart = best.first;
+  if (isBlocked)
+    rank.nextStart = Agenda::never;
+  if (mostPending) {
+    const Action weight(mostPending->stage, Pass::Weight, mostPending->split[mostPending->weights]);
+    // Deciding late lets it see the arrivals that it would delay.
+    if (const double late = now + patience * graph.timeOf(weight); rank.nextStart > late) {
+      rank.nextChunk = mostPending;
+      rank.next = weight;
+      rank.nextStart = now;
+      return agenda.set(index, late);
     }
-    plan(rank);
   }
-
-  const SearchSpace &space;
-  const std::array<double, Policy::TraitCount> traits;
-  const int microbatches;
-  double seniority = 0;
-  std::vector<StageState> stages;
-  std::vector<RankState> ranks;
-  Agenda agenda;
-  /// For each hop of the chain, when each microbatch's input is there; then one that never is.
-  std::vector<double> arrivals;
-  Draft draft;
-};
-
-} // namespace
-
-Policy Policy::drawn(Random &random) {
-  Policy policy{};
-  for (double &trait : policy.traits)
-    trait = random.fraction();
-  return policy;
+  agenda.set(index, rank.nextStart);
 }
 
-Policy Policy::mutated(Random &random) const {
-  Policy policy = *this;
-  do {
-    double &trait = policy.traits[random.below(TraitCount)];
-    trait = random.chance(0.5) ? random.fraction()
-                               : std::clamp(trait + random.between(-0.1, 0.1), 0.0, 1.0);
-  } while (random.chance(0.5));
-  return policy;
-}
+inline void ListScheduler::runNext(int index) {
+  Rank &rank = ranks[index];
+  Chunk &chunk = *rank.nextChunk;
+  const Node node = graph.nodeOf(rank.next);
+  const Action action = node.action;
+  const Interval time = rank.lanes.run(node.lane, rank.nextStart, node.time);
+  if (rows[index].empty() && space.problem.objective == Objective::Span)
+    rank.origin = time.start;
+  rows[index].push_back(action);
+  rank.free -= node.memory;
 
-Draft listSchedule(const SearchSpace &space, const Policy &policy) {
-  return ListScheduler(space, policy).run();
+  rank.unpromised += chunk.promised();
+  if (action.pass == Pass::Forward) {
+    if (slices == 1 || chunk.forwards % slices == 0)
+      chunk.held += sequenceSize(chunk.stage, action.microbatch);
+    ++chunk.forwards;
+  } else if (action.pass == Pass::Weight) {
+    ++chunk.weights;
+  } else {
+    chunk.held -= graph.sizeOf(Value::Activation, action);
+    ++chunk.backwards;
+    if (action.pass == Pass::Input)
+      chunk.split.push_back(action.microbatch);
+  }
+  rank.unpromised -= chunk.promised();
+
+  for (const Output &output : graph.outputsOf(node.port)) {
+    Arrival &arrival = arrivals[output.port];
+    --arrival.missing;
+    if (output.destination == none)
+      continue;
+    arrival.time = std::max(
+        arrival.time, graph.send(output, time.end, rank.lanes, ranks[output.destination].lanes));
+    plan(output.destination);
+  }
+  plan(index);
 }
 
 } // namespace schedc::search

@@ -13,36 +13,32 @@ using WideUnits = __int128_t;
 
 class Timetable {
 public:
-  Timetable(const SearchSpace &space, Random &random)
-      : space(space), rigidity(std::min(1.0, random.between(0, 1.5))),
-        slack(random.chance(0.5) ? 0 : random.fraction() * space.typicalTime),
-        prefersWhole(random.chance(0.5)), bookings(space.shape.ranks) {}
+  // A third of the timetables are fully rigid, and half have no slack.
+  Timetable(const SearchSpace &space, const Policy &policy)
+      : space(space), graph(space.graph),
+        rigidity(std::min(1.0, policy.between(Trait::Rigidity, 0, 1.5))),
+        slack(std::max(0.0, policy.between(Trait::Slack, -1, 1)) * space.typicalTime),
+        prefersWhole(policy[Trait::Wholeness] > 0.5), bookings(space.shape.ranks) {}
 
   /// Returns whether the result fits the room.
   bool layOut(double newPeriod) {
     period = newPeriod;
     for (std::vector<Booking> &ofRank : bookings)
       ofRank.clear();
-    double now = 0;
-    const auto add = [&](int stage, Pass pass) {
-      const Effect &effect = space.effectOf(stage, pass);
-      const double end = book(kindOf(stage, pass), now) + effect.time;
-      now = end + effect.delay + slack;
-      return end;
-    };
     const int stages = space.shape.stages();
+    readyAt.assign(stages, {0, 0});
     for (int stage = 0; stage < stages; ++stage)
-      add(stage, Pass::Forward);
+      readyAt[stage].backward = add({stage, Pass::Forward, 0}) + slack;
     inputEnds.clear();
     for (int stage = stages - 1; stage >= 0; --stage) {
-      if (!space.maySplit() || (prefersWhole && space.favoursWhole(stage)))
-        add(stage, Pass::Backward);
+      if (!space.maySplit() || (prefersWhole && space.stages[stage].favoursWhole))
+        add({stage, Pass::Backward, 0});
       else
-        inputEnds.emplace_back(stage, add(stage, Pass::Input));
+        inputEnds.emplace_back(stage, add({stage, Pass::Input, 0}));
     }
     // Nothing waits for a W, so they take what gaps are left.
     for (const auto &[stage, end] : inputEnds)
-      book(kindOf(stage, Pass::Weight), end);
+      book(graph.nodeOf({stage, Pass::Weight, 0}), end);
     return llvm::all_of(llvm::seq(0, space.shape.ranks), [&](int rank) { return fits(rank); });
   }
 
@@ -50,12 +46,13 @@ public:
     const int microbatches = space.shape.microbatches;
     Draft draft;
     for (const std::vector<Booking> &ofRank : bookings) {
-      std::vector<Kind> &row = draft.emplace_back();
+      std::vector<Action> &row = draft.emplace_back();
       const auto [first, last] = std::ranges::minmax(ofRank, {}, &Booking::lap);
       for (int lap = first.lap; lap < last.lap + microbatches; ++lap)
         for (const Booking &booking : ofRank)
           if (lap >= booking.lap && lap < booking.lap + microbatches)
-            row.push_back(booking.kind);
+            row.emplace_back(booking.node.action.stage, booking.node.action.pass,
+                             lap - booking.lap);
     }
     return draft;
   }
@@ -65,20 +62,38 @@ private:
   struct Booking {
     double phase;
     int lap;
-    Kind kind;
+    Node node;
   };
 
-  double widthOf(Kind kind) const { return rigidity * space.effects[kind].time; }
+  struct Readiness {
+    double forward;
+    double backward;
+  };
+
+  double widthOf(const Node &node) const { return rigidity * node.time; }
+
+  /// Books a forward or a backward, and returns its end.
+  double add(Action action) {
+    const auto pass = action.pass == Pass::Forward ? &Readiness::forward : &Readiness::backward;
+    const Node node = graph.nodeOf(action);
+    const double end = book(node, readyAt[action.stage].*pass) + node.time;
+    for (const Output &output : graph.outputsOf(node.port)) {
+      const double delay = output.destination == none ? 0 : output.transfer + graph.latency;
+      double &ready = readyAt[taskOf(output.port) / space.shape.microbatches].*pass;
+      ready = std::max(ready, end + delay + slack);
+    }
+    return end;
+  }
 
   /// Takes the first gap from `earliest` on, or the widest if none is wide enough.
-  double book(Kind kind, double earliest) {
-    std::vector<Booking> &taken = bookings[space.shape.rankOfStage[stageIn(kind)]];
+  double book(const Node &node, double earliest) {
+    std::vector<Booking> &taken = bookings[space.shape.rankOf(node.action)];
     double start = earliest;
     double widest = -Costs::unlimited;
     const double origin = std::floor(earliest / period) * period;
     double from = earliest;
     // From the lap before, whose last booking may reach into this one, to the lap after.
-    for (size_t index = 0; index < 3 * taken.size() && widest < widthOf(kind); ++index) {
+    for (size_t index = 0; index < 3 * taken.size() && widest < widthOf(node); ++index) {
       const Booking &booking = taken[index % taken.size()];
       const int lap = static_cast<int>(index / taken.size()) - 1;
       const double busyFrom = origin + booking.phase + lap * period;
@@ -86,12 +101,12 @@ private:
         widest = busyFrom - from;
         start = from;
       }
-      from = std::max(from, busyFrom + widthOf(booking.kind));
+      from = std::max(from, busyFrom + widthOf(booking.node));
     }
     // The remainder is exact, so the order of the bookings is that of their times, and has no
     // cycle.
     const double phase = std::fmod(start, period);
-    const Booking booking{phase, static_cast<int>(std::lround((start - phase) / period)), kind};
+    const Booking booking{phase, static_cast<int>(std::lround((start - phase) / period)), node};
     taken.insert(std::ranges::upper_bound(taken, phase, {}, &Booking::phase), booking);
     return start;
   }
@@ -100,30 +115,30 @@ private:
   bool fits(int rank) const {
     WideUnits free = space.room[rank];
     for (const Booking &booking : bookings[rank])
-      free += WideUnits{booking.lap} * space.effects[booking.kind].memory;
-    return llvm::all_of(bookings[rank], [&](const Booking &booking) {
-      return (free -= space.effects[booking.kind].memory) >= 0;
-    });
+      free += WideUnits{booking.lap} * booking.node.memory;
+    return llvm::all_of(bookings[rank],
+                        [&](const Booking &booking) { return (free -= booking.node.memory) >= 0; });
   }
 
   const SearchSpace &space;
-  /// The share of an action's time in which no other may be booked. Only the order is kept, so
-  /// an overlap here is merely a wait later.
+  const ActionGraph &graph;
+  /// Only the order is kept, so bookings that overlap merely mean a wait later.
   const double rigidity;
-  /// Added to every hop, to absorb such waits.
   const double slack;
   const bool prefersWhole;
   double period = 0;
   /// For each rank, by phase.
   std::vector<std::vector<Booking>> bookings;
+  /// By stage.
+  std::vector<Readiness> readyAt;
   std::vector<std::pair<int, double>> inputEnds;
 };
 
 } // namespace
 
-std::optional<Draft> periodicDraft(const SearchSpace &space, Random &random) {
-  Timetable timetable(space, random);
-  double period = space.shortestPeriod() * random.between(1, 1.02);
+std::optional<Draft> periodicDraft(const SearchSpace &space, const Policy &policy) {
+  Timetable timetable(space, policy);
+  double period = space.shortestPeriod() * policy.between(Trait::Period, 1, 1.02);
   // The steps grow, so that few tries reach a period that is several times as long.
   const int tries = std::clamp(space.shape.microbatches, 16, 64);
   for (int tried = 1; tried <= tries && period > 0; ++tried) {

@@ -3,116 +3,111 @@
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc::search {
-namespace {
 
-constexpr double unitsInLimit = 0x1p56;
-/// Within what `fitsWithin` forgives, and far more than rounding to units can lose.
-constexpr auto tolerance = static_cast<Units>(unitsInLimit * 5e-13);
-
-Units unitsOf(double memory, double limit) {
-  if (memory <= 0 || limit == Costs::unlimited)
-    return 0;
-  return static_cast<Units>(std::min(memory / limit, 2.0) * unitsInLimit);
-}
-
-Effect effectIn(const TuningProblem &problem, Action action) {
-  const auto units = [&](double memory) { return unitsOf(memory, problem.memoryLimit); };
-  const auto freedBy = [&](Pass pass) {
-    return units(memoryChangeOf(action.as(pass), problem.costs).freed);
-  };
-  // An I frees what a B would, less what its W will. Rounded so, a microbatch leaves no remainder.
-  const bool isInput = action.pass == Pass::Input;
-  const Units freed =
-      isInput ? freedBy(Pass::Backward) - freedBy(Pass::Weight) : freedBy(action.pass);
-  const std::optional<Message> sent = chain::sentBy(problem.shape, action);
-  return {.time = problem.costs.timeOf(action),
-          .transfer = problem.transferTimeOf(action),
-          .delay = problem.delayAfter(action),
-          .memory = units(memoryChangeOf(action, problem.costs).taken) - freed,
-          .destination = sent ? problem.shape.rankOf(sent->consumer) : none,
-          .pending = isInput - (action.pass == Pass::Weight)};
-}
-
-Effect mirrorOf(Effect effect, const TuningProblem &problem, Action action) {
-  effect.memory = -effect.memory;
-  effect.pending = -effect.pending;
-  const std::optional<Message> received = chain::receivedBy(problem.shape, action);
-  effect.destination = received ? problem.shape.rankOf(received->producer) : none;
-  effect.transfer = received ? problem.transferTimeOf(received->producer) : 0;
-  effect.delay = received ? problem.delayAfter(received->producer) : 0;
-  return effect;
-}
-
-} // namespace
-
-SearchSpace::SearchSpace(const TuningProblem &problem)
-    : problem(problem), shape(problem.shape), stagesByRank(shape.stagesByRank()), room(shape.ranks),
-      handicaps(shape.ranks) {
-  for (Kind kind = 0; kind < shape.stages() * passCount; ++kind) {
-    const Action action(stageIn(kind), passIn(kind), 0);
-    effects.push_back(effectIn(problem, action));
-    mirrored.push_back(mirrorOf(effects.back(), problem, action));
-  }
+SearchSpace::SearchSpace(const ActionGraph &graph)
+    : graph(graph), problem(graph.problem), shape(graph.shape), room(shape.ranks),
+      hostRoom(roomOf(problem.hostMemoryLimit, problem.hostMemoryLimit)), stages(shape.stages()),
+      areas(shape.ranks), activations(shape.ranks) {
   reserve(std::vector<double>(shape.ranks));
+  sketchStages();
+  measureLoads();
+}
 
-  for (const std::vector<int> &stages : stagesByRank) {
-    double work = 0;
-    double traffic = 0;
-    for (const int stage : stages) {
-      for (const Kind kind : {kindOf(stage, Pass::Forward), kindOf(stage, Pass::Input)})
-        traffic += effects[kind].transfer + mirrored[kind].transfer;
-      const StageCosts &costs = problem.costs.stages[stage];
-      const double halves = costs.backwardInput + costs.backwardWeight;
-      work += costs.forward + (maySplit() ? std::min(costs.backward, halves) : costs.backward);
+/// Sends each microbatch through an empty pipeline. The other pieces of its sequence are left out.
+void SearchSpace::sketchStages() {
+  const double share = 1.0 / shape.microbatches;
+  std::vector<double> starts(graph.atStart.size());
+  // Returns when the last of its outputs has arrived.
+  const auto run = [&](Action action) {
+    const double end = starts[graph.portOf(action)] + graph.timeOf(action);
+    double last = end;
+    for (const Output &output : graph.outputsOf(graph.portOf(action))) {
+      if (taskOf(output.port) % shape.microbatches != action.microbatch)
+        continue;
+      const double delay = output.destination == none ? 0 : output.transfer + graph.latency;
+      starts[output.port] = std::max(starts[output.port], end + delay);
+      last = std::max(last, end + delay);
     }
-    busiest = std::max({busiest, work, traffic});
-    typicalTime += work / (chain::roleCount * shape.stages());
+    return last;
+  };
+  for (int microbatch = 0; microbatch < shape.microbatches; ++microbatch) {
+    for (int stage = 0; stage < shape.stages(); ++stage) {
+      const Action forward(stage, Pass::Forward, microbatch);
+      starts[graph.portOf(forward.as(Pass::Backward))] = run(forward);
+    }
+    for (int stage = shape.stages() - 1; stage >= 0; --stage) {
+      const Action backward(stage, maySplit() ? Pass::Input : Pass::Backward, microbatch);
+      const double start = starts[graph.portOf(backward.as(Pass::Forward))];
+      const double stay = run(backward) - start;
+      stages[stage].forwardStart += share * start;
+      stages[stage].backwardStart += share * starts[graph.portOf(backward)];
+      stages[stage].stay += share * stay;
+      const auto size = static_cast<double>(graph.sizeOf(Value::Activation, backward));
+      activations[shape.rankOf(backward)] += share * size;
+      areas[shape.rankOf(backward)] += share * size * stay;
+    }
   }
-
-  const Pass backward = maySplit() ? Pass::Input : Pass::Backward;
-  for (int hop = 0; hop < 2 * shape.stages(); ++hop) {
-    const Effect &effect = hop < shape.stages() ? effectOf(hop, Pass::Forward)
-                                                : effectOf(hopOf(hop, backward), backward);
-    trip.push_back(trip.back() + effect.time + effect.delay);
-  }
-
-  if (problem.objective == Objective::Span) {
-    const std::vector<double> starts = problem.firstStarts();
-    headStart = std::ranges::max(starts);
-    for (auto &&[handicap, start] : llvm::zip(handicaps, starts))
-      handicap = headStart - start;
+  for (const auto &[sketch, costs] : llvm::zip(stages, problem.costs.stages)) {
+    trip = std::max(trip, sketch.forwardStart + sketch.stay);
+    sketch.favoursWhole = costs.retained > costs.activation ||
+                          !meets(costs.backwardInput + costs.backwardWeight, costs.backward);
   }
 }
 
-bool SearchSpace::favoursWhole(int stage) const {
-  const Effect &input = effectOf(stage, Pass::Input);
-  return input.memory > 0 || !meets(input.time + effectOf(stage, Pass::Weight).time,
-                                    effectOf(stage, Pass::Backward).time);
+void SearchSpace::measureLoads() {
+  constexpr int actionsOfATask = 3;
+  std::vector<double> work(shape.ranks);
+  std::vector<double> traffic(shape.ranks);
+  for (int stage = 0; stage < shape.stages(); ++stage) {
+    for (int microbatch = 0; microbatch < shape.microbatches; ++microbatch) {
+      const Action forward(stage, Pass::Forward, microbatch);
+      const auto timeOf = [&](Pass pass) { return graph.timeOf(forward.as(pass)); };
+      const double halves =
+          maySplit() ? timeOf(Pass::Input) + timeOf(Pass::Weight) : Costs::unlimited;
+      const double time = timeOf(Pass::Forward) + std::min(timeOf(Pass::Backward), halves);
+      const int rank = shape.rankOf(forward);
+      work[rank] += time;
+      typicalTime += time / actionsOfATask / graph.tasks();
+      for (const Output &output : graph.outputsOf(graph.portOf(forward)))
+        if (output.destination != none) // Its gradient is as large.
+          for (const int end : {rank, output.destination})
+            traffic[end] += 2 * output.transfer;
+    }
+  }
+  busiest = std::max(std::ranges::max(work), std::ranges::max(traffic)) / shape.microbatches;
 }
 
 double SearchSpace::depth() const {
   double depth = shape.microbatches;
-  for (const auto &[stages, most] : llvm::zip(stagesByRank, room)) {
-    double area = 0;
-    for (const int stage : stages)
-      area += stayIn(stage) * static_cast<double>(effectOf(stage, Pass::Forward).memory);
+  for (const auto &[area, most] : llvm::zip(areas, room))
     if (area > 0)
-      depth = std::min(depth, static_cast<double>(most) * trip.back() / area);
-  }
+      depth = std::min(depth, static_cast<double>(most) * trip / area);
   return depth;
 }
 
-double SearchSpace::shortestPeriod() const { return std::max(busiest, trip.back() / depth()); }
+double SearchSpace::shortestPeriod() const { return std::max(busiest, trip / depth()); }
 
 void SearchSpace::reserve(llvm::ArrayRef<double> buffers) {
   const std::vector<double> free = problem.roomByRank();
-  for (int rank = 0; rank < shape.ranks; ++rank) {
-    Units least = 0;
-    for (const int stage : stagesByRank[rank])
-      least += effectOf(stage, Pass::Forward).memory;
-    room[rank] =
-        std::max(least, unitsOf(free[rank] - buffers[rank], problem.memoryLimit) + tolerance);
-  }
+  for (int rank = 0; rank < shape.ranks; ++rank)
+    room[rank] = roomOf(free[rank] - buffers[rank], problem.memoryLimit);
+}
+
+SearchSpace SearchSpace::widened(double factor) const {
+  constexpr double widest = 1000; // More would overflow `Units`.
+  SearchSpace wide = *this;
+  for (Units &most : wide.room)
+    most = static_cast<Units>(static_cast<double>(most) * std::min(factor, widest));
+  return wide;
+}
+
+/// No published schedule has more than two microbatches in flight for each rank.
+double SearchSpace::widestUseful() const {
+  const int inFlight = std::min(shape.microbatches, 2 * shape.ranks + shape.slices - 1);
+  double factor = 1;
+  for (const auto &[size, most] : llvm::zip(activations, room))
+    factor = std::max(factor, inFlight * size / static_cast<double>(most));
+  return factor;
 }
 
 } // namespace schedc::search

@@ -1,74 +1,58 @@
-// The rules of time and memory for one problem, tabulated for the search's inner loops.
+// What one search may use: the graph, the room on each rank, and a sketch of a typical microbatch.
 #pragma once
 
-#include "tuner/Problem.h"
-#include "tuner/search/Draft.h"
+#include "tuner/search/ActionGraph.h"
 
 namespace schedc::search {
 
-/// Memory in small whole units, so that no sum drifts however often it is redone.
-using Units = int64_t;
-
-/// What one kind of action does.
-struct Effect {
-  double time = 0;
-  /// Its output occupies both ranks' links for `transfer`, and arrives `delay` after it leaves.
-  double transfer = 0;
-  double delay = 0;
-  /// The change of its rank's memory. The peak is always a level between two actions.
-  Units memory = 0;
-  /// The other rank that takes its output, or `none`.
-  int destination = none;
-  /// The change of the number of its stage's I passes that wait for a W.
-  int pending = 0;
+/// A stage as the mean microbatch meets it, when it has the pipeline to itself.
+struct StageSketch {
+  double forwardStart = 0;
+  double backwardStart = 0;
+  /// From the start of its F until its gradient has moved on.
+  double stay = 0;
+  /// A B can be better than an I and a W in its place.
+  bool favoursWhole = false;
 };
 
-/// Returns when an output that was made at `madeAt` leaves, and books both links for it.
-inline double queueTransfer(const Effect &effect, double madeAt, double &senderFreeAt,
-                            double &receiverFreeAt) {
-  const double leaves = std::max({madeAt, senderFreeAt, receiverFreeAt});
-  senderFreeAt = receiverFreeAt = leaves + effect.transfer;
-  return leaves;
-}
-
 struct SearchSpace {
-  explicit SearchSpace(const TuningProblem &problem);
+  explicit SearchSpace(const ActionGraph &graph);
 
-  const Effect &effectOf(int stage, Pass pass) const { return effects[kindOf(stage, pass)]; }
-  /// A microbatch's F and backward passes form one chain. This is a pass's place in it.
-  int hopOf(int stage, Pass pass) const {
-    return pass == Pass::Forward ? stage : 2 * shape.stages() - 1 - stage;
-  }
-  /// From the start of that microbatch's F in `stage` until its gradient has moved on.
-  double stayIn(int stage) const { return trip[hopOf(stage, Pass::Input) + 1] - trip[stage]; }
   bool maySplit() const { return !problem.wholeBackward; }
-  /// Whether a B can be better than an I and a W in its place.
-  bool favoursWhole(int stage) const;
   /// How many microbatches the room lets into the pipeline, if none ever waits.
   double depth() const;
   /// The least time from one microbatch to the next that the work and the room allow.
   double shortestPeriod() const;
-  /// Sets memory aside on each rank, in the costs' unit, but keeps room for one microbatch.
+  /// Sets memory aside on each rank, in the costs' unit.
   void reserve(llvm::ArrayRef<double> buffers);
+  /// The same with `factor` times the room, as if evicting cost nothing.
+  SearchSpace widened(double factor = Costs::unlimited) const;
+  /// The factor from which more room gains an order nothing.
+  double widestUseful() const;
 
+  const ActionGraph &graph;
   const TuningProblem &problem;
   const Shape &shape;
-  std::vector<std::vector<int>> stagesByRank;
-  /// By kind.
-  std::vector<Effect> effects;
-  /// The same with time running backwards: outputs are inputs, and what was freed is taken.
-  std::vector<Effect> mirrored;
-  /// For activations, on each rank.
+  /// For activations, on each rank and on its host.
   std::vector<Units> room;
-  /// The objective is the latest of the ranks' ends, each plus its handicap, less `headStart`.
-  std::vector<double> handicaps;
-  double headStart = 0;
+  Units hostRoom;
+
+  std::vector<StageSketch> stages;
+  /// From the mean microbatch's first forward to the end of its last gradient.
+  double trip = 0;
   /// The mean time of an F, an I and a W.
   double typicalTime = 0;
-  /// The most that a rank computes, or transfers, for one microbatch.
+  /// The most that a rank computes, or transfers, for the mean microbatch.
   double busiest = 0;
-  /// For each hop of the chain, when a microbatch that never waits reaches it; then its end.
-  std::vector<double> trip = {0};
+
+private:
+  void sketchStages();
+  void measureLoads();
+
+  /// For each rank, the memory times the time for which the mean microbatch holds it.
+  std::vector<double> areas;
+  /// For each rank, the activations of the mean microbatch.
+  std::vector<double> activations;
 };
 
 } // namespace schedc::search

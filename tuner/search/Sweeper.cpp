@@ -1,231 +1,166 @@
 #include "tuner/search/Sweeper.h"
 
+#include "compiler/lowering/Lower.h"
+#include "tuner/search/Moves.h"
+
 #include "llvm/ADT/STLExtras.h"
 
-#include <cmath>
-
 namespace schedc::search {
-namespace {
-
-constexpr double never = Agenda::never;
-constexpr int widestWindow = 8;
-/// How many cells a move overtakes, and how many it moves: mostly few.
-constexpr std::array<int, 8> skips = {1, 1, 1, 1, 2, 2, 3, 4};
-constexpr std::array<int, 8> pulls = {1, 1, 1, 1, 1, 2, 2, 3};
-/// The input and the output of a W. It holds zero.
-constexpr int noTensor = 0;
-
-/// Quantiles of the exponential distribution, which spare the inner loop a logarithm.
-const std::array<double, 256> &exponentials() {
-  static const auto table = [] {
-    std::array<double, 256> values{};
-    for (size_t index = 0; index < values.size(); ++index)
-      values[index] = -std::log((static_cast<double>(index) + 0.5) / values.size());
-    return values;
-  }();
-  return table;
-}
-
-bool sharesQueue(Kind first, Kind second) {
-  return stageIn(first) == stageIn(second) && roleOf(passIn(first)) == roleOf(passIn(second));
-}
-
-} // namespace
 
 Sweeper::Sweeper(const SearchSpace &space, const Draft &draft)
-    : space(space), rows(draft.size()), pending(space.shape.stages()), agenda(draft.size()) {
-  const int microbatches = space.shape.microbatches;
-  const int hops = 2 * space.shape.stages();
-  arrivals.resize(1 + (hops + 1) * microbatches);
-  std::vector<int> counts(hops, microbatches);
-  for (auto &&[row, kinds] : llvm::zip(rows, draft)) {
-    row.toDo.reserve(kinds.size() + 1);
-    row.done.reserve(kinds.size() + 1);
-    row.done.push_back({none, noTensor, noTensor, 0, 0});
-    for (const Kind kind : llvm::reverse(kinds)) {
-      Entry &entry = row.done.emplace_back(Entry{kind, noTensor, noTensor, 0, 0});
-      if (passIn(kind) == Pass::Weight)
-        continue;
-      const int hop = space.hopOf(stageIn(kind), passIn(kind));
-      entry.input = 1 + hop * microbatches + --counts[hop];
-      entry.output = entry.input + microbatches;
+    : space(space), graph(space.graph), rows(draft.size()), agenda(draft.size()),
+      tails(graph.atStart.size()) {
+  for (auto &&[row, nodes] : llvm::zip(rows, graph.nodesOf(draft))) {
+    row.toDo.reserve(nodes.size() + 1);
+    row.done.reserve(nodes.size());
+    row.toDo.push_back(
+        {{.action = {}, .port = none, .lane = {}, .hostCopies = 0, .time = 0, .memory = 0}});
+    for (const Node &node : llvm::reverse(nodes)) {
+      row.toDo.push_back({node});
+      hasCopies = hasCopies || node.lane == Lane::Copy;
     }
   }
-  simulate([](Row &) {});
+  settle();
 }
 
 void Sweeper::sweep(Heat heat, Random &random) {
-  const std::array<double, 256> &noise = exponentials();
   harmless = length - heat.margin;
-  simulate([&](Row &row) {
-    const uint64_t dice = random.bits(); // A byte for each decision.
-    const double allowance = heat.temperature * noise[dice & 255];
-    const Kind kind = row.toDo.back().kind;
-    if (!isMirrored && (dice >> 8 & 3) == 0) {
-      if (passIn(kind) == Pass::Backward && space.maySplit())
-        return tryToSplit(row, static_cast<int>(dice >> 16 & 3), allowance);
-      if (passIn(kind) == Pass::Input && space.favoursWhole(stageIn(kind)))
-        return tryToJoin(row, allowance);
-    }
-    tryToPull(row, skips[dice >> 16 & 7], pulls[dice >> 24 & 7], allowance);
-  });
+  simulate([&](Row &row) { tryAMove(row, heat.temperature, random); }, [](int, Interval) {});
+  // A move changes when an action ends, and so its place in the queue for a link.
+  if (graph.hasQueues)
+    settle();
+}
+
+void Sweeper::settle() {
+  simulate([](Row &) {}, [](int, Interval) {});
 }
 
 void Sweeper::copyTo(Draft &draft) const {
   draft.resize(rows.size());
-  for (auto &&[kinds, row] : llvm::zip(draft, rows)) {
-    kinds.resize(row.done.size() - 1);
-    llvm::transform(llvm::drop_begin(row.done), kinds.begin(),
-                    [](const Entry &entry) { return entry.kind; });
-    if (isMirrored)
-      std::ranges::reverse(kinds);
+  for (auto &&[actions, row] : llvm::zip(draft, rows)) {
+    actions.resize(row.left());
+    std::transform(row.toDo.rbegin(), row.toDo.rend() - 1, actions.begin(),
+                   [](const Entry &entry) { return entry.action; });
   }
 }
 
-/// Cells take their turns in the order in which they end. By then every cell that could gain from
-/// overtaking one has its input.
-template <typename Move> void Sweeper::simulate(Move move) {
-  isMirrored = !isMirrored;
-  effects = isMirrored ? space.mirrored.data() : space.effects.data();
-  const int microbatches = space.shape.microbatches;
-  std::fill(arrivals.begin() + 1, arrivals.end(), never);
-  std::fill_n(isMirrored ? arrivals.end() - microbatches : arrivals.begin() + 1, microbatches, 0);
-  for (int rank = 0; rank < space.shape.ranks; ++rank) {
+std::vector<std::vector<Interval>> Sweeper::times() {
+  std::vector<std::vector<Interval>> result(rows.size());
+  simulate([](Row &) {}, [&](int rank, Interval time) { result[rank].push_back(time); });
+  return result;
+}
+
+/// Entries take their turns in the order in which their rows go on, as in the simulator. By then
+/// every entry that could gain from overtaking one has its inputs.
+template <typename Before, typename After> void Sweeper::simulate(Before before, After after) {
+  arrivals = graph.atStart;
+  turns.clear();
+  for (int rank = 0; rank < std::ssize(rows); ++rank) {
     Row &row = rows[rank];
-    std::swap(row.toDo, row.done);
-    row.now = isMirrored ? space.handicaps[rank] : 0;
-    row.done.assign(1, {none, noTensor, noTensor, 0, row.now});
-    row.linkFreeAt = 0;
+    row.lanes = {};
     row.free = space.room[rank];
+    row.freeOnHost = space.hostRoom;
     plan(rank);
   }
-  while (!agenda.isEmpty()) {
-    const int rank = agenda.next();
-    move(rows[rank]);
-    runNext(rank);
+  const bool isSpan = space.problem.objective == Objective::Span;
+  while (!agenda.isEmpty() && !hasOverflowed) {
+    const int rank = turns.emplace_back(agenda.next());
+    Row &row = rows[rank];
+    before(row);
+    const Interval time = runNext(rank);
+    if (isSpan && row.done.size() == 1)
+      row.origin = time.start;
+    after(rank, time);
   }
-  length = 0;
-  for (const auto &[row, handicap] : llvm::zip(rows, space.handicaps)) {
-    assert(row.toDo.size() == 1 && "a move made a deadlock");
-    length = std::max(length, row.now + (isMirrored ? 0 : handicap));
+
+  if (hasOverflowed || llvm::any_of(rows, [](const Row &row) { return row.left() > 0; })) {
+    objective = Costs::unlimited;
+    return;
   }
+  objective = 0;
+  for (const Row &row : rows)
+    objective = std::max(objective, row.lanes.now() - row.origin);
+  renewTails();
+  if (collectivesCostedIn(space.problem.costs) != Collectives{})
+    objective = objectiveWithCollectives();
 }
 
 inline void Sweeper::plan(int rank) {
-  const Row &row = rows[rank];
-  const Entry &next = row.toDo.back();
-  agenda.set(rank, next.kind == none
-                       ? never
-                       : std::max(row.now, arrivals[next.input]) + effects[next.kind].time);
+  Row &row = rows[rank];
+  const Entry &next = row.at(0);
+  if (next.port == none || arrivals[next.port].missing > 0)
+    return agenda.set(rank, Agenda::never);
+  Lanes after = row.lanes;
+  after.run(next.lane, arrivals[next.port].time, next.time);
+  agenda.set(rank, after.now());
 }
 
-inline void Sweeper::runNext(int rank) {
+inline Interval Sweeper::runNext(int rank) {
   Row &row = rows[rank];
-  const Entry entry = row.toDo.back();
+  const Entry &entry = row.done.emplace_back(row.at(0));
   row.toDo.pop_back();
-  const Effect &effect = effects[entry.kind];
-  const double arrival = arrivals[entry.input];
-  row.now = std::max(row.now, arrival) + effect.time;
-  row.free -= effect.memory;
-  pending[stageIn(entry.kind)] += effect.pending;
-  row.done.push_back({entry.kind, entry.output, entry.input, arrival, row.now});
+  const Interval time = row.lanes.run(entry.lane, arrivals[entry.port].time, entry.time);
+  row.free -= entry.memory;
+  if (entry.hostCopies != 0)
+    row.freeOnHost -= entry.hostCopies * graph.hostSizeOf(entry.action);
+  hasOverflowed = row.free < 0 || row.freeOnHost < 0;
 
-  if (effect.destination == none) {
-    arrivals[entry.output] = 0; // The order of the row sees to the rest.
-  } else {
-    double leaves = row.now;
-    if (effect.transfer > 0)
-      leaves = queueTransfer(effect, leaves, row.linkFreeAt, rows[effect.destination].linkFreeAt);
-    arrivals[entry.output] = leaves + effect.delay;
-    if (rows[effect.destination].toDo.back().input == entry.output)
-      plan(effect.destination);
+  if (entry.lane != Lane::Compute) // The rest of its recipe waits for it.
+    for (const Flow flow : {Flow::None, Flow::Backward})
+      arrivals[portOf(entry.task(), flow)].time =
+          std::max(arrivals[portOf(entry.task(), flow)].time, time.end);
+  for (const Output &output : graph.outputsOf(entry.port)) {
+    Arrival &arrival = arrivals[output.port];
+    --arrival.missing;
+    if (output.destination == none) // The order of the row sees to the rest.
+      continue;
+    Row &receiver = rows[output.destination];
+    arrival.time = std::max(arrival.time, graph.send(output, time.end, row.lanes, receiver.lanes));
+    if (receiver.at(0).port == output.port)
+      plan(output.destination);
   }
   plan(rank);
+  return time;
 }
 
-/// Lets `pulled` cells overtake the next `skipped`. They have their inputs, so nothing deadlocks.
-inline void Sweeper::tryToPull(Row &row, int skipped, int pulled, double allowance) {
-  const int count = skipped + pulled;
-  if (count >= std::ssize(row.toDo))
-    return;
-  const auto next = row.toDo.rbegin();
-  std::array<Entry, widestWindow> cells;
-  for (int index = 0; index < pulled; ++index) {
-    const Entry &entry = cells[index] = next[skipped + index];
-    int waiting = pending[stageIn(entry.kind)] + effects[entry.kind].pending;
-    bool hasInput = arrivals[entry.input] != never;
-    for (int before = 0; before < index; ++before) {
-      hasInput |= cells[before].output == entry.input;
-      if (stageIn(cells[before].kind) == stageIn(entry.kind))
-        waiting += effects[cells[before].kind].pending;
-    }
-    if (!hasInput || waiting < 0)
-      return;
-    for (int before = 0; before < skipped; ++before)
-      if (sharesQueue(next[before].kind, entry.kind))
-        return;
+/// The finish lies `origin` sooner after a row that starts later.
+void Sweeper::renewTails() {
+  const double lastOrigin = std::ranges::max_element(rows, {}, &Row::origin)->origin;
+  length = objective + lastOrigin;
+  for (Row &row : rows) {
+    row.at(0).tails.row = lastOrigin - row.origin;
+    row.linkTail = 0;
   }
-  std::copy_n(next, skipped, cells.begin() + pulled);
-  replaceIfShort(row, count, {cells.data(), static_cast<size_t>(count)}, allowance);
-}
-
-/// Makes a B of the next cell, an I, and its stage's next W.
-void Sweeper::tryToJoin(Row &row, double allowance) {
-  const auto next = row.toDo.rbegin();
-  const int stage = stageIn(next->kind);
-  std::array<Entry, widestWindow> cells;
-  for (int index = 0; index < widestWindow && next[index].kind != none; ++index) {
-    if (next[index].kind == kindOf(stage, Pass::Weight)) {
-      cells[0].kind = kindOf(stage, Pass::Backward);
-      return replaceIfShort(row, index + 1, {cells.data(), static_cast<size_t>(index)}, allowance);
+  for (const int rank : llvm::reverse(turns)) {
+    Row &row = rows[rank];
+    const Tails next = row.at(0).tails;
+    Entry &entry = row.toDo.emplace_back(row.done.back());
+    row.done.pop_back();
+    // That of the next action in its recipe.
+    double &recipeTail = tails[portOf(entry.task(), Flow::None)];
+    entry.afterEnd = entry.lane == Lane::Compute ? 0 : recipeTail;
+    for (const Output &output : llvm::reverse(graph.outputsOf(entry.port))) {
+      if (output.destination == none)
+        continue;
+      double tail = graph.latency + tails[output.port];
+      if (graph.hasQueues) {
+        double &otherLink = rows[output.destination].linkTail;
+        tail = output.transfer + std::max({tail, row.linkTail, otherLink});
+        row.linkTail = otherLink = tail;
+      }
+      entry.afterEnd = std::max(entry.afterEnd, tail);
     }
-    cells[index] = next[index];
+    entry.tails = tailsOf(entry, next);
+    recipeTail = tails[entry.port] = entry.tails.row;
   }
 }
 
-/// Makes an I of the next cell, a B, and puts its W up to `deferral` cells later.
-void Sweeper::tryToSplit(Row &row, int deferral, double allowance) {
-  const auto next = row.toDo.rbegin();
-  const int stage = stageIn(next->kind);
-  std::array<Entry, widestWindow> cells;
-  int count = 0;
-  for (; count <= deferral && next[count].kind != none && arrivals[next[count].input] != never;
-       ++count)
-    cells[count] = next[count];
-  cells[0].kind = kindOf(stage, Pass::Input);
-  cells[count] = {kindOf(stage, Pass::Weight), noTensor, noTensor, 0, 0};
-  replaceIfShort(row, count, {cells.data(), static_cast<size_t>(count + 1)}, allowance);
-}
-
-/// Puts `cells` in the place of the next `count`, if they fit and the longest path through them
-/// grows by no more than `allowance`.
-inline void Sweeper::replaceIfShort(Row &row, int count, llvm::ArrayRef<Entry> cells,
-                                    double allowance) {
-  Units free = row.free;
-  for (const Entry &entry : cells)
-    if ((free -= effects[entry.kind].memory) < 0)
-      return;
-
-  const auto next = row.toDo.rbegin();
-  double toFinish = next[count].toFinish;
-  const auto longestThrough = [&](const auto &window) {
-    double now = row.now;
-    double longest = harmless;
-    for (const Entry &entry : window) {
-      const double arrival = arrivals[entry.input];
-      now = std::max(now, arrival == never ? 0 : arrival) + effects[entry.kind].time;
-      longest = std::max(longest, now + entry.afterOutput);
-    }
-    return std::max(longest, now + toFinish);
-  };
-  if (longestThrough(cells) > longestThrough(llvm::make_range(next, next + count)) + allowance)
-    return;
-
-  row.toDo.resize(row.toDo.size() - count);
-  for (Entry entry : llvm::reverse(cells)) {
-    entry.toFinish = toFinish = std::max(toFinish, entry.afterOutput) + effects[entry.kind].time;
-    row.toDo.push_back(entry);
-  }
+/// Where gathers and reduces stand follows from a whole row, so the moves do not see them.
+double Sweeper::objectiveWithCollectives() const {
+  Draft draft;
+  copyTo(draft);
+  const Source source(orAbandon(verifySchedule(scheduleOf(draft, space.shape))));
+  return space.problem.valueOf(figuresOf(orAbandon(timelineOf(source, space.problem.costs))));
 }
 
 } // namespace schedc::search

@@ -14,27 +14,39 @@ namespace json = llvm::json;
 llvm::Expected<ReferenceCase> readCase(const json::Value &value) {
   json::Path::Root root;
   json::ObjectMapper fields(value, root);
-  std::string name, source, family, placement;
+  // The cases with offloading are all loops, and the ragged ones have whole backwards.
+  std::string name, source, family, placement = "loop", allowed;
   int ranks = 0, stages = 0, microbatches = 0;
-  double limit = 0, peer = 0, bound = 0;
-  if (!fields || !fields.map("name", name) || !fields.map("source", source) ||
-      !fields.map("family", family) || !fields.map("placement", placement) ||
-      !fields.map("ranks", ranks) || !fields.map("stages", stages) ||
-      !fields.map("microbatches", microbatches) || !fields.map("memory_limit", limit) ||
-      !fields.map("peer_makespan", peer) || !fields.map("lower_bound", bound))
+  double limit = 0, peer = 0, bound = 0, plain = 0;
+  if (!fields || !fields.map("name", name) || !fields.mapOptional("source", source) ||
+      !fields.mapOptional("family", family) || !fields.mapOptional("placement", placement) ||
+      !fields.mapOptional("allow", allowed) || !fields.map("ranks", ranks) ||
+      !fields.map("stages", stages) || !fields.map("microbatches", microbatches) ||
+      !fields.map("memory_limit", limit) || !fields.map("peer_makespan", peer) ||
+      !fields.mapOptional("lower_bound", bound) || !fields.mapOptional("plain_makespan", plain))
     return refuse({Code::Syntax, "a case is incomplete: " + llvm::toString(root.getError())});
   const json::Value *written = value.getAsObject()->get("costs");
   if (!written || !placementNamed(placement) || std::min({ranks, stages, microbatches}) < 1 ||
       checkSize(ranks, stages, microbatches))
     return refuse({Code::Syntax, "case " + quote(name) + " lacks its costs or a valid shape"});
 
-  llvm::Expected<Costs> costs =
-      readCosts(std::make_shared<SourceFile>(SourceFile{name, text("{0}", *written)}), stages);
-  if (!costs)
-    return costs.takeError();
   const Shape shape =
       Shape::placed(*placementNamed(placement), ranks, stages / ranks, microbatches);
-  return ReferenceCase{name, source + " " + family, {shape, *costs, limit}, peer, bound};
+  llvm::Expected<Costs> costs =
+      readCosts(std::make_shared<SourceFile>(SourceFile{name, text("{0}", *written)}), shape);
+  if (!costs)
+    return costs.takeError();
+  const TuningProblem problem{.shape = shape,
+                              .costs = *costs,
+                              .memoryLimit = limit,
+                              .wholeBackward = plain > 0,
+                              .mayOffload = allowed == "offload",
+                              .mayRecompute = allowed == "recompute"};
+  if (!allowed.empty())
+    family = allowed == "none" ? "neither" : allowed;
+  else if (plain > 0)
+    family = llvm::StringRef(name).rsplit('-').second.str();
+  return ReferenceCase{name, source.empty() ? family : source + " " + family, problem, peer, bound};
 }
 
 void addOddities(Costs &costs, search::Random &random) {

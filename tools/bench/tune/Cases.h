@@ -12,10 +12,11 @@ struct ReferenceCase {
   std::string family;
   TuningProblem problem;
   double peerMakespan = 0;
+  /// Zero if the case brings none.
   double lowerBound = 0;
 };
 
-/// Reads the `cases.json` of the outside data.
+/// Reads the `cases.json`, `offload.json` or `ragged.json` of the outside data.
 llvm::Expected<std::vector<ReferenceCase>> loadReferenceCases(llvm::StringRef path);
 
 struct Variety {

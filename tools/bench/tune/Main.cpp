@@ -1,12 +1,13 @@
-// bench-tune: the tuner against the zero-bubble authors' schedulers, and on cases of its own.
+// bench-tune: the tuner against published schedulers, and on cases of its own.
 
-#include "tools/bench/tune/Cases.h"
+#include "tools/bench/tune/Ragged.h"
 #include "tools/common/CommandLine.h"
 #include "tools/common/TextTable.h"
 #include "tuner/Stopwatch.h"
 #include "tuner/Tune.h"
 
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Regex.h"
 
 #include <map>
 
@@ -15,14 +16,21 @@ namespace {
 
 struct Settings {
   std::string folder;
-  std::string only;
+  std::string only = ".";
   bool listsCases = false;
   TuningOptions options;
+  /// A case with more forwards than this gets ten times the seconds.
+  int64_t longerAbove = limits::tunedForwards;
+
+  TuningOptions optionsFor(const Shape &shape) const {
+    TuningOptions own = options;
+    own.seconds *= shape.stages() * shape.microbatches > longerAbove ? 10 : 1;
+    return own;
+  }
 
   void select(std::vector<ReferenceCase> &cases) const {
-    std::erase_if(cases, [&](const auto &reference) {
-      return !llvm::StringRef(reference.name).contains(only);
-    });
+    std::erase_if(cases,
+                  [&](const auto &reference) { return !llvm::Regex(only).match(reference.name); });
   }
 };
 
@@ -72,7 +80,8 @@ llvm::Error runCases(llvm::ArrayRef<ReferenceCase> cases, llvm::StringRef peer,
   Tally all;
   for (const ReferenceCase &reference : cases) {
     const Stopwatch stopwatch;
-    llvm::Expected<Tuned> tuned = tune(reference.problem, settings.options);
+    llvm::Expected<Tuned> tuned =
+        tune(reference.problem, settings.optionsFor(reference.problem.shape));
     if (!tuned)
       return tuned.takeError();
     const double seconds = stopwatch.seconds();
@@ -92,17 +101,28 @@ llvm::Error runCases(llvm::ArrayRef<ReferenceCase> cases, llvm::StringRef peer,
   return llvm::Error::success();
 }
 
-llvm::Error runAgainstPeer(const Settings &settings) {
-  const std::string path = settings.folder + "/tuning/cases.json";
+/// None, and a word about it, if the file is absent.
+llvm::Expected<std::vector<ReferenceCase>> casesIn(llvm::StringRef name, const Settings &settings) {
+  const std::string path = text("{0}/tuning/{1}.json", settings.folder, name);
   if (!llvm::sys::fs::exists(path)) {
-    llvm::outs() << "skipped the peer's cases: " << quote(path) << " is absent\n";
-    return llvm::Error::success();
+    llvm::outs() << "skipped the peers' cases: " << quote(path) << " is absent\n";
+    return std::vector<ReferenceCase>();
   }
   llvm::Expected<std::vector<ReferenceCase>> cases = loadReferenceCases(path);
-  if (!cases)
-    return cases.takeError();
-  settings.select(*cases);
-  return runCases(*cases, "peer", settings);
+  if (cases)
+    settings.select(*cases);
+  return cases;
+}
+
+llvm::Error runAgainstPeers(const Settings &settings) {
+  return attempt([&] {
+    orAbandon(runCases(orAbandon(casesIn("cases", settings)), "peer", settings));
+    Settings scaled = settings;
+    scaled.longerAbove = 2000;
+    orAbandon(runCases(orAbandon(casesIn("offload", settings)), "PipeOffload", scaled));
+    orAbandon(
+        runRagged(orAbandon(casesIn("ragged", settings)), settings.options, settings.listsCases));
+  });
 }
 
 /// Here the peer is what the tuner knows with no search: the library, or the serial schedule.
@@ -122,8 +142,9 @@ llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   Settings settings;
   TuningOptions &options = settings.options;
   CLI::App app("Measures `schedc tune` on one core.", "bench-tune");
-  app.add_option("DATA", settings.folder, "The folder that has tuning/cases.json")->required();
-  app.add_option("--only", settings.only, "Only the cases whose names contain this");
+  app.add_option("DATA", settings.folder, "The folder that has the cases in tuning/")->required();
+  app.add_option("--only", settings.only,
+                 "Only the cases whose names match this regular expression");
   app.add_flag("--cases", settings.listsCases, "Print a row for each case too");
   addAmountFlag(app, "--seconds", options.seconds,
                 "For each case, a large one ten times (default: 1)");
@@ -135,11 +156,11 @@ llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
   if (!hasWork || !*hasWork)
     return hasWork.takeError();
-  if (llvm::Error error = runAgainstPeer(settings))
+  if (llvm::Error error = runAgainstPeers(settings))
     return error;
   if (llvm::Error error = runAgainstLibrary(randomCases(), settings))
     return error;
-  options.seconds *= 10;
+  settings.longerAbove = 0;
   return runAgainstLibrary(largeCases(), settings);
 }
 
