@@ -56,12 +56,13 @@ std::optional<Solution> serialWithin(TuningProblem problem, double limit, const 
   const search::SearchSpace wide = space.widened();
   space.reserve(buffersOf(serial, problem.costs));
   const search::Draft plain = search::draftOf(*serial.source.schedule());
-  search::Sweeper timed(wide, plain);
+  const search::Sweeper timed(wide, plain);
   if (timed.value() == Costs::unlimited)
     return std::nullopt;
   search::Policy policy;
   policy[search::Trait::Tolerance] = 1; // Offloading leaves no checkpoint behind.
-  const std::optional<search::Draft> draft = withEvictions(space, plain, timed.times(), policy);
+  const std::optional<search::Draft> draft =
+      withEvictions(space, plain, timed.plainTimes(), policy);
   if (!draft)
     return std::nullopt;
   Solution solution = orAbandon(judge(search::scheduleOf(*draft, problem.shape), problem));

@@ -12,6 +12,42 @@ constexpr double unitsInLimit = 0x1p52;
 /// Half of what `fitsWithin` forgives, and far more than rounding to units can lose.
 constexpr auto tolerance = static_cast<Units>(unitsInLimit * 5e-13);
 
+/// The needs within a task are left out, since the order of its row meets them.
+template <typename Visit> void forEachHandOver(const Shape &shape, Visit visit) {
+  const auto hasNoMiddle = [](Action) { return false; };
+  for (int stage = 0; stage < shape.stages(); ++stage) {
+    for (int microbatch = 0; microbatch < shape.microbatches; ++microbatch) {
+      for (const Pass pass : {Pass::Forward, Pass::Backward}) {
+        const Action action(stage, pass, microbatch);
+        forEachNeed(shape, action, hasNoMiddle, [&](Action need) {
+          if (need.as(pass) != action)
+            visit(Message{need, action});
+        });
+      }
+    }
+  }
+}
+
+Wiring wiringOf(const TuningProblem &problem, Action Message::*from, Action Message::*to) {
+  const Shape &shape = problem.shape;
+  const int ports = portsOfATask * shape.stages() * shape.microbatches;
+  Wiring wiring{std::vector<Arrival>(ports), std::vector<int>(ports + 1), {}};
+  std::vector<int> &firsts = wiring.firstOutputs;
+  forEachHandOver(shape, [&](Message message) {
+    ++firsts[portOf(message.*from, shape) + 1];
+    ++wiring.atStart[portOf(message.*to, shape)].missing;
+  });
+  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+  wiring.outputs.resize(firsts.back());
+  std::vector<int> places = firsts;
+  forEachHandOver(shape, [&](Message message) {
+    wiring.outputs[places[portOf(message.*from, shape)]++] = {
+        portOf(message.*to, shape), shape.crossesRanks(message) ? shape.rankOf(message.*to) : none,
+        problem.transferTimeOf(message)};
+  });
+  return wiring;
+}
+
 } // namespace
 
 Units unitsOf(double memory, double limit) {
@@ -23,13 +59,13 @@ Units unitsOf(double memory, double limit) {
 Units roomOf(double memory, double limit) { return unitsOf(memory, limit) + tolerance; }
 
 ActionGraph::ActionGraph(const TuningProblem &problem)
-    : problem(problem), shape(problem.shape), areAlike(problem.costs.areMicrobatchesAlike()),
+    : Wiring(wiringOf(problem, &Message::producer, &Message::consumer)), problem(problem),
+      shape(problem.shape), areAlike(problem.costs.areMicrobatchesAlike()),
       hasQueues(problem.costs.transfersTakeTime()), latency(problem.costs.latency),
-      atStart(portsOfATask * tasks()) {
+      mirrored(wiringOf(problem, &Message::consumer, &Message::producer)) {
   for (int stage = 0; stage < shape.stages(); ++stage)
     for (int microbatch = 0; microbatch < (areAlike ? 1 : shape.microbatches); ++microbatch)
       addPrices({stage, Pass::Forward, microbatch});
-  addOutputs();
 }
 
 void ActionGraph::addPrices(Action forward) {
@@ -41,35 +77,6 @@ void ActionGraph::addPrices(Action forward) {
     added.sizes[value] =
         unitsOf(costs.sizeOf(static_cast<Value>(value), forward), problem.memoryLimit);
   added.hostSize = unitsOf(costs.sizeOf(Value::Activation, forward), problem.hostMemoryLimit);
-}
-
-/// The needs within a task are left out, since the order of its row meets them.
-void ActionGraph::addOutputs() {
-  const auto forEachHandOver = [&](auto visit) {
-    for (int stage = 0; stage < shape.stages(); ++stage)
-      for (int microbatch = 0; microbatch < shape.microbatches; ++microbatch)
-        for (const Pass pass : {Pass::Forward, Pass::Backward})
-          forEachNeed(
-              shape, {stage, pass, microbatch}, [](Action) { return false; },
-              [&](Action need) {
-                if (need.stage != stage || need.microbatch != microbatch)
-                  visit(Message{need, {stage, pass, microbatch}});
-              });
-  };
-  firstOutputs.resize(atStart.size() + 1);
-  forEachHandOver([&](Message message) {
-    ++firstOutputs[portOf(message.producer) + 1];
-    ++atStart[portOf(message.consumer)].missing;
-  });
-  std::partial_sum(firstOutputs.begin(), firstOutputs.end(), firstOutputs.begin());
-  outputs.resize(firstOutputs.back());
-  std::vector<int> places = firstOutputs;
-  forEachHandOver([&](Message message) {
-    Output &output = outputs[places[portOf(message.producer)]++];
-    output = {portOf(message.consumer), none, 0};
-    if (shape.crossesRanks(message))
-      output = {output.port, shape.rankOf(message.consumer), problem.transferTimeOf(message)};
-  });
 }
 
 std::vector<std::vector<Node>> ActionGraph::nodesOf(const Draft &draft) const {

@@ -24,6 +24,9 @@ using Port = int;
 
 inline constexpr int portsOfATask = 3;
 constexpr Port portOf(Task task, Flow flow) { return portsOfATask * task + static_cast<int>(flow); }
+inline Port portOf(Action action, const Shape &shape) {
+  return portOf(action.stage * shape.microbatches + action.microbatch, action.verb().flow);
+}
 constexpr Task taskOf(Port port) { return port / portsOfATask; }
 
 /// An action, and what it does to its rank.
@@ -56,13 +59,26 @@ struct Arrival {
   int missing = 0;
 };
 
-class ActionGraph {
+/// Who hands what to whom, in one direction of time.
+struct Wiring {
+  /// In the order in which they are sent.
+  std::span<const Output> outputsOf(Port port) const {
+    return {outputs.data() + firstOutputs[port], outputs.data() + firstOutputs[port + 1]};
+  }
+
+  /// By port, before anything has run.
+  std::vector<Arrival> atStart;
+  std::vector<int> firstOutputs;
+  std::vector<Output> outputs;
+};
+
+class ActionGraph : public Wiring {
 public:
   explicit ActionGraph(const TuningProblem &problem);
 
   int tasks() const { return shape.stages() * shape.microbatches; }
   Task taskOf(Action action) const { return action.stage * shape.microbatches + action.microbatch; }
-  Port portOf(Action action) const { return search::portOf(taskOf(action), action.verb().flow); }
+  Port portOf(Action action) const { return search::portOf(action, shape); }
 
   double timeOf(Action action) const {
     return pricesOf(action).times[static_cast<size_t>(action.pass)];
@@ -81,11 +97,6 @@ public:
   /// Each action as in the recipe that it has in `draft`.
   std::vector<std::vector<Node>> nodesOf(const Draft &draft) const;
 
-  /// In the order in which they are sent.
-  std::span<const Output> outputsOf(Port port) const {
-    return {outputs.data() + firstOutputs[port], outputs.data() + firstOutputs[port + 1]};
-  }
-
   /// Sends an output that was made at `madeAt`, and returns when it arrives.
   double send(const Output &output, double madeAt, Lanes &sender, Lanes &receiver) const {
     return (hasQueues ? sender.sendTo(receiver, madeAt, output.transfer).end : madeAt) + latency;
@@ -97,8 +108,8 @@ public:
   /// Transfers take time, and so wait for each other.
   const bool hasQueues;
   const double latency;
-  /// For each port, before anything has run.
-  std::vector<Arrival> atStart;
+  /// With time running backwards, so that inputs are outputs.
+  const Wiring mirrored;
 
 private:
   struct Prices {
@@ -111,11 +122,8 @@ private:
     return prices[areAlike ? action.stage : taskOf(action)];
   }
   void addPrices(Action forward);
-  void addOutputs();
 
   std::vector<Prices> prices;
-  std::vector<int> firstOutputs;
-  std::vector<Output> outputs;
 };
 
 /// `memory` in the units of which `limit` has a fixed number. Zero if there is no limit.

@@ -72,7 +72,7 @@ void Searcher::playRound() {
                                            random.logBetween(0.5, 2));
   space.reserve(buffers);
   const int64_t round = rounds++;
-  if (choosesOrder && round % 2 == 0)
+  if (choosesOrder && round % (int)2 == 0)
     return annealNewDraft(bestReordered(4 * length), length / 2);
   const size_t turn = (choosesOrder ? round / 2 : round) % (builders.size() + 4);
   if (turn < builders.size())
@@ -109,10 +109,10 @@ Searcher::Scored Searcher::score(std::optional<Draft> draft) const {
 Searcher::Scored Searcher::fitted(std::optional<Draft> draft, const Policy &policy) {
   if (draft && problem.mayEvict()) {
     const SearchSpace widest = space.widened();
-    Sweeper timed(widest, *draft);
+    const Sweeper timed(widest, *draft);
     if (timed.value() == Costs::unlimited)
       return {};
-    draft = withEvictions(space, *draft, timed.times(), policy);
+    draft = withEvictions(space, *draft, timed.plainTimes(), policy);
   }
   return score(std::move(draft));
 }
@@ -155,16 +155,10 @@ Searcher::Scored Searcher::bestReordered(int64_t length) {
 Searcher::Scored Searcher::bestEvictedAnew(const Elite &elite, int64_t length) {
   space.reserve(elite.buffers);
   const Draft plain = withoutEvictions(elite.draft);
-  Sweeper sweeper(space, elite.draft);
+  const Sweeper sweeper(space, elite.draft);
   if (sweeper.value() == Costs::unlimited)
     return {};
-  std::vector<std::vector<Interval>> times;
-  for (const auto &[row, all] : llvm::zip(elite.draft, sweeper.times())) {
-    std::vector<Interval> &kept = times.emplace_back();
-    for (const auto &[action, time] : llvm::zip(row, all))
-      if (!isRecipeMiddle(action.pass))
-        kept.push_back(time);
-  }
+  const std::vector<std::vector<Interval>> times = sweeper.plainTimes();
   Scored result;
   for (int64_t tried = 0; tried <= length && spendPass(); ++tried)
     if (Scored scored = score(withEvictions(space, plain, times, Policy::drawn(random)));
@@ -204,7 +198,8 @@ void Searcher::anneal(Elite start, int64_t length) {
     spendPass();
     return;
   }
-  for (int64_t done = 0; done < length && !meets(lowest.value, lowerBound) && spendPass(); ++done) {
+  for (int64_t done = 0;
+       done < length && !meets(lowest.value, lowerBound) && spendPass() && spendPass(); done += 2) {
     sweeper.sweep({cooled(hottest, coolest, done, length), margin}, random);
     if (meets(sweeper.value(), lowest.value)) {
       lowest.value = sweeper.value();

@@ -36,7 +36,6 @@ Result measure(const ReferenceCase &reference, const TuningOptions &options) {
   TuningProblem problem = reference.problem;
   const Tuned whole = orAbandon(tune(problem, options));
   problem.wholeBackward = false;
-  const Tuned split = orAbandon(tune(problem, options));
   const double peer = reference.peerMakespan;
   Result result{whole.lowerBound / peer, whole.value / peer, split.value / peer, 0, 0};
   tuneAsForSteps(reference, result);
