@@ -1,6 +1,6 @@
 // The verbs: what each kind of action reads and makes, and where it runs.
 //
-// The rules of order (Needs.h), time (timing/Clock.h) and memory (proof/Memory.h) read this table.
+// The rules of order (Needs.h), time (timing/Lanes.h) and memory (proof/Memory.h) read this table.
 // docs/architecture.md says how to add a row.
 #pragma once
 

@@ -10,10 +10,12 @@ add_library(schedc_tuner STATIC
   bound/LowerBound.cpp
   bound/Relaxation.cpp
   search/ActionGraph.cpp
+  search/Builders.cpp
   search/Draft.cpp
   search/Eviction.cpp
   search/Interleaved.cpp
   search/ListSchedule.cpp
+  search/NeedlessEvictions.cpp
   search/Ordering.cpp
   search/Periodic.cpp
   search/SearchSpace.cpp

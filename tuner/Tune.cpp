@@ -4,6 +4,7 @@
 #include "tuner/Starts.h"
 #include "tuner/Stopwatch.h"
 #include "tuner/bound/LowerBound.h"
+#include "tuner/search/NeedlessEvictions.h"
 #include "tuner/search/Searcher.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -76,13 +77,13 @@ public:
       if (fitsWithin(solution.figures.peakHostMemory(), problem.hostMemoryLimit) &&
           (!leanest || solution.figures.peakMemory() < leanest->peakMemory()))
         leanest = solution.figures;
-    std::erase_if(*known, [](const Solution &solution) { return !solution.fits; });
-    if (known->empty())
+    const Solution &best = *std::ranges::min_element(
+        *known, {}, [](const Solution &one) { return std::pair(!one.fits, one.value); });
+    if (!best.fits)
       return llvm::Error::success();
 
     Candidate &candidate = candidates.emplace_back(Candidate{
-        index, lowerBoundOf(problem), *std::ranges::min_element(*known, {}, &Solution::value),
-        std::make_unique<search::ActionGraph>(problem)});
+        index, lowerBoundOf(problem), best, std::make_unique<search::ActionGraph>(problem)});
     search::Random seeds(options.seed);
     for (int thread = 0; thread < options.threads; ++thread)
       candidate.searchers.emplace_back(*candidate.graph, *known, candidate.lowerBound,
@@ -104,8 +105,11 @@ public:
         return error;
 
     Candidate &winner = *byPromise().front();
-    Tuned result{std::move(winner.best.source), std::move(winner.best.figures), winner.best.value,
-                 lowerBound(), winner.index};
+    llvm::Expected<Solution> best = withoutNeedlessEvictions(std::move(winner.best), *winner.graph);
+    if (!best)
+      return best.takeError();
+    Tuned result{std::move(best->source), std::move(best->figures), best->value, lowerBound(),
+                 winner.index};
     if (result.isOptimal())
       result.lowerBound = result.value; // They differ by rounding at most.
     for (const Candidate &candidate : candidates)
@@ -218,18 +222,21 @@ llvm::Expected<Tuned> tune(const TuningProblem &problem, const TuningOptions &op
 
 llvm::Expected<Tuned> tuneStep(const TuningProblem &problem, uint64_t seed,
                                llvm::ArrayRef<Source> starts) {
-  // A forward costs each pass about 80 ns. A small step gains nothing from more passes.
-  constexpr int64_t forwardsInAllPasses = 80'000;
+  // About 7 ms of one core. A small step gains nothing from more passes.
+  constexpr int64_t actionsInAllPasses = 84'000;
   constexpr int64_t fewestPasses = 20;
   constexpr int64_t mostPasses = 1000;
-  const int64_t forwards = int64_t{problem.shape.stages()} * problem.shape.microbatches;
-  return tune(problem,
-              {.seconds = Costs::unlimited,
-               .iterations = std::clamp(forwardsInAllPasses / std::max<int64_t>(forwards, 1),
-                                        fewestPasses, mostPasses),
-               .seed = seed,
-               .starts = starts,
-               .triesLibrary = false});
+  // Choosing the evictions takes about as long as this many more actions would.
+  constexpr int64_t actionsForEvicting = 4;
+  const int64_t actions =
+      int64_t{problem.shape.stages()} * problem.shape.microbatches *
+      ((problem.wholeBackward ? 2 : 3) + (problem.mayEvict() ? actionsForEvicting : 0));
+  return tune(problem, {.seconds = Costs::unlimited,
+                        .iterations = std::clamp(actionsInAllPasses / std::max<int64_t>(actions, 1),
+                                                 fewestPasses, mostPasses),
+                        .seed = seed,
+                        .starts = starts,
+                        .triesLibrary = false});
 }
 
 llvm::Expected<Tuned> tuneBestOf(llvm::ArrayRef<TuningProblem> choices,

@@ -92,6 +92,25 @@ def test_tuning_keeps_backwards_whole_if_asked():
     assert set(filter(str.isalpha, tuned.schedule.compile("torch-csv"))) == {"F", "B"}
 
 
+def test_tuning_offloads_and_recomputes_within_both_limits():
+    limits = {"memory_limit": 2, "costs": {"host_bandwidth": 2}, "iterations": 300}
+    plain = schedc.tune(4, 8, **limits).figures
+    evicting = schedc.tune(4, 8, offload=True, recompute=True, host_memory_limit=1, **limits)
+    assert evicting.figures.makespan < plain.makespan
+    assert (evicting.figures.peak_memory, evicting.figures.peak_host_memory) == (2, 1)
+
+
+def test_tuning_reorders_unequal_microbatches_unless_told_not_to():
+    options = {"costs": {"time_scale": [4, 1, 1, 1, 1, 4]}, "iterations": 500}
+    kept = schedc.tune(3, 6, keep_order=True, **options)
+    assert schedc.tune(3, 6, **options).figures.makespan < kept.figures.makespan
+
+
+def test_tuning_keeps_the_copies_of_a_source():
+    tuned = schedc.tune(4, 8, source="chimera", iterations=300)
+    assert tuned.figures.makespan < schedc.simulate("chimera", 4, 8).makespan
+
+
 def test_a_timeline_shows_itself_and_saves_in_every_format(tmp_path):
     timeline = schedc.draw("1f1b", 2, 2)
     assert "rank 1 ...|F0|B0" in repr(timeline)

@@ -4,8 +4,14 @@ target_link_libraries(exhaustive_search PUBLIC schedc_tuner)
 target_compile_options(exhaustive_search PRIVATE -O2)
 
 schedc_test(tuner_tests
-  SOURCES LowerBoundTest.cpp SearchTest.cpp TuneTest.cpp
-  LIBRARIES exhaustive_search tuning_cases)
+  SOURCES
+    EvictionTest.cpp
+    FrontierTest.cpp
+    LowerBoundTest.cpp
+    SearchTest.cpp
+    TuneTest.cpp
+    UnequalTest.cpp
+  LIBRARIES exhaustive_search test_reference tuning_cases)
 
 if(SCHEDC_TOOLS)
   schedc_test(tune_command_tests SOURCES CommandTest.cpp RUNS schedc bench-tune)

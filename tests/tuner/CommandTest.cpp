@@ -84,19 +84,60 @@ TEST_F(TuneCommand, AProgramCarriesTheTransfersOfTheCostsThatItWasTunedFor) {
 
 TEST_F(TuneCommand, SaysOptimalAndNothingElseOffATerminal) {
   const Outcome outcome = runTune("-p 4 -m 8 --objective span --seconds 1e6");
-  EXPECT_THAT(outcome.out, HasSubstr("optimal: no schedule has a smaller span"));
+  EXPECT_THAT(outcome.out,
+              HasSubstr("optimal: no schedule with a linear placement has a smaller span"));
   EXPECT_EQ(outcome.err, "");
 }
 
 TEST_F(TuneCommand, WholeBackwardWritesNoHalvesAndQualifiesItsClaims) {
   EXPECT_THAT(runTune("-p 4 -m 8 --whole-backward", {"-o", csv}).out,
-              HasSubstr("no schedule with whole backwards has a smaller makespan\nmakespan 33,"));
+              HasSubstr("and whole backwards has a smaller makespan\nmakespan 33,"));
   EXPECT_THAT(readAll(csv), testing::MatchesRegex("[0-9FB,\n]+"));
   EXPECT_THAT(runTune("-p 4 -m 8 -v 2 --whole-backward --memory-limit 4 --iterations 0").out,
-              HasSubstr("above the best possible with whole backwards\n"));
+              HasSubstr("above the best possible with a v or loop placement and whole backwards, "
+                        "within the memory limit and without offloading or recomputing\n"));
   EXPECT_THAT(runTune("-p 4 -m 8 --whole-backward --frontier --iterations 100").out,
               testing::ContainsRegex("\n +4 +33 +optimal"));
   EXPECT_EQ(runTune("-p 2 -m 2 --whole-backward --json").json().getBoolean("whole_backward"), true);
+}
+
+TEST_F(TuneCommand, OptimalNamesThePlacementsThatItCoversAndASourceBringsAnother) {
+  const std::string costs = folder.write("costs.json", R"({"latency": 10})");
+  EXPECT_THAT(runTune("-p 2 -v 2 -m 2", {"--costs", costs}).out,
+              HasSubstr("optimal: no schedule with a v or loop placement has a smaller makespan\n"
+                        "makespan 51,"));
+  const std::string blocked = folder.write(
+      "blocked.csv", "0F0,1F0,1B0,0B0,0F1,1F1,1B1,0B1\n2F0,3F0,3B0,2B0,2F1,3F1,3B1,2B1\n");
+  const llvm::json::Object tuned =
+      runTune("--iterations 300 --json", {blocked, "--costs", costs, "-o", csv}).json();
+  EXPECT_LE(tuned.getNumber("makespan"), 38);
+  expectSimAgrees(tuned, csv, costs);
+}
+
+TEST_F(TuneCommand, EvictionsAreCountedAndTheProgramKeepsToBothLimits) {
+  const std::string costs = folder.write("costs.json", R"({"host_bandwidth": 2})");
+  const llvm::json::Object tuned =
+      runTune("-p 4 -m 8 -v 2 --memory-limit 3 --host-memory-limit 1 --offload --recompute "
+              "--iterations 300 --json",
+              {"--costs", costs, "-o", program})
+          .json();
+  expectSimAgrees(tuned, program, costs);
+  EXPECT_GT(tuned.getInteger("offloaded"), 0);
+  EXPECT_GT(tuned.getInteger("recomputed"), 0);
+  for (const llvm::json::Value &peak : *tuned.getArray("peak_host_memory"))
+    EXPECT_LE(peak.getAsNumber(), 1);
+  EXPECT_EQ(runSchedc({"check", program, "--costs", costs, "--memory-limit", "3"}).status, 0);
+}
+
+TEST_F(TuneCommand, ACsvKeepsTheOrderThatPyTorchNeedsAndAProgramDoesNot) {
+  const std::string costs = folder.write("costs.json", R"({"time_scale": [4, 1, 1, 1, 1, 4]})");
+  const auto makespanInto = [&](const std::string &path) {
+    return runTune("-p 3 -m 6 --iterations 500 --json", {"--costs", costs, "-o", path})
+        .json()
+        .getNumber("makespan");
+  };
+  EXPECT_LT(makespanInto(program), makespanInto(csv));
+  EXPECT_EQ(runSchedc({"check", csv}).err, "");
 }
 
 TEST_F(TuneCommand, ADashPrintsTheScheduleAlone) {
@@ -134,6 +175,19 @@ TEST_F(TuneCommand, TheFrontierIsATableAndAPicture) {
   EXPECT_EQ(runTune(flags, {"--json"}).json().getArray("frontier")->size(), 4U);
 }
 
+TEST_F(TuneCommand, TheFrontierHasACurveForEachRecipeAndTheLibraryAsPoints) {
+  const char *flags = "-p 4 -m 8 --frontier --offload --recompute --iterations 50";
+  const std::string picture = folder.path("frontier.svg");
+  const std::string tables = runTune(flags, {"-o", picture}).out;
+  for (const std::string &shown : {tables, readAll(picture)})
+    for (const char *name :
+         {"keeping every activation", "with offloading", "with recomputing", "with both", "1f1b"})
+      EXPECT_THAT(shown, HasSubstr(name));
+  const llvm::json::Object json = runTune(flags, {"--json"}).json();
+  EXPECT_EQ(json.getArray("curves")->size(), 4U);
+  EXPECT_FALSE(json.getArray("library")->empty());
+}
+
 TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
   const std::string three = folder.write("three.json", R"({"forward": [1, 2, 3]})");
   const std::vector<std::pair<Words, std::string>> mistakes = {
@@ -141,6 +195,8 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
       {{"--place", "linear", "-v", "2"}, "one chunk on each rank"},
       {{"--threads", "0"}, "from 1 to 256"},
       {{"-D", "depth=2"}, "no params"},
+      {{"--host-memory-limit", "2"}, "--host-memory-limit requires --offload"},
+      {{"1f1b", "--place", "v"}, "brings its own stages"},
       {{"--costs", three}, "3 stages, which 2 ranks cannot share evenly"},
       {{"-o", folder.path("tuned.svg")}, "tune writes a CSV"},
       {{"-o", folder.path("tuned.sched")}, "tune writes a CSV"},
@@ -156,6 +212,7 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
     EXPECT_THAT(outcome.err, HasSubstr(message));
   }
   EXPECT_THAT(runTune("-p 2").err, HasSubstr("tune needs a shape"));
+  EXPECT_THAT(runTune("forward-only -p 2 -m 2").err, HasSubstr("has no backward"));
 }
 
 TEST_F(TuneCommand, RunningOutOfThreadsOrMemoryIsReported) {

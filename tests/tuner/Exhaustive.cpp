@@ -1,6 +1,9 @@
 #include "tests/tuner/Exhaustive.h"
 
+#include "compiler/Needs.h"
+
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/Sequence.h"
 
 #include <map>
 
@@ -9,93 +12,167 @@ namespace {
 
 constexpr double never = Costs::unlimited;
 
+template <typename Visit> void forEachPlainNeed(const Shape &shape, Action action, Visit visit) {
+  forEachNeed(shape, action, [](Action other) { return !needsVersion2(other.pass); }, visit);
+}
+
+std::vector<std::string> recipesOf(const TuningProblem &problem) {
+  std::vector<std::string> recipes;
+  for (const auto &[middle, isAllowed] :
+       {std::pair("", true), {"R", problem.mayRecompute}, {"ODL", problem.mayOffload}}) {
+    if (isAllowed)
+      recipes.push_back(text("F{0}B", middle));
+    if (isAllowed && !problem.wholeBackward)
+      recipes.push_back(text("F{0}IW", middle));
+  }
+  return recipes;
+}
+
 /// Grows all schedules together, a cell at a time. Of two that have run the same actions, one that
-/// is nowhere later makes the other needless.
+/// is nowhere later makes the other needless. A task is one stage's work on one microbatch.
 class Enumeration {
 public:
   explicit Enumeration(const TuningProblem &problem)
-      : problem(problem), shape(problem.shape), stages(shape.stages()) {}
+      : problem(problem), shape(problem.shape), costs(problem.costs),
+        tasks(shape.stages() * shape.microbatches), recipes(recipesOf(problem)),
+        takesInOrder(costs.areMicrobatchesAlike() && shape.copies.empty() && shape.slices == 1 &&
+                     !problem.mayOffload && !problem.mayRecompute) {}
 
   double run() {
     Layer layer;
-    Times zero(2 * shape.ranks + 2 * stages * shape.microbatches);
-    layer[Counts(stages)] = {zero};
+    layer[State(tasks)] = {Times(clocksOfARank * shape.ranks + flows * tasks)};
     double best = never;
-    // The order of `Counts` is such that every step leads to a later entry.
+    // The order of `State` is such that every step leads to a later entry.
     for (; !layer.empty(); layer.erase(layer.begin())) {
-      const auto &[counts, front] = *layer.begin();
-      const bool isDone =
-          llvm::all_of(counts, [&](const auto &count) { return count[2] == shape.microbatches; });
-      for (const Times &times : front) {
-        if (isDone)
+      const auto &[state, front] = *layer.begin();
+      if (state == State(tasks, finished))
+        for (const Times &times : front)
           best = std::min(best, valueOf(times));
-        for (int stage = 0; stage < stages; ++stage)
-          for (const Pass pass : {Pass::Forward, Pass::Backward, Pass::Input, Pass::Weight})
-            extend(counts, times, {stage, pass, counts[stage][roleOf(pass)]}, layer);
-      }
+      for (int task = 0; task < tasks; ++task)
+        for (int recipe = 0; recipe < std::ssize(recipes); ++recipe)
+          if (mayFollow(state[task], recipe))
+            extend(state, front, task, recipe, layer);
     }
     return best;
   }
 
 private:
-  /// For each stage: its forwards, its input gradients and its weight gradients so far.
-  using Counts = std::vector<std::array<int, chain::roleCount>>;
-  /// When each rank is free; minus when each began; when each unused tensor arrives.
-  using Times = std::vector<double>;
-  using Layer = std::map<Counts, std::vector<Times>>;
+  /// How many actions of which recipe a task has run.
+  struct Progress {
+    int done = 0;
+    int recipe = 0;
 
-  int inputOf(Action action) const {
-    return 2 * shape.ranks + (2 * action.stage + roleOf(action.pass)) * shape.microbatches +
-           action.microbatch;
+    auto operator<=>(const Progress &) const = default;
+  };
+  static constexpr Progress finished = {std::numeric_limits<int>::max(), 0};
+  using State = std::vector<Progress>;
+
+  /// For each rank, its `Clock`s. Then, for each task and `Flow`, when its unused inputs arrive.
+  using Times = std::vector<double>;
+  enum Clock : uint8_t { RowIsFree, CopyLaneIsFree, MinusBeginning, clocksOfARank };
+  static constexpr int flows = 3;
+  using Layer = std::map<State, std::vector<Times>>;
+
+  int taskOf(Action action) const { return action.stage * shape.microbatches + action.microbatch; }
+  Action actionOf(int task, char letter) const {
+    return {task / shape.microbatches, knownPass(letter), task % shape.microbatches};
+  }
+  int inputOf(Action action, Flow flow) const {
+    return clocksOfARank * shape.ranks + flows * taskOf(action) + static_cast<int>(flow);
+  }
+
+  /// A recipe is chosen at the F, and whether to split at the backward.
+  bool mayFollow(Progress progress, int recipe) const {
+    return progress != finished &&
+           (progress.done == 0 || firstWithTheSameStart(progress.done, recipe) == progress.recipe);
+  }
+  int firstWithTheSameStart(int done, int recipe) const {
+    const bool isBeforeSplit = recipes[recipe].find('I') >= static_cast<size_t>(done);
+    return recipes[recipe].back() == 'W' && isBeforeSplit ? recipe - 1 : recipe;
+  }
+
+  bool hasRun(const State &state, Action action) const {
+    const Progress progress = state[taskOf(action)];
+    return progress == finished ||
+           llvm::any_of(recipes[progress.recipe].substr(0, progress.done), [&](char letter) {
+             return roleOf(knownPass(letter)) == roleOf(action.pass);
+           });
+  }
+
+  bool isReady(const State &state, Action action) const {
+    bool isReady = !takesInOrder || action.microbatch == 0 ||
+                   hasRun(state, {action.stage, action.pass, action.microbatch - 1});
+    forEachPlainNeed(shape, action, [&](Action need) {
+      isReady &= taskOf(need) == taskOf(action) || hasRun(state, need);
+    });
+    return isReady;
+  }
+
+  bool fits(const State &state, int rank) const {
+    double device = 0;
+    double host = 0;
+    for (const int stage : stagesByRank[rank])
+      device += costs.stages[stage].staticMemory;
+    for (int task = 0; task < tasks; ++task) {
+      const auto [done, recipe] = state[task];
+      if (done == 0 || state[task] == finished || shape.rankOf(actionOf(task, 'F')) != rank)
+        continue;
+      const Action last = actionOf(task, recipes[recipe][done - 1]);
+      device +=
+          costs.sizeOf(recipes[recipe][done] == 'R' ? Value::Checkpoint : last.verb().makes, last);
+      host += last.verb().keepsHostCopy ? costs.sizeOf(Value::Activation, last) : 0;
+    }
+    return fitsWithin(device, problem.memoryLimit) && fitsWithin(host, problem.hostMemoryLimit);
   }
 
   double valueOf(const Times &times) const {
     double value = 0;
-    for (int rank = 0; rank < shape.ranks; ++rank)
-      value = std::max(value, times[rank] + times[shape.ranks + rank]);
+    for (int first = 0; first < clocksOfARank * shape.ranks; first += clocksOfARank)
+      value = std::max(value, times[first + RowIsFree] + times[first + MinusBeginning]);
     return value;
   }
 
-  bool fits(const Counts &counts, int rank) const {
-    double level = 0;
-    for (int stage = 0; stage < stages; ++stage) {
-      const auto [forwards, inputs, weights] = counts[stage];
-      const StageCosts &costs = problem.costs.stages[stage];
-      if (shape.rankOfStage[stage] == rank)
-        level += costs.staticMemory + (forwards - inputs) * costs.activation +
-                 (inputs - weights) * costs.retained;
-    }
-    return fitsWithin(level, problem.memoryLimit);
+  void extend(const State &before, llvm::ArrayRef<Times> front, int task, int recipe,
+              Layer &layer) const {
+    const int done = before[task].done + 1;
+    const Action action = actionOf(task, recipes[recipe][done - 1]);
+    if (firstWithTheSameStart(done, recipe) != recipe || !isReady(before, action))
+      return;
+    State state = before;
+    state[task] = done == std::ssize(recipes[recipe]) ? finished : Progress{done, recipe};
+    const int rank = shape.rankOf(action);
+    if (!fits(state, rank))
+      return;
+    const bool isFirst = llvm::none_of(llvm::seq(0, tasks), [&](int other) {
+      return before[other].done > 0 && shape.rankOf(actionOf(other, 'F')) == rank;
+    });
+    for (const Times &times : front)
+      addToFront(after(action, isFirst, times), layer[state]);
   }
 
-  void extend(const Counts &before, const Times &earlier, Action action, Layer &layer) const {
-    bool isReady = action.microbatch < shape.microbatches;
-    chain::forEachNeed(shape, action, [&](Action need) {
-      isReady &= before[need.stage][roleOf(need.pass)] > action.microbatch;
+  Times after(Action action, bool isFirst, Times times) const {
+    double *clocks = &times[clocksOfARank * shape.rankOf(action)];
+    const bool isCopy = action.verb().lane == Lane::Copy;
+    double &free = clocks[isCopy ? CopyLaneIsFree : RowIsFree];
+    double start = std::max(free, clocks[RowIsFree]);
+    for (const Flow flow : {Flow::None, action.verb().flow})
+      start = std::max(start, std::exchange(times[inputOf(action, flow)], 0));
+    if (isFirst && problem.objective == Objective::Span)
+      clocks[MinusBeginning] = -start;
+    free = start + costs.timeOf(action);
+    if (isCopy)
+      times[inputOf(action, Flow::None)] = free;
+    shape.forEachSent(action, [&](Message message) {
+      double &arrival = times[inputOf(message.consumer, action.verb().flow)];
+      arrival = std::max(arrival, free + costs.latency);
     });
-    if (!isReady || (problem.wholeBackward && action.pass == Pass::Input))
-      return;
-    const int rank = shape.rankOf(action);
-    Counts counts = before;
-    ++counts[action.stage][roleOf(action.pass)];
-    counts[action.stage][2] += action.pass == Pass::Backward;
-    if (!fits(counts, rank))
-      return;
+    return times;
+  }
 
-    Times times = earlier;
-    double start = times[rank];
-    if (action.pass != Pass::Weight)
-      start = std::max(start, std::exchange(times[inputOf(action)], 0));
-    if (problem.objective == Objective::Span && action == Action(rank, Pass::Forward, 0))
-      times[shape.ranks + rank] = -start;
-    times[rank] = start + problem.costs.timeOf(action);
-    if (const std::optional<Message> sent = chain::sentBy(shape, action))
-      times[inputOf(sent->consumer)] = times[rank] + problem.costs.latency;
-
+  static void addToFront(Times times, std::vector<Times> &front) {
     const auto isNowhereLater = [](const Times &first, const Times &second) {
       return std::ranges::equal(first, second, std::less_equal());
     };
-    std::vector<Times> &front = layer[counts];
     if (llvm::any_of(front, [&](const Times &other) { return isNowhereLater(other, times); }))
       return;
     std::erase_if(front, [&](const Times &other) { return isNowhereLater(times, other); });
@@ -104,7 +181,13 @@ private:
 
   const TuningProblem &problem;
   const Shape &shape;
-  const int stages;
+  const Costs &costs;
+  const int tasks;
+  const std::vector<std::vector<int>> stagesByRank = shape.stagesByRank();
+  /// One that splits comes just after its twin that does not.
+  const std::vector<std::string> recipes;
+  /// Whether every stage may take its microbatches in order, since they are all the same.
+  const bool takesInOrder;
 };
 
 using Row = std::vector<Step>;
@@ -116,7 +199,7 @@ void completeRow(const TuningProblem &problem, Row &row, const std::vector<Actio
     rows.push_back(row);
   for (const Action next : left) {
     bool isReady = true;
-    chain::forEachNeed(problem.shape, next, [&](Action need) {
+    forEachPlainNeed(problem.shape, next, [&](Action need) {
       isReady &=
           !llvm::is_contained(left, need.pass == Pass::Forward ? need : need.as(Pass::Input));
     });

@@ -5,13 +5,12 @@
 
 namespace schedc::test {
 
-/// Tries every order of every row, with each backward whole and, if the problem allows, split, and
-/// every stage taking its microbatches in order. Messages must have no size. It is infinite if
-/// nothing fits.
+/// Tries every order of every row, with every recipe that the problem allows. Messages must have no
+/// size. It is infinite if nothing fits.
 double optimumOf(const TuningProblem &problem);
 
 /// Simulates every combination of rows, whatever their order of microbatches, with overlapped
-/// cells too if they can gain. Only for the very smallest problems.
+/// cells too if they can gain. Only for the very smallest chains, and without evictions.
 double optimumBySimulation(const TuningProblem &problem);
 
 } // namespace schedc::test

@@ -1,6 +1,5 @@
 #include "tuner/bound/LowerBound.h"
 
-#include "tests/support/Files.h"
 #include "tests/tuner/Exhaustive.h"
 #include "tests/tuner/Problems.h"
 
@@ -57,9 +56,55 @@ TEST(LowerBound, NeverPassesTheOptimumOfWholeBackwardsEither) {
   EXPECT_GE(found, 190);
 }
 
+TEST(LowerBound, HoldsForUnequalMicrobatchesInAnyOrder) {
+  for (const bool wholeBackward : {false, true}) {
+    std::vector<TuningProblem> problems = smallProblems(100, 4, wholeBackward ? 8 : 6, {3, 2, 4});
+    for (const auto &[seed, problem] : llvm::enumerate(problems))
+      makeMicrobatchesUnequal(problem, seed);
+    EXPECT_GE(compareWithTheOptimum(problems, wholeBackward).found, 88);
+  }
+}
+
+TEST(LowerBound, HoldsWithOffloadingAndRecomputing) {
+  for (const bool wholeBackward : {false, true}) {
+    std::vector<TuningProblem> problems = smallProblems(60, 4, wholeBackward ? 6 : 4, {3, 2, 3});
+    for (const auto &[seed, problem] : llvm::enumerate(problems)) {
+      problem.costs.hostBandwidth = 0.5 + static_cast<double>(seed % 5);
+      problem.costs.stages.front().checkpoint = seed % 3 == 0 ? 0.2 : 0;
+      problem.costs.stages.front().recompute = seed % 4 == 0 ? 0.3 : 1;
+      if (seed % 2 == 0)
+        makeMicrobatchesUnequal(problem, seed);
+      makeMemoryScarce(problem, seed);
+    }
+    const auto [tight, found] = compareWithTheOptimum(problems, wholeBackward);
+    EXPECT_GE(tight, 10);
+    EXPECT_GE(found, 48);
+  }
+}
+
+TEST(LowerBound, HoldsForGraphsCopiesAndSlices) {
+  std::vector<TuningProblem> problems;
+  for (unsigned seed = 0; problems.size() < 60; ++seed) {
+    Sample sample(seed);
+    std::optional<TuningProblem> problem = problemOf(sample);
+    if (!problem || !llvm::is_contained({4, 6}, sample.graph.stages * sample.graph.microbatches))
+      continue;
+    problem->objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    if (seed % 4 == 0)
+      problem->costs.timeScale = problem->costs.memoryScale = {};
+    makeMemoryScarce(*problem, seed);
+    problems.push_back(std::move(*problem));
+  }
+  const auto [tight, found] = compareWithTheOptimum(problems, true);
+  EXPECT_GE(tight, 30);
+  EXPECT_GE(found, 50);
+}
+
 TEST(LowerBound, HoldsForMessagesOverlapsAndAnyOrderOfMicrobatches) {
   int count = 0;
   for (TuningProblem &problem : smallProblems(24, 4, 4, {2, 1, 2, /*hasMessages=*/true})) {
+    if (count % 5 < 2)
+      makeMicrobatchesUnequal(problem, count);
     problem.costs.bandwidth /= 1 + count % 4 * 3;
     problem.costs.overlap = count++ % 6 == 0 ? 0.6 : 1;
     for (const bool wholeBackward : {false, true}) {
@@ -114,11 +159,12 @@ TEST(LowerBound, IsInfiniteIfNothingFits) {
 
 TEST(LowerBound, LiesBetweenTheReferenceBoundAndThePeer) {
   SKIP_WITHOUT_SHARED_DATA();
-  for (const bench::ReferenceCase &each :
-       llvm::cantFail(bench::loadReferenceCases(sharedPath("tuning/cases.json")))) {
-    const double bound = lowerBoundOf(each.problem);
-    EXPECT_THAT(each.lowerBound, isAtMost(bound)) << each.name;
-    EXPECT_THAT(bound, isAtMost(each.peerMakespan)) << each.name;
+  for (const char *name : {"cases", "offload", "ragged"}) {
+    for (const bench::ReferenceCase &each : casesIn(name)) {
+      const double bound = lowerBoundOf(each.problem);
+      EXPECT_THAT(each.lowerBound, isAtMost(bound)) << each.name;
+      EXPECT_THAT(bound, isAtMost(each.peerMakespan)) << each.name;
+    }
   }
 }
 

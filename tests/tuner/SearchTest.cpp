@@ -1,8 +1,7 @@
 // The search's own arithmetic against the verifier and the simulator.
 
 #include "tests/tuner/Problems.h"
-#include "tuner/search/ListSchedule.h"
-#include "tuner/search/Periodic.h"
+#include "tuner/search/Builders.h"
 #include "tuner/search/Sweeper.h"
 
 namespace schedc::test {
@@ -10,46 +9,103 @@ namespace {
 
 using namespace search;
 
+/// So hot that nearly every move is taken.
+constexpr Heat scorching = {.temperature = 5};
+
 void expectExact(const TuningProblem &problem, const Draft &draft, double value) {
   const Schedule schedule = scheduleOf(draft, problem.shape);
   EXPECT_FALSE(problem.wholeBackward && splitsABackward(schedule));
   const Figures figures = figuresUnder(problem.costs, schedule);
-  EXPECT_TRUE(fitsWithin(figures.peakMemory(), problem.memoryLimit));
-  EXPECT_NEAR(value, problem.valueOf(figures), 1e-9);
+  EXPECT_TRUE(problem.isWithinLimits(figures)) << rowsOf(schedule);
+  EXPECT_EQ(value, problem.valueOf(figures)) << rowsOf(schedule);
 }
 
-TEST(Search, EveryDraftIsSoundFitsAndIsValuedExactly) {
-  int periodicCount = 0;
-  for (uint64_t seed = 0; seed < 280; ++seed) {
+void expectExactThroughSweeps(const SearchSpace &space, Draft draft, Random &random) {
+  Sweeper sweeper(space, draft);
+  expectExact(space.problem, draft, sweeper.value());
+  for (int sweep = 0; sweep < 4 && !testing::Test::HasFailure(); ++sweep) {
+    sweeper.sweep(scorching, random);
+    sweeper.copyTo(draft);
+    expectExact(space.problem, draft, sweeper.value());
+  }
+}
+
+/// Returns how many of the builders had a draft.
+int expectEveryBuilderExact(const TuningProblem &problem, uint64_t seed) {
+  const ActionGraph graph(problem);
+  const SearchSpace space(graph);
+  Random random(seed);
+  const Order order = arrivalOrder(problem.shape);
+  Builders builders(space, order, valueOf(startsFor(problem, {.triesLibrary = false})), random);
+  int built = 0;
+  for (size_t index = 0; index < builders.size(); ++index) {
+    if (Scored scored = builders.climb(index, 3, 0, [] { return true; }); !scored.draft.empty()) {
+      expectExactThroughSweeps(space, std::move(scored.draft), random);
+      ++built;
+    }
+  }
+  return built;
+}
+
+TEST(Search, ValuesAnyGraphWithAnyRecipesAndLinksAsTheSimulatorDoes) {
+  for (unsigned seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Sample sample(seed);
+    std::optional<TuningProblem> problem = problemOf(sample);
+    if (!problem)
+      continue;
+    problem->objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    problem->costs.bandwidth = seed % 2 == 0 ? Costs::unlimited : 2;
+    for (StageCosts &stage : problem->costs.stages) {
+      stage.message = sample.generator.below(3);
+      stage.gather = stage.reduce = seed % 7 == 0 ? sample.generator.below(3) : 0;
+    }
+    const ActionGraph graph(*problem);
+    Random random(seed);
+    expectExactThroughSweeps(SearchSpace(graph), draftOf(*valueOf(sample.read()).schedule()),
+                             random);
+  }
+}
+
+TEST(Search, EveryDraftForAChainIsSoundFitsAndIsValuedExactly) {
+  int built = 0;
+  for (uint64_t seed = 0; seed < 400 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     TuningProblem problem = bench::randomProblem(seed, {6, 3, 12, false, seed % 2 == 1});
     problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
-    problem.wholeBackward = seed >= 200;
-    const SearchSpace space(problem);
-    Random random(seed);
-    Draft draft = listSchedule(space, Policy::drawn(random));
-    Sweeper sweeper(space, draft);
-    expectExact(problem, draft, sweeper.value());
-    if (const std::optional<Draft> periodic = periodicDraft(space, random)) {
-      expectExact(problem, *periodic, Sweeper(space, *periodic).value());
-      ++periodicCount;
-    }
+    problem.wholeBackward = seed % 5 == 0;
+    problem.costs.hostBandwidth = 0.7;
+    if (seed % 7 < 2)
+      makeMicrobatchesUnequal(problem, seed);
+    if (seed >= 200)
+      makeMemoryScarce(problem, seed);
+    built += expectEveryBuilderExact(problem, seed);
+  }
+  EXPECT_GT(built, 800);
+}
 
-    for (int sweep = 0; sweep < 12; ++sweep) {
-      sweeper.sweep({.temperature = 5}, random); // So hot that nearly every move is taken.
-      sweeper.copyTo(draft);
-      expectExact(problem, draft, sweeper.value());
+TEST(Search, EveryDraftForAGraphIsSoundFitsAndIsValuedExactly) {
+  int built = 0;
+  for (unsigned seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Sample sample(seed);
+    if (std::optional<TuningProblem> problem = problemOf(sample)) {
+      makeMemoryScarce(*problem, seed);
+      built += expectEveryBuilderExact(*problem, seed);
     }
   }
-  EXPECT_GT(periodicCount, 210);
+  EXPECT_GT(built, 400);
 }
 
 TEST(Search, AColdSweepNeverLengthensTheSchedule) {
   for (uint64_t seed = 0; seed < 100; ++seed) {
     const TuningProblem problem = bench::randomProblem(seed, {});
-    const SearchSpace space(problem);
+    const ActionGraph graph(problem);
+    const SearchSpace space(graph);
     Random random(seed);
-    Sweeper sweeper(space, listSchedule(space, Policy::drawn(random)));
+    ListScheduler scheduler(space);
+    ASSERT_NE(scheduler.run(Policy::drawn(random), arrivalOrder(problem.shape)), Costs::unlimited);
+    Sweeper sweeper(space, scheduler.draft());
     for (int sweep = 0; sweep < 20; ++sweep) {
       const double before = sweeper.value();
       sweeper.sweep({}, random);

@@ -1,14 +1,10 @@
 #include "compiler/formats/WriteTorchCsv.h"
 #include "dsl/Library.h"
 #include "dsl/Load.h"
-#include "tests/support/Files.h"
 #include "tests/tuner/Problems.h"
-#include "tuner/Frontier.h"
 
 namespace schedc::test {
 namespace {
-
-using testing::HasSubstr;
 
 std::string csvOf(const Tuned &result) {
   std::string csv;
@@ -59,12 +55,47 @@ TEST(Tune, ResultsAreSoundFitAndBeatTheLibrary) {
   }
 }
 
+TEST(Tune, ResultsForGraphsAreSoundFitAndUseOnlyWhatIsAllowed) {
+  for (unsigned seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Sample sample(seed);
+    std::optional<TuningProblem> problem = problemOf(sample);
+    if (!problem)
+      continue;
+    problem->wholeBackward = seed % 3 == 0;
+    problem->costs.bandwidth = 2;
+    for (StageCosts &stage : problem->costs.stages) {
+      stage.message = seed % 2 == 0 ? 0.25 : 0;
+      stage.gathered = stage.gather = seed % 7 == 0 ? 0.5 : 0;
+    }
+    makeMemoryScarce(*problem, seed);
+    const Tuned result = tuned(*problem, 100);
+    const Figures figures = figuresUnder(problem->costs, *result.source.schedule());
+    EXPECT_EQ(result.source.shape(), problem->shape);
+    EXPECT_EQ(result.value, figures.makespan());
+    EXPECT_TRUE(problem->isWithinLimits(figures));
+    EXPECT_LE(result.lowerBound, result.value);
+    EXPECT_TRUE(problem->mayOffload || countOf(Pass::Offload, result) == 0);
+    EXPECT_TRUE(problem->mayRecompute || countOf(Pass::Recompute, result) == 0);
+    EXPECT_TRUE(!problem->wholeBackward || countOf(Pass::Input, result) == 0);
+  }
+}
+
+TEST(Tune, ImprovesOnTheLibrarysCopiesAndSlices) {
+  for (const char *name : {"chimera", "dualpipe", "seq-1f1b"}) {
+    const Source source = sourceNamed(name, {4, 8});
+    const Costs costs = costsFor(source, R"({"backward_input": 1.5, "latency": 0.2})");
+    const Figures known = valueOf(simulate(source, costs));
+    EXPECT_LT(tuned({source.shape(), costs, known.peakMemory()}, 2000).value, known.makespan())
+        << name;
+  }
+}
+
 TEST(Tune, BeatsThePeerAndHalvesItsGap) {
   SKIP_WITHOUT_SHARED_DATA();
   double gap = 0;
   double peerGap = 0;
-  for (const bench::ReferenceCase &each :
-       llvm::cantFail(bench::loadReferenceCases(sharedPath("tuning/cases.json")))) {
+  for (const bench::ReferenceCase &each : casesIn("cases")) {
     const Shape &shape = each.problem.shape;
     const Tuned result = tuned(each.problem, 1'000'000 / (shape.stages() * shape.microbatches));
     EXPECT_THAT(result.value, isAtMost(each.peerMakespan)) << each.name;
@@ -211,39 +242,6 @@ TEST(Tune, RefusesWhatItCannotTake) {
   EXPECT_EQ(refusalOf(problem).message, "the costs are for 3 stages, but there are 2");
   problem.shape.ranks = 3;
   EXPECT_THAT(refusalOf(problem).message, HasSubstr("a stage on every rank"));
-}
-
-TEST(Frontier, RunsFromTheLeastMemoryToTheFastestSchedule) {
-  const TuningProblem problem = problemOf(Placement::Linear, 4, 64, R"({"static": 10})");
-  const std::vector<Tuned> frontier = llvm::cantFail(frontierOf(problem, passes(200)));
-  std::vector<double> memories;
-  double slower = Costs::unlimited;
-  for (const Tuned &point : frontier) {
-    memories.push_back(point.figures.peakMemory());
-    EXPECT_LT(point.value, std::exchange(slower, point.value));
-    EXPECT_LE(point.lowerBound, point.value);
-  }
-  EXPECT_THAT(memories, testing::ElementsAre(11, 12, 13, 14));
-  EXPECT_EQ(frontier.back().value, 3 * 64 + 3);
-}
-
-TEST(Frontier, OfWholeBackwardsEndsAt1F1B) {
-  TuningProblem problem = problemOf(Placement::Linear, 4, 16);
-  problem.wholeBackward = true;
-  const std::vector<Tuned> frontier = llvm::cantFail(frontierOf(problem, passes(200)));
-  ASSERT_EQ(frontier.size(), 4U);
-  for (const Tuned &point : frontier)
-    EXPECT_FALSE(splitsABackward(*point.source.schedule()));
-  EXPECT_EQ(frontier.back().value, (16 + 3) * 3);
-  EXPECT_TRUE(frontier.back().isOptimal());
-}
-
-TEST(Frontier, StaysWithinTheLimitHoweverOddTheCosts) {
-  for (uint64_t seed = 0; seed < 40; ++seed) {
-    const TuningProblem problem = bench::randomProblem(seed, {4, 2, 8, seed % 2 == 0, true});
-    for (const Tuned &point : llvm::cantFail(frontierOf(problem, passes(20))))
-      EXPECT_TRUE(fitsWithin(point.figures.peakMemory(), problem.memoryLimit)) << "seed " << seed;
-  }
 }
 
 } // namespace

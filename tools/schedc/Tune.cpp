@@ -274,12 +274,14 @@ void addTuneCommand(Cli &cli) {
       ->check(CLI::IsMember({"makespan", "span"}));
   tune.add_flag("--whole-backward", flags->wholeBackward,
                 "Use no I or W, for stages that cannot split their backward");
-  tune.add_flag("--offload", flags->mayOffload,
-                "Move activations to the host and back, as far as the memory limit calls for");
+  CLI::Option *offload =
+      tune.add_flag("--offload", flags->mayOffload,
+                    "Move activations to the host and back, as far as the memory limit calls for");
   tune.add_flag("--recompute", flags->mayRecompute,
                 "Recompute activations, as far as the memory limit calls for");
   addSizeFlag(tune, "--host-memory-limit", flags->hostMemoryLimit,
-              "With --offload, the most that a rank may keep on its host");
+              "With --offload, the most that a rank may keep on its host")
+      ->needs(offload);
   addBudgetFlags(tune, flags->options);
   tune.add_flag("--frontier", flags->wantsFrontier, "Show what each amount of memory achieves");
   cli.addOutput(tune,

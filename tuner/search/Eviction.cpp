@@ -1,7 +1,8 @@
 #include "tuner/search/Eviction.h"
 
+#include "tuner/search/CopyLane.h"
+
 #include "llvm/ADT/DenseMap.h"
-#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <map>
@@ -10,44 +11,13 @@
 namespace schedc::search {
 namespace {
 
-/// When a rank's copies are meant to run.
-class CopyLane {
-public:
-  /// The start of the first gap of `length` from `time` on.
-  double firstGapFrom(double time, double length) const {
-    auto next = bookings.upper_bound(time);
-    if (next != bookings.begin())
-      time = std::max(time, std::prev(next)->second);
-    for (; next != bookings.end() && !meets(time + length, next->first); ++next)
-      time = next->second;
-    return time;
-  }
-
-  /// The start of the last gap of `length` that ends by `time`.
-  double lastGapUntil(double time, double length) const {
-    for (auto before = std::make_reverse_iterator(bookings.lower_bound(time));
-         before != bookings.rend() && !meets(before->second + length, time); ++before)
-      time = before->first;
-    return time - length;
-  }
-
-  /// Bookings that touch become one, so that a full lane is quick to search.
-  void book(double start, double length) {
-    double end = start + length;
-    auto other = bookings.upper_bound(start);
-    if (other != bookings.begin() && meets(start, std::prev(other)->second))
-      --other;
-    for (; other != bookings.end() && meets(other->first, end); other = bookings.erase(other)) {
-      start = std::min(start, other->first);
-      end = std::max(end, other->second);
-    }
-    bookings.emplace(start, end);
-  }
-
-private:
-  /// The end of each, by its start.
-  std::map<double, double> bookings;
-};
+// The shares of the policies that have each of these traits.
+constexpr double thriftyShare = 0.25;
+constexpr double alignedShare = 0.5;
+constexpr double forgivingShare = 0.7;
+/// The most copy times by which a round trip may be worse than another, and still be chosen since
+/// its activation is needed later.
+constexpr double mostForesight = 3;
 
 /// A place between the actions of a row: just before the one at `index`. Several actions that are
 /// added there go by `time`.
@@ -104,6 +74,8 @@ private:
     double delay;
   };
 
+  double now() const { return std::min(here.time, times[here.index].start); }
+
   /// Runs the action at `index`.
   bool take(int index) {
     here = {index};
@@ -141,7 +113,6 @@ private:
 
   /// `neededAt` is the index of the action for which it is.
   bool makeRoom(int neededAt = none) {
-    constexpr double thriftyShare = 0.25;
     while (free < 0) {
       const bool isThrifty = policy[Trait::Thrift] < thriftyShare;
       if (!isThrifty && runAWeight())
@@ -191,12 +162,15 @@ private:
         continue;
       ++tried;
       const RoundTrip trip = roundTripOf(forward, backward);
-      if (!best || trip.delay < best->delay)
+      const double foresight = mostForesight * copyTimeOf(forward) * amountOf(Trait::Foresight);
+      if (!best || trip.delay < best->delay - foresight)
         best = trip;
     }
     return best;
   }
 
+  /// Up to 1, and 0 for half of the policies.
+  double amountOf(Trait trait) const { return std::max(0.0, policy.between(trait, -1, 1)); }
   double copyTimeOf(int index) const { return graph.timeOf(row[index].as(Pass::Offload)); }
   double bookedTimeOf(int index) const {
     return copyTimeOf(index) * std::min(1.0, policy.between(Trait::CopyRigidity, 0.5, 1.25));
@@ -205,14 +179,19 @@ private:
   RoundTrip roundTripOf(int forward, int backward) const {
     const double copy = copyTimeOf(forward);
     const double booked = bookedTimeOf(forward);
-    const auto marginFor = [&](Trait trait) {
-      return copy - booked + copy * std::max(0.0, policy.between(trait, -1, 1));
-    };
-    const double out = lane.firstGapFrom(times[forward].end, booked);
-    const double back = lane.lastGapUntil(times[backward].start - marginFor(Trait::Lead), booked);
-    const double now = std::min(here.time, times[here.index].start);
+    const auto marginFor = [&](Trait trait) { return copy - booked + copy * amountOf(trait); };
+    double from = times[forward].end;
+    double until = times[backward].start - marginFor(Trait::Lead);
+    if (booked > 0 && policy[Trait::Alignment] < alignedShare) {
+      constexpr double rounding = 1e-9;
+      const double origin = times.front().end;
+      from = origin + booked * std::ceil((from - origin) / booked - rounding);
+      until = origin + booked * std::floor((until - origin) / booked + rounding);
+    }
+    const double out = lane.firstGapFrom(from, booked);
+    const double back = lane.lastGapUntil(until, booked);
     return {backward, out, back,
-            std::max(0.0, out + booked + marginFor(Trait::Lag) - now) +
+            std::max(0.0, out + booked + marginFor(Trait::Lag) - now()) +
                 std::max(0.0, times[here.index].end - back)};
   }
 
@@ -232,8 +211,10 @@ private:
   void offload(const RoundTrip &trip) {
     const int forward = resident.extract(trip.backward).mapped();
     const Action action = row[forward];
-    for (const double start : {trip.offloadStart, trip.loadStart})
-      lane.book(start, bookedTimeOf(forward));
+    const double booked = bookedTimeOf(forward);
+    const bool forgives = policy[Trait::Forgiveness] < forgivingShare;
+    lane.book(forgives ? std::min(trip.offloadStart, now() - booked) : trip.offloadStart, booked);
+    lane.book(trip.loadStart, booked);
     if (!freeOnHost.empty())
       for (int index = forward + 1; index <= trip.backward; ++index)
         freeOnHost[index] -= graph.hostSizeOf(action);
@@ -313,29 +294,17 @@ private:
   std::vector<Addition> additions;
 };
 
-/// A stretch of a row in which an activation is not on the device.
-struct Absence {
-  Task task;
-  int from;
-  int until;
-  Units saved;
-};
-
-std::vector<Absence> absencesIn(llvm::ArrayRef<Node> row) {
-  std::vector<Absence> absences;
-  llvm::DenseMap<Task, int> latest;
-  for (int index = 0; index < std::ssize(row); ++index) {
-    const Node &node = row[index];
-    const int before = std::exchange(latest[node.task()], index);
-    const Verb &verb = node.action.verb();
-    if (isRecipeMiddle(node.action.pass) && verb.reads != verb.makes &&
-        verb.makes == Value::Activation)
-      absences.push_back({node.task(), before, index, node.memory});
-  }
-  return absences;
-}
-
 } // namespace
+
+std::vector<Trait> evictionTraitsFor(const TuningProblem &problem) {
+  if (!problem.mayEvict() || !problem.mayOffload)
+    return {};
+  std::vector traits = {Trait::CopyRigidity, Trait::Alignment, Trait::Forgiveness, Trait::Foresight,
+                        Trait::Lag,          Trait::Lead,      Trait::Thrift};
+  if (problem.mayRecompute)
+    traits.push_back(Trait::Tolerance);
+  return traits;
+}
 
 std::optional<Draft> withEvictions(const SearchSpace &space, const Draft &draft,
                                    llvm::ArrayRef<std::vector<Interval>> times,
@@ -349,32 +318,6 @@ std::optional<Draft> withEvictions(const SearchSpace &space, const Draft &draft,
     result.push_back(std::move(*row));
   }
   return result;
-}
-
-bool undoNeedlessEvictions(const SearchSpace &space, Draft &draft, Random &random) {
-  bool hasChanged = false;
-  for (auto &&[actions, row, room] : llvm::zip(draft, space.graph.nodesOf(draft), space.room)) {
-    std::vector<Absence> absences = absencesIn(row);
-    llvm::shuffle(absences.begin(), absences.end(), [&] { return random.bits(); });
-    std::vector<Units> freeAfter;
-    for (const Node &node : row)
-      freeAfter.push_back((freeAfter.empty() ? room : freeAfter.back()) - node.memory);
-    llvm::DenseSet<Task> kept;
-    for (const Absence &absence : absences) {
-      const auto stretch =
-          llvm::MutableArrayRef(freeAfter).slice(absence.from, absence.until - absence.from);
-      if (llvm::any_of(stretch, [&](Units free) { return free < absence.saved; }))
-        continue;
-      for (Units &free : stretch)
-        free -= absence.saved;
-      kept.insert(absence.task);
-    }
-    hasChanged = hasChanged || !kept.empty();
-    std::erase_if(actions, [&](Action action) {
-      return isRecipeMiddle(action.pass) && kept.contains(space.graph.taskOf(action));
-    });
-  }
-  return hasChanged;
 }
 
 } // namespace schedc::search

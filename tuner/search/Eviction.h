@@ -6,8 +6,8 @@
 
 namespace schedc::search {
 
-inline constexpr std::array evictionTraits = {Trait::CopyRigidity, Trait::Lag, Trait::Lead,
-                                              Trait::Thrift, Trait::Tolerance};
+/// The traits that bear on the recipes that `problem` allows.
+std::vector<Trait> evictionTraitsFor(const TuningProblem &problem);
 
 /// Makes a sound draft with no evictions fit the room, if it can. `times` are those of its actions.
 ///
@@ -17,8 +17,5 @@ inline constexpr std::array evictionTraits = {Trait::CopyRigidity, Trait::Lag, T
 std::optional<Draft> withEvictions(const SearchSpace &space, const Draft &draft,
                                    llvm::ArrayRef<std::vector<Interval>> times,
                                    const Policy &policy);
-
-/// Takes back every eviction that the room does not call for. Returns whether there was one.
-bool undoNeedlessEvictions(const SearchSpace &space, Draft &draft, Random &random);
 
 } // namespace schedc::search

@@ -78,8 +78,9 @@ void ListScheduler::reset(const Order &order) {
   }
 }
 
-/// The cubes make small values likely, and large ones possible.
+/// Gives each trait its range. The cubes make small values likely, and large ones possible.
 void ListScheduler::follow(const Policy &policy) {
+  constexpr double strictFrom = 0.6;
   const auto cubed = [](double value) { return value * value * value; };
   const double fullDepth = space.depth();
   const double period = space.shortestPeriod();
@@ -92,15 +93,18 @@ void ListScheduler::follow(const Policy &policy) {
   const double pace = policy[Trait::Pace] <= 0.5 ? 0 : policy.between(Trait::Pace, 0.5, 1.3);
   seniority = period * std::pow(4, policy.between(Trait::Seniority, -1, 1));
   patience = policy[Trait::Patience];
+  // Equal microbatches fall into that rhythm by themselves.
+  isStrict = !graph.areAlike && policy[Trait::Strictness] > strictFrom;
   for (Rank &rank : ranks) {
     for (Chunk &chunk : rank.chunks) {
       const StageSketch &sketch = space.stages[chunk.stage];
       const double taken = static_cast<double>(chunk.size()) / space.shape.microbatches;
       // A stage holds microbatches in proportion to how long each stays.
       const double share = space.trip > 0 ? sketch.stay / space.trip : 1;
-      chunk.mostInFlight = static_cast<int>(lastDepth + depth * share * taken);
-      chunk.forwardDue = sketch.forwardStart;
-      chunk.backwardDue = sketch.backwardStart - bias;
+      const double headstart = space.headstartOf(chunk.stage, policy);
+      chunk.mostInFlight = static_cast<int>(lastDepth + (depth * share + 2 * headstart) * taken);
+      chunk.forwardDue = sketch.forwardStart - headstart * seniority;
+      chunk.backwardDue = sketch.backwardStart - bias + headstart * seniority;
       const double whole = sketch.favoursWhole ? wholeness : 0;
       chunk.wholeFrom = static_cast<int>((1 - whole) * chunk.size() / 2);
       chunk.wholeUntil = chunk.wholeFrom + static_cast<int>(whole * chunk.size());
@@ -133,15 +137,17 @@ inline void ListScheduler::plan(int index) {
     if (arrival.missing == 0 && key < best) {
       best = key;
       rank.nextChunk = &chunk;
-      rank.next = action;
+      rank.next = graph.nodeOf(action);
     }
   };
   Chunk *mostPending = nullptr;
   for (Chunk &chunk : rank.chunks) {
-    if (chunk.forwards < chunk.size() && mayEnter(rank, chunk))
+    const bool wantsMore = chunk.forwards < chunk.size() && mayEnter(rank, chunk);
+    if (wantsMore)
       consider(chunk, {chunk.stage, Pass::Forward, chunk.forwardOrder[chunk.forwards]},
                chunk.forwardDue + chunk.forwards * seniority);
-    if (chunk.backwards < chunk.forwards - (slices > 1 ? chunk.forwards % slices : 0)) {
+    if (!(isStrict && wantsMore) &&
+        chunk.backwards < chunk.forwards - (slices > 1 ? chunk.forwards % slices : 0)) {
       const Action input(chunk.stage, Pass::Input, chunk.backwardOrder[chunk.backwards]);
       const bool isWhole =
           !space.maySplit() ||
@@ -154,27 +160,25 @@ inline void ListScheduler::plan(int index) {
       mostPending = &chunk;
   }
 
-  const bool isBlocked = best.first == Agenda::never || graph.nodeOf(rank.next).memory > rank.free;
-  rank.nextStart = best.first;
-  if (isBlocked)
-    rank.nextStart = Agenda::never;
+  const bool isBlocked = best.first == Agenda::never || rank.next.memory > rank.free;
+  rank.turn = rank.nextStart = isBlocked ? Agenda::never : best.first;
   if (mostPending) {
     const Action weight(mostPending->stage, Pass::Weight, mostPending->split[mostPending->weights]);
     // Deciding late lets it see the arrivals that it would delay.
     if (const double late = now + patience * graph.timeOf(weight); rank.nextStart > late) {
       rank.nextChunk = mostPending;
-      rank.next = weight;
+      rank.next = graph.nodeOf(weight);
       rank.nextStart = now;
-      return agenda.set(index, late);
+      rank.turn = late;
     }
   }
-  agenda.set(index, rank.nextStart);
+  agenda.set(index, rank.turn);
 }
 
 inline void ListScheduler::runNext(int index) {
   Rank &rank = ranks[index];
   Chunk &chunk = *rank.nextChunk;
-  const Node node = graph.nodeOf(rank.next);
+  const Node &node = rank.next;
   const Action action = node.action;
   const Interval time = rank.lanes.run(node.lane, rank.nextStart, node.time);
   if (rows[index].empty() && space.problem.objective == Objective::Span)
@@ -202,9 +206,10 @@ inline void ListScheduler::runNext(int index) {
     --arrival.missing;
     if (output.destination == none)
       continue;
-    arrival.time = std::max(
-        arrival.time, graph.send(output, time.end, rank.lanes, ranks[output.destination].lanes));
-    plan(output.destination);
+    Rank &receiver = ranks[output.destination];
+    arrival.time = std::max(arrival.time, graph.send(output, time.end, rank.lanes, receiver.lanes));
+    if (arrival.time <= receiver.turn)
+      plan(output.destination);
   }
   plan(index);
 }

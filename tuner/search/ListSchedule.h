@@ -7,9 +7,9 @@
 
 namespace schedc::search {
 
-inline constexpr std::array listTraits = {Trait::Depth,     Trait::LastDepth, Trait::BackwardBias,
-                                          Trait::Seniority, Trait::Patience,  Trait::Pace,
-                                          Trait::Wholeness};
+inline constexpr std::array listTraits = {Trait::Depth,      Trait::LastDepth, Trait::BackwardBias,
+                                          Trait::Seniority,  Trait::Patience,  Trait::Pace,
+                                          Trait::Strictness, Trait::Wholeness};
 
 /// The sequences, by their numbers, in the order in which every stage takes them. Without slices a
 /// sequence is a microbatch.
@@ -24,7 +24,8 @@ public:
   explicit ListScheduler(const SearchSpace &space);
 
   /// Returns an objective that the draft does not exceed, but for queues on the links. It is
-  /// infinite if the room was too small. Otherwise the draft is sound, and fits.
+  /// infinite if the room was too small, or a strict policy got stuck. Otherwise the draft is
+  /// sound, and fits.
   double run(const Policy &policy, const Order &order);
   const Draft &draft() const { return rows; }
 
@@ -70,8 +71,10 @@ private:
     Units unpromised = 0;
     /// What it runs next, as things stand, and when.
     Chunk *nextChunk = nullptr;
-    Action next = {};
+    Node next = {};
     double nextStart = 0;
+    /// When that choice becomes final. What arrives later cannot change it.
+    double turn = 0;
   };
 
   Units sequenceSize(int stage, int first) const;
@@ -90,6 +93,7 @@ private:
   Draft rows;
   double seniority = 0;
   double patience = 0;
+  bool isStrict = false;
 };
 
 } // namespace schedc::search

@@ -5,6 +5,7 @@
 namespace schedc::search {
 namespace {
 
+/// Moves one sequence to another place, or swaps two.
 void shuffleALittle(Order &order, Random &random) {
   const auto count = static_cast<int>(order.size());
   const int one = random.below(count);
@@ -40,10 +41,14 @@ Order pyramidOrder(const SearchSpace &space) {
 }
 
 Ordering annealOrder(const SearchSpace &space, Ordering start, int64_t length, Random &random,
-                     llvm::function_ref<bool()> spendPass) {
-  const double policyShare = 0.1;
-  const double hottest = space.busiest * random.logBetween(0.03, 0.3);
-  const double coolest = space.busiest * 0.01;
+                     SpendPass spendPass) {
+  // The share of the steps that change the policy, and not the order.
+  constexpr double policyShare = 0.2;
+  // Temperatures, in the time that the busiest rank spends on a microbatch.
+  constexpr double leastStartingHeat = 0.01;
+  constexpr double mostStartingHeat = 0.15;
+  constexpr double coolest = 0.004;
+  const double hottest = random.logBetween(leastStartingHeat, mostStartingHeat);
   ListScheduler scheduler(space);
   start.value = scheduler.run(start.policy, start.order);
   Ordering best = start;
@@ -56,7 +61,7 @@ Ordering annealOrder(const SearchSpace &space, Ordering start, int64_t length, R
     else
       shuffleALittle(next.order, random);
     next.value = scheduler.run(next.policy, next.order);
-    const double temperature = cooled(hottest, coolest, done, length);
+    const double temperature = space.busiest * cooled(hottest, coolest, done, length);
     if (next.value <= current.value - temperature * std::log(1 - random.fraction()))
       std::swap(current, next);
     if (current.value < best.value)

@@ -1,9 +1,7 @@
 // Chooses the order in which unequal microbatches enter the pipeline.
 #pragma once
 
-#include "tuner/search/ListSchedule.h"
-
-#include "llvm/ADT/STLFunctionalExtras.h"
+#include "tuner/search/Builders.h"
 
 namespace schedc::search {
 
@@ -20,6 +18,6 @@ Order pyramidOrder(const SearchSpace &space);
 
 /// Anneals the order and the policy, for `length` list schedules or until `spendPass` says no.
 Ordering annealOrder(const SearchSpace &space, Ordering start, int64_t length, Random &random,
-                     llvm::function_ref<bool()> spendPass);
+                     SpendPass spendPass);
 
 } // namespace schedc::search

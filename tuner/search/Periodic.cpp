@@ -15,10 +15,10 @@ class Timetable {
 public:
   // A third of the timetables are fully rigid, and half have no slack.
   Timetable(const SearchSpace &space, const Policy &policy)
-      : space(space), graph(space.graph),
+      : space(space), graph(space.graph), policy(policy),
         rigidity(std::min(1.0, policy.between(Trait::Rigidity, 0, 1.5))),
         slack(std::max(0.0, policy.between(Trait::Slack, -1, 1)) * space.typicalTime),
-        prefersWhole(policy[Trait::Wholeness] > 0.5), bookings(space.shape.ranks) {}
+        bookings(space.shape.ranks) {}
 
   /// Returns whether the result fits the room.
   bool layOut(double newPeriod) {
@@ -31,7 +31,7 @@ public:
       readyAt[stage].backward = add({stage, Pass::Forward, 0}) + slack;
     inputEnds.clear();
     for (int stage = stages - 1; stage >= 0; --stage) {
-      if (!space.maySplit() || (prefersWhole && space.stages[stage].favoursWhole))
+      if (space.takesWhole(stage, policy))
         add({stage, Pass::Backward, 0});
       else
         inputEnds.emplace_back(stage, add({stage, Pass::Input, 0}));
@@ -79,8 +79,11 @@ private:
     const double end = book(node, readyAt[action.stage].*pass) + node.time;
     for (const Output &output : graph.outputsOf(node.port)) {
       const double delay = output.destination == none ? 0 : output.transfer + graph.latency;
-      double &ready = readyAt[taskOf(output.port) / space.shape.microbatches].*pass;
-      ready = std::max(ready, end + delay + slack);
+      const int consumer = taskOf(output.port) / space.shape.microbatches;
+      const double lag =
+          std::abs(space.headstartOf(action.stage, policy) - space.headstartOf(consumer, policy));
+      double &ready = readyAt[consumer].*pass;
+      ready = std::max(ready, end + delay + slack + lag * period);
     }
     return end;
   }
@@ -122,10 +125,10 @@ private:
 
   const SearchSpace &space;
   const ActionGraph &graph;
+  const Policy &policy;
   /// Only the order is kept, so bookings that overlap merely mean a wait later.
   const double rigidity;
   const double slack;
-  const bool prefersWhole;
   double period = 0;
   /// For each rank, by phase.
   std::vector<std::vector<Booking>> bookings;

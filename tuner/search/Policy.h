@@ -21,6 +21,8 @@ enum class Trait : uint8_t {
   Seniority,
   /// How much of a W must fit before the next arrival, for it to run.
   Patience,
+  /// Whether a backward waits until its stage has as many in flight as it may, as in 1F1B.
+  Strictness,
   /// How slowly microbatches enter.
   Pace,
   /// The share of the microbatches whose backward is whole, where that is cheaper.
@@ -41,13 +43,29 @@ enum class Trait : uint8_t {
   Group,
   /// How many more forwards a rank runs ahead than the next rank does.
   Slope,
+  /// How long a microbatch takes from one chunk to the next, each way.
+  ForwardStride,
+  BackwardStride,
 
   // Of evictions.
 
+  /// Which of the schedules that are known beforehand lends its order.
+  Known,
+  /// How many of each rank's stages, from the first, are meant to be evicted, and how far they run
+  /// ahead of the others with their forwards and behind them with their backwards.
+  Outer,
+  Headstart,
   /// How much more room the order is built for than there is.
   Width,
   /// The share of a copy's time in which no other may be booked.
   CopyRigidity,
+  /// Whether copies keep to a grid, which leaves no gap too short to use.
+  Alignment,
+  /// Whether a copy that the row has to wait for counts as done by then, so that it does not seem
+  /// to hold up all later ones too.
+  Forgiveness,
+  /// How much an activation that is needed later is preferred to one that is quicker to copy.
+  Foresight,
   /// How much sooner than needed a copy should end: to the host, and back.
   Lag,
   Lead,

@@ -47,6 +47,9 @@ void SearchSpace::sketchStages() {
       areas[shape.rankOf(backward)] += share * size * stay;
     }
   }
+  for (const std::vector<int> &ofRank : shape.stagesByRank())
+    for (const auto &[chunk, stage] : llvm::enumerate(ofRank))
+      stages[stage].place = static_cast<double>(chunk + 1) / static_cast<double>(ofRank.size());
   for (const auto &[sketch, costs] : llvm::zip(stages, problem.costs.stages)) {
     trip = std::max(trip, sketch.forwardStart + sketch.stay);
     sketch.favoursWhole = costs.retained > costs.activation ||
@@ -108,6 +111,13 @@ double SearchSpace::widestUseful() const {
   for (const auto &[size, most] : llvm::zip(activations, room))
     factor = std::max(factor, inFlight * size / static_cast<double>(most));
   return factor;
+}
+
+double SearchSpace::headstartOf(int stage, const Policy &policy) const {
+  constexpr double mostOfATrip = 0.7;
+  const bool isOuter =
+      problem.mayEvict() && busiest > 0 && stages[stage].place < policy[Trait::Outer];
+  return isOuter ? policy[Trait::Headstart] * mostOfATrip * trip / busiest : 0;
 }
 
 } // namespace schedc::search

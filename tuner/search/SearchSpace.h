@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tuner/search/ActionGraph.h"
+#include "tuner/search/Policy.h"
 
 namespace schedc::search {
 
@@ -11,6 +12,8 @@ struct StageSketch {
   double backwardStart = 0;
   /// From the start of its F until its gradient has moved on.
   double stay = 0;
+  /// The share of its rank's stages up to this one.
+  double place = 0;
   /// A B can be better than an I and a W in its place.
   bool favoursWhole = false;
 };
@@ -19,6 +22,10 @@ struct SearchSpace {
   explicit SearchSpace(const ActionGraph &graph);
 
   bool maySplit() const { return !problem.wholeBackward; }
+  /// Whether a draft that treats all microbatches alike gives `stage` a B.
+  bool takesWhole(int stage, const Policy &policy) const {
+    return !maySplit() || (stages[stage].favoursWhole && policy[Trait::Wholeness] > 0.5);
+  }
   /// How many microbatches the room lets into the pipeline, if none ever waits.
   double depth() const;
   /// The least time from one microbatch to the next that the work and the room allow.
@@ -29,6 +36,10 @@ struct SearchSpace {
   SearchSpace widened(double factor = Costs::unlimited) const;
   /// The factor from which more room gains an order nothing.
   double widestUseful() const;
+  /// By how many microbatches `stage` runs ahead with its forwards, and behind with its backwards.
+  /// Activations that are evicted anyway may wait, and so fill the idle time at both ends of the
+  /// step. It is zero unless the problem may evict.
+  double headstartOf(int stage, const Policy &policy) const;
 
   const ActionGraph &graph;
   const TuningProblem &problem;

@@ -1,8 +1,6 @@
 #include "tuner/search/Searcher.h"
 
-#include "tuner/search/Eviction.h"
-#include "tuner/search/Interleaved.h"
-#include "tuner/search/Periodic.h"
+#include "tuner/search/NeedlessEvictions.h"
 #include "tuner/search/Sweeper.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -11,49 +9,76 @@ namespace schedc::search {
 namespace {
 
 constexpr size_t eliteCount = 4;
+
+// The length of a round, in passes. Rounds start short, for those who will not wait, and grow with
+// the passes made, so that the last round never takes most of the budget.
 constexpr int64_t shortestRound = 16;
 constexpr int64_t longestRound = 4096;
+constexpr int passesMadeForEachOfARound = 4;
+constexpr double spreadOfRounds = 2;
+
+/// Between two turns of every builder, so many rounds go to the elites.
+constexpr size_t eliteRounds = 4;
+/// With evictions, this share of them goes to the best builder instead.
+constexpr double leaderShare = 0.3;
+/// The policies that a builder tries, for each pass of a round. With evictions they matter more
+/// than sweeps do, since no move chooses a recipe.
+constexpr double policiesForAPass = 1.0 / 3;
+constexpr double policiesForAPassWithEvictions = 1;
+/// The same for the orders of unequal microbatches, which are cheap to try.
+constexpr double ordersForAPass = 2;
+/// The share of the searches for an order that begin at the pyramid again.
+constexpr double freshOrderShare = 0.3;
+/// The share of the elites' rounds that choose the evictions anew, and the tries for each pass.
+constexpr double evictAnewShare = 0.3;
+constexpr double evictionsForAPass = 1.0 / 16;
+/// So many passes come between two searches for needless evictions.
+constexpr int passesBetweenUndos = 16;
+/// A sweep does not know how the buffers change, so with them some rounds are as short as this.
+constexpr double shortestRoundWithBuffers = 4;
+
+// Temperatures and margins, in the time of a typical action. Each round draws its own, since no
+// one value suits every problem.
+constexpr double coolest = 0.003;
+constexpr double leastStartingHeat = 0.01;
+constexpr double leastMargin = 0.5;
+constexpr double mostMargin = 30;
+
+/// Much heat undoes a draft, and only a long round can mend that.
+double mostStartingHeat(double passesForAStage) {
+  constexpr double passesToMendAnAction = 75;
+  constexpr double inShortRounds = 0.06;
+  constexpr double inLongRounds = 1;
+  return std::clamp(passesForAStage / passesToMendAnAction, inShortRounds, inLongRounds);
+}
+
+int64_t scaled(int64_t length, double factor) {
+  return static_cast<int64_t>(std::ceil(static_cast<double>(length) * factor));
+}
 
 } // namespace
 
 Searcher::Searcher(const ActionGraph &graph, llvm::ArrayRef<Solution> known, double lowerBound,
                    uint64_t seed)
     : space(graph), problem(graph.problem), lowerBound(lowerBound), random(seed),
-      choosesOrder(!graph.areAlike && !problem.keepsOrder) {
+      choosesOrder(!graph.areAlike && !problem.keepsOrder),
+      ordering{choosesOrder ? pyramidOrder(space) : arrivalOrder(space.shape), {}},
+      builders(space, ordering.order, known, random) {
   for (const Solution &solution : known) {
+    if (!solution.fits)
+      continue;
     best = std::min(best, solution.value);
     admit({{draftOf(*solution.source.schedule()), solution.value},
            buffersOf(solution, problem.costs)});
   }
   buffers = elites.front().buffers;
-  ordering.order = choosesOrder ? pyramidOrder(space) : arrivalOrder(space.shape);
-  addBuilders();
-}
-
-void Searcher::addBuilders() {
-  const auto listDraft = [this](const SearchSpace &wide, const Policy &policy) {
-    ListScheduler scheduler(wide);
-    const bool hasFinished = scheduler.run(policy, ordering.order) != Costs::unlimited;
-    return hasFinished ? std::optional(scheduler.draft()) : std::nullopt;
-  };
-  builders.push_back({listDraft, llvm::ArrayRef(listTraits)});
-  if (mayInterleave(space.shape))
-    builders.push_back({interleavedDraft, llvm::ArrayRef(interleavedTraits)});
-  if (mayBePeriodic(space))
-    builders.push_back({periodicDraft, llvm::ArrayRef(periodicTraits)});
-  if (problem.mayEvict()) {
-    for (Builder &builder : builders) {
-      llvm::append_range(builder.traits, evictionTraits);
-      builder.traits.insert(builder.traits.end(), 3, Trait::Width);
-    }
-  }
 }
 
 llvm::Error Searcher::run(MayContinue permission) {
   mayContinue = permission;
   isStopped = false;
   return attempt([&] {
-    while (!isStopped)
+    while (spendPass())
       playRound();
   });
 }
@@ -64,112 +89,73 @@ bool Searcher::spendPass() {
   return !isStopped;
 }
 
-/// Rounds start short, for those who will not wait, and grow with the time already spent.
+/// Every other round seeks an order of the microbatches, if there is one to choose.
 void Searcher::playRound() {
-  if (!spendPass())
-    return;
-  const auto length = static_cast<int64_t>(std::clamp(passes / 8, shortestRound, longestRound) *
-                                           random.logBetween(0.5, 2));
+  const int64_t length =
+      scaled(std::clamp<int64_t>(passes / passesMadeForEachOfARound, shortestRound, longestRound),
+             random.logBetween(1 / spreadOfRounds, spreadOfRounds));
   space.reserve(buffers);
   const int64_t round = rounds++;
-  if (choosesOrder && round % (int)2 == 0)
-    return annealNewDraft(bestReordered(4 * length), length / 2);
-  const size_t turn = (choosesOrder ? round / 2 : round) % (builders.size() + 4);
+  if (choosesOrder && round % 2 == 0)
+    return reorder(length);
+  const size_t turn = (choosesOrder ? round / 2 : round) % (builders.size() + eliteRounds);
   if (turn < builders.size())
-    return annealNewDraft(bestBuiltBy(builders[turn], length / 3), length / 2);
-  const auto index = static_cast<size_t>(std::pow(random.fraction(), 3) * elites.size());
-  Elite elite = elites[isPromising(elites[index].value, length) ? index : 0];
-  if (problem.mayEvict() && random.chance(0.3))
-    return annealNewDraft(bestEvictedAnew(elite, length / 16), length);
-  anneal(std::move(elite), length);
+    build(turn, length);
+  else if (problem.mayEvict() && random.chance(leaderShare))
+    build(builders.leader(), length);
+  else
+    improveAnElite(length);
 }
 
-/// Whether `length` sweeps might take a draft from `value` past the best.
+void Searcher::build(size_t builder, int64_t length) {
+  if (hasBuffers() || choosesOrder)
+    builders.forgetValues();
+  const int64_t policies =
+      scaled(length, problem.mayEvict() ? policiesForAPassWithEvictions : policiesForAPass);
+  annealNewDraft(builders.climb(builder, policies, lowerBound, [&] { return spendPass(); }),
+                 length / 2);
+}
+
+void Searcher::reorder(int64_t length) {
+  Ordering start = ordering;
+  if (random.chance(freshOrderShare))
+    start.order = pyramidOrder(space);
+  const Ordering before = std::exchange(ordering, annealOrder(builders.spaceForLists(), start,
+                                                              scaled(length, ordersForAPass),
+                                                              random, [&] { return spendPass(); }));
+  Scored fresh = builders.listScheduleFor(ordering.policy);
+  // With evictions or buffers the room has changed since, so the two values do not compare.
+  if (before.value < ordering.value && !problem.mayEvict() && !hasBuffers())
+    ordering = before;
+  annealNewDraft(std::move(fresh), length / 2);
+}
+
+/// The cube favours the best.
+void Searcher::improveAnElite(int64_t length) {
+  const auto index = static_cast<size_t>(std::pow(random.fraction(), 3) * elites.size());
+  Elite elite = elites[isPromising(elites[index].value, length) ? index : 0];
+  if (!problem.mayEvict() || !random.chance(evictAnewShare))
+    return anneal(std::move(elite), length);
+  space.reserve(elite.buffers);
+  annealNewDraft(builders.evictAnew(elite.draft, scaled(length, evictionsForAPass),
+                                    [&] { return spendPass(); }),
+                 length);
+}
+
+/// Whether `length` passes might take a draft from `value` past the best.
 bool Searcher::isPromising(double value, int64_t length) const {
-  const double sweepsForAStage = static_cast<double>(length) / space.shape.stages();
-  return value - lowerBound <= (1.5 + sweepsForAStage) * (best - lowerBound);
+  constexpr double gapAlwaysTried = 1.5; // As a multiple of the best one's gap to the bound.
+  const double passesForAStage = static_cast<double>(length) / space.shape.stages();
+  return value - lowerBound <= (gapAlwaysTried + passesForAStage) * (best - lowerBound);
 }
 
 bool Searcher::hasBuffers() const {
   return problem.costs.hasMessages() || problem.costs.hasGathers();
 }
 
-SearchSpace Searcher::spaceFor(const Policy &policy) const {
-  return space.widened(problem.mayEvict() ? std::pow(space.widestUseful(), policy[Trait::Width])
-                                          : 1);
-}
-
-Searcher::Scored Searcher::score(std::optional<Draft> draft) const {
-  if (!draft)
-    return {};
-  const double value = Sweeper(space, *draft).value();
-  return {std::move(*draft), value};
-}
-
-Searcher::Scored Searcher::fitted(std::optional<Draft> draft, const Policy &policy) {
-  if (draft && problem.mayEvict()) {
-    const SearchSpace widest = space.widened();
-    const Sweeper timed(widest, *draft);
-    if (timed.value() == Costs::unlimited)
-      return {};
-    draft = withEvictions(space, *draft, timed.plainTimes(), policy);
-  }
-  return score(std::move(draft));
-}
-
-/// Climbs among the policies, from the best one so far or from a new one.
-Searcher::Scored Searcher::bestBuiltBy(Builder &builder, int64_t length) {
-  if (random.chance(0.3) || hasBuffers() || choosesOrder)
-    builder.value = Costs::unlimited; // With buffers the room has changed since.
-  Scored result;
-  for (int64_t tried = 0; tried < length && !meets(result.value, lowerBound) && spendPass();
-       ++tried) {
-    const bool draws = builder.value == Costs::unlimited || random.chance(0.3);
-    const Policy next =
-        draws ? Policy::drawn(random) : builder.policy.mutated(builder.traits, random);
-    Scored scored = fitted(builder.build(spaceFor(next), next), next);
-    if (scored.value <= builder.value) {
-      builder.policy = next;
-      builder.value = scored.value;
-    }
-    if (scored.value < result.value)
-      result = std::move(scored);
-  }
-  return result;
-}
-
-Searcher::Scored Searcher::bestReordered(int64_t length) {
-  ordering.policy[Trait::Width] = builders.front().policy[Trait::Width];
-  const SearchSpace wide = spaceFor(ordering.policy);
-  Ordering start = ordering;
-  if (random.chance(0.3))
-    start.order = pyramidOrder(space);
-  const Ordering annealed = annealOrder(wide, start, length, random, [&] { return spendPass(); });
-  const Ordering before = std::exchange(ordering, annealed);
-  Scored result = fitted(builders.front().build(wide, annealed.policy), annealed.policy);
-  if (before.value < annealed.value && !problem.mayEvict() && !hasBuffers())
-    ordering = before;
-  return result;
-}
-
-Searcher::Scored Searcher::bestEvictedAnew(const Elite &elite, int64_t length) {
-  space.reserve(elite.buffers);
-  const Draft plain = withoutEvictions(elite.draft);
-  const Sweeper sweeper(space, elite.draft);
-  if (sweeper.value() == Costs::unlimited)
-    return {};
-  const std::vector<std::vector<Interval>> times = sweeper.plainTimes();
-  Scored result;
-  for (int64_t tried = 0; tried <= length && spendPass(); ++tried)
-    if (Scored scored = score(withEvictions(space, plain, times, Policy::drawn(random)));
-        scored.value < result.value)
-      result = std::move(scored);
-  return result;
-}
-
 /// Gives a new draft a chance before it has to compete.
 void Searcher::annealNewDraft(Scored fresh, int64_t length) {
-  if (fresh.draft.empty() || !isPromising(fresh.value, length))
+  if (fresh.value == Costs::unlimited || !isPromising(fresh.value, length))
     return;
   if (hasBuffers()) { // Its buffers are not known yet.
     std::optional<Elite> elite = assess(fresh);
@@ -183,37 +169,45 @@ void Searcher::annealNewDraft(Scored fresh, int64_t length) {
 
 void Searcher::anneal(Elite start, int64_t length) {
   space.reserve(start.buffers);
-  // A sweep does not know how the buffers change, so the simulator should have its say often.
   if (hasBuffers())
-    length = static_cast<int64_t>(random.logBetween(4, static_cast<double>(length)));
-  // Much heat undoes a draft, and only a long round can mend that.
-  const double mostHeat =
-      std::clamp(static_cast<double>(length) / space.shape.stages() / 30, 0.15, 1.5);
-  const double hottest = space.typicalTime * random.logBetween(0.01, mostHeat * 1);
-  const double coolest = space.typicalTime * 0.003;
-  const double margin = space.typicalTime * random.logBetween(0.5, 30);
-  Sweeper sweeper(space, start.draft);
-  Scored lowest{std::move(start.draft), sweeper.value()};
-  if (lowest.value == Costs::unlimited) { // It fitted only with its cells overlapped.
-    spendPass();
+    length = static_cast<int64_t>(
+        random.logBetween(shortestRoundWithBuffers, static_cast<double>(length)));
+  const Scored lowest = sweepFrom(std::move(start.draft), length);
+  if (lowest.value == Costs::unlimited) // It fitted only with its cells overlapped.
     return;
-  }
-  for (int64_t done = 0;
-       done < length && !meets(lowest.value, lowerBound) && spendPass() && spendPass(); done += 2) {
-    sweeper.sweep({cooled(hottest, coolest, done, length), margin}, random);
-    if (meets(sweeper.value(), lowest.value)) {
-      lowest.value = sweeper.value();
-      sweeper.copyTo(lowest.draft);
-    }
-  }
-  if (problem.mayEvict() && undoNeedlessEvictions(space, lowest.draft, random))
-    lowest = score(std::move(lowest.draft));
   if (std::optional<Elite> elite = assess(lowest)) {
     // It takes the place of the draft that it came from, so that one family cannot fill the list.
     if (meets(elite->value, start.value))
       std::erase_if(elites, [&](const Elite &elite) { return elite.value == start.value; });
     admit(std::move(*elite));
   }
+}
+
+/// The best draft that `length` passes come by, as they cool. A sweep is two passes.
+Scored Searcher::sweepFrom(Draft draft, int64_t length) {
+  const double passesForAStage = static_cast<double>(length) / space.shape.stages();
+  const double hottest = random.logBetween(leastStartingHeat, mostStartingHeat(passesForAStage));
+  const double margin = space.typicalTime * random.logBetween(leastMargin, mostMargin);
+  std::optional<Sweeper> sweeper(std::in_place, space, draft);
+  Scored lowest{draft, sweeper->value()};
+  if (lowest.value == Costs::unlimited)
+    return lowest;
+  for (int64_t done = 0;
+       done < length && !meets(lowest.value, lowerBound) && spendPass() && spendPass(); done += 2) {
+    sweeper->sweep({space.typicalTime * cooled(hottest, coolest, done, length), margin}, random);
+    if (problem.mayEvict() && (done + 2) % passesBetweenUndos == 0) {
+      sweeper->copyTo(draft);
+      if (undoNeedlessEvictions(space, draft, random))
+        sweeper.emplace(space, draft);
+    }
+    if (meets(sweeper->value(), lowest.value)) {
+      lowest.value = sweeper->value();
+      sweeper->copyTo(lowest.draft);
+    }
+  }
+  if (problem.mayEvict() && undoNeedlessEvictions(space, lowest.draft, random))
+    lowest.value = Sweeper(space, lowest.draft).value();
+  return lowest;
 }
 
 /// Nothing if it does not fit. Without buffers a sweep knows all, and only a record is judged.

@@ -16,30 +16,33 @@ struct Result {
   double whole;
   double split;
   double perStep;
+  double splitPerStep;
   double stepSeconds;
 };
 
-/// Means over a few seeds, as over a few steps. It abandons.
-void tuneAsForSteps(const ReferenceCase &reference, Result &result) {
+/// The mean makespan and the mean seconds over a few seeds, as over a few steps. It abandons.
+std::pair<double, double> tuneAsForSteps(const TuningProblem &problem) {
   constexpr int steps = 20;
-  const TuningProblem &problem = reference.problem;
   const Stopwatch stopwatch;
+  double sum = 0;
   for (int seed = 0; seed < steps; ++seed) {
     const Tuned tuned = orAbandon(tuneStep(problem, seed));
     orAbandon(lowerForRuntime(tuned.source, problem.costs, {.memoryLimit = problem.memoryLimit}));
-    result.perStep += tuned.value / reference.peerMakespan / steps;
+    sum += tuned.value;
   }
-  result.stepSeconds = stopwatch.seconds() / steps;
+  return {sum / steps, stopwatch.seconds() / steps};
 }
 
 Result measure(const ReferenceCase &reference, const TuningOptions &options) {
   TuningProblem problem = reference.problem;
   const Tuned whole = orAbandon(tune(problem, options));
+  const auto [perStep, stepSeconds] = tuneAsForSteps(problem);
   problem.wholeBackward = false;
+  const Tuned split = orAbandon(tune(problem, options));
+  const auto [splitPerStep, splitStepSeconds] = tuneAsForSteps(problem);
   const double peer = reference.peerMakespan;
-  Result result{whole.lowerBound / peer, whole.value / peer, split.value / peer, 0, 0};
-  tuneAsForSteps(reference, result);
-  return result;
+  return {whole.lowerBound / peer, whole.value / peer,  split.value / peer,
+          perStep / peer,          splitPerStep / peer, std::max(stepSeconds, splitStepSeconds)};
 }
 
 std::vector<std::string> rowOf(const std::string &name, llvm::ArrayRef<Result> results) {
@@ -59,6 +62,7 @@ std::vector<std::string> rowOf(const std::string &name, llvm::ArrayRef<Result> r
           text("{0:F3}", mostOf(&Result::whole)),
           meanOf(&Result::split),
           meanOf(&Result::perStep),
+          meanOf(&Result::splitPerStep),
           text("{0:F1}", 1000 * mostOf(&Result::stepSeconds))};
 }
 
@@ -67,9 +71,9 @@ std::vector<std::string> rowOf(const std::string &name, llvm::ArrayRef<Result> r
 llvm::Error runRagged(llvm::ArrayRef<ReferenceCase> cases, const TuningOptions &options,
                       bool listsCases) {
   return attempt([&] {
-    TextTable table("lrrrrrrr");
+    TextTable table("lrrrrrrrr");
     table.addRow({"over the peer", "cases", "lower bound", "tuned", "worst", "split backward",
-                  "for one step", "most ms"});
+                  "for one step", "and split", "most ms"});
     std::map<std::string, std::vector<Result>> groups;
     std::vector<Result> all;
     for (const ReferenceCase &reference : cases) {
