@@ -9,6 +9,7 @@ add_library(schedc_tuner STATIC
   bound/GraphBound.cpp
   bound/LowerBound.cpp
   bound/Relaxation.cpp
+  bound/Turnover.cpp
   search/ActionGraph.cpp
   search/Builders.cpp
   search/Draft.cpp

@@ -54,8 +54,9 @@ TEST(TuneStep, DependsOnItsArgumentsAlone) {
 }
 
 TEST(TuneStep, IsNeverWorseThanAStart) {
-  const TuningProblem problem = unequal(3);
-  const Tuned earlier = tuned(problem, 20'000);
+  TuningProblem problem = problemOf(Placement::Linear, 8, 32, "{}", 6);
+  makeMicrobatchesUnequal(problem, 0);
+  const Tuned earlier = tuned(problem, 10'000);
   ASSERT_GT(valueOf(tuneStep(problem, 0)).value, earlier.value);
   EXPECT_THAT(valueOf(tuneStep(problem, 0, earlier.source)).value, isAtMost(earlier.value));
 }

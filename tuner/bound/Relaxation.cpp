@@ -33,15 +33,22 @@ std::vector<double> closingOf(const TuningProblem &problem) {
 Relaxation::Relaxation(const TuningProblem &real)
     : problem(eased(real)), stagesByRank(real.shape.stagesByRank()), room(real.roomByRank()),
       closing(closingOf(real)), heads(real.shape, 0), tails(real.shape, -Costs::unlimited) {
+  for (const auto &[stages, free] : llvm::zip(stagesByRank, room))
+    turnovers.emplace_back(problem, stages, free);
   countWhatFits();
   findHeadsAndTails();
 }
 
-int64_t Relaxation::countWithin(double room, double size, int64_t most) const {
-  const double generous = room + problem.memoryLimit * 1e-11; // More than `fitsWithin` forgives.
-  if (generous >= size * static_cast<double>(most))
-    return most;
-  return generous > 0 ? static_cast<int64_t>(generous / size) : 0;
+int Relaxation::chunkOf(Action action) const {
+  const std::vector<int> &stages = stagesByRank[problem.shape.rankOf(action)];
+  return static_cast<int>(llvm::lower_bound(stages, int{action.stage}) - stages.begin());
+}
+
+/// By how much so many microbatches, in the stage of `action` and the rank's earlier ones, exceed
+/// the rank's slots. It counts no further than a second fill.
+int64_t Relaxation::beyondSlots(Action action, int microbatches) const {
+  const int64_t slots = turnovers[problem.shape.rankOf(action)].slots;
+  return std::min(int64_t{chunkOf(action) + 1} * microbatches - slots, slots);
 }
 
 /// A microbatch that is in flight in a stage is so in the rank's earlier stages too.
@@ -82,8 +89,7 @@ void Relaxation::forEachStretch(Action action, int direction, Visit visit) const
     return;
   const std::vector<int> &stages = stagesByRank[problem.shape.rankOf(action)];
   const auto chunks = static_cast<int>(stages.size());
-  const auto chunk =
-      static_cast<int>(llvm::lower_bound(stages, int{action.stage}) - stages.begin());
+  const int chunk = chunkOf(action);
   int place = action.pass == Pass::Forward ? chunk : 2 * chunks - 1 - chunk;
   double time = 0;
   for (int count = 0; count < longest && place >= 0 && place < 2 * chunks; ++count) {
@@ -103,13 +109,26 @@ void Relaxation::findHead(Action action) {
     forEachStretch(action, -1, [&](Action first, double time) {
       head = std::max(head, heads[first] + (action.microbatch + 1) * time - timeOf(action));
     });
+  const int rank = problem.shape.rankOf(action);
+  if (action.pass == Pass::Forward)
+    if (const int64_t beyond = beyondSlots(action, action.microbatch + 1); beyond > 0)
+      head = std::max(head, heads[{stagesByRank[rank].back(), Pass::Input, 0}] +
+                                turnovers[rank].untilForward(beyond));
 }
 
 /// Completes the tail of `action`, and hands it on to its predecessors.
 void Relaxation::findTail(Action action) {
   double &tail = tails[action];
-  tail = std::max(tail, closing[problem.shape.rankOf(action)]);
-  if (const int left = problem.shape.microbatches - action.microbatch; left > 1)
+  const int rank = problem.shape.rankOf(action);
+  tail = std::max(tail, closing[rank]);
+  const int left = problem.shape.microbatches - action.microbatch;
+  if (action.pass == Pass::Input)
+    if (const int64_t beyond = beyondSlots(action, left); beyond > 0)
+      tail = std::max(
+          tail,
+          turnovers[rank].afterInput(beyond) +
+              tails[{stagesByRank[rank].back(), Pass::Forward, problem.shape.microbatches - 1}]);
+  if (left > 1)
     forEachStretch(action, 1, [&](Action last, double time) {
       last.microbatch = problem.shape.microbatches - 1;
       tail = std::max(tail, left * time - timeOf(action) + tails[last]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tuner/bound/Chain.h"
+#include "tuner/bound/Turnover.h"
 
 namespace schedc::bound {
 
@@ -13,13 +14,15 @@ public:
   explicit Relaxation(const TuningProblem &real);
 
   double timeOf(Action action) const { return problem.costs.timeOf(action); }
-  /// How many things of `size` fit in `room`, up to `most`.
-  int64_t countWithin(double room, double size, int64_t most) const;
+  int64_t countWithin(double room, double size, int64_t most) const {
+    return bound::countWithin(problem, room, size, most);
+  }
 
   /// With the easier costs.
   TuningProblem problem;
   std::vector<std::vector<int>> stagesByRank;
   std::vector<double> room;
+  std::vector<Turnover> turnovers;
   /// The least that the objective exceeds a rank's end by. It may be minus infinity.
   std::vector<double> closing;
   /// The earliest start of each action.
@@ -30,6 +33,8 @@ public:
 private:
   template <typename Visit> void forEachPredecessor(Action action, Visit visit) const;
   template <typename Visit> void forEachStretch(Action action, int direction, Visit visit) const;
+  int chunkOf(Action action) const;
+  int64_t beyondSlots(Action action, int microbatches) const;
   void countWhatFits();
   void findHead(Action action);
   void findTail(Action action);
