@@ -168,8 +168,11 @@ void define(py::module_ &module) {
       .def("compile", compile, "target"_a, "path"_a, "saves"_a);
   module.def("tune", tuneJob);
   module.def(
-      "read_size", [](const std::string &word) { return orRaise(readSize("memory_limit", word)); },
-      "text"_a);
+      "read_size",
+      [](const std::string &word, const std::string &name) {
+        return orRaise(readSize(name, word));
+      },
+      "text"_a, "name"_a = "memory_limit");
   module.def("library", [] {
     std::map<std::string, std::string> summaries;
     for (const dsl::LibraryEntry &entry : dsl::library())

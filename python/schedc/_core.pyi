@@ -34,7 +34,7 @@ class Job:
 def library() -> dict[str, str]:
     """The built-in schedules' names, each with its trade-off."""
 
-def read_size(text: str) -> float:
+def read_size(text: str, name: str = ...) -> float:
     """Reads a memory limit such as "75GiB" as `--memory-limit` does, or raises `Error`."""
 
 def tune(

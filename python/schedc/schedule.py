@@ -118,11 +118,11 @@ def costs_input(costs: Costs) -> Input:
     return os.fspath(costs), None
 
 
-def limit_input(memory_limit: MemoryLimit) -> float:
+def limit_input(memory_limit: MemoryLimit, name: str = "memory_limit") -> float:
     if isinstance(memory_limit, str):
-        return _core.read_size(memory_limit)
+        return _core.read_size(memory_limit, name)
     if memory_limit is not None and not memory_limit >= 0:
-        raise ValueError(f"memory_limit must be a number that is not negative, not {memory_limit}")
+        raise ValueError(f"{name} must be a number that is not negative, not {memory_limit}")
     return math.inf if memory_limit is None else memory_limit
 
 

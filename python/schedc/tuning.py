@@ -73,7 +73,7 @@ def tune(
         whole_backward,
         offload,
         recompute,
-        limit_input(host_memory_limit),
+        limit_input(host_memory_limit, "host_memory_limit"),
         keep_order,
     )
     schedule = CheckedSchedule(job)

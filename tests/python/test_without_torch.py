@@ -100,6 +100,12 @@ def test_tuning_offloads_and_recomputes_within_both_limits():
     assert (evicting.figures.peak_memory, evicting.figures.peak_host_memory) == (2, 1)
 
 
+@pytest.mark.parametrize("limit", ["lots", -1])
+def test_a_bad_host_limit_is_called_by_its_own_name(limit):
+    with pytest.raises((schedc.Error, ValueError), match="host_memory_limit"):
+        schedc.tune(2, 2, offload=True, host_memory_limit=limit)
+
+
 def test_tuning_reorders_unequal_microbatches_unless_told_not_to():
     options = {"costs": {"time_scale": [4, 1, 1, 1, 1, 4]}, "iterations": 500}
     kept = schedc.tune(3, 6, keep_order=True, **options)

@@ -56,6 +56,19 @@ TEST(LowerBound, NeverPassesTheOptimumOfWholeBackwardsEither) {
   EXPECT_GE(found, 190);
 }
 
+TEST(LowerBound, HoldsWhereTheMemoryTurnsOverSeveralTimes) {
+  std::vector<TuningProblem> problems = smallProblems(60, 8, 14, {2, 2, 7});
+  for (const auto &[seed, problem] : llvm::enumerate(problems)) {
+    for (StageCosts &stage : problem.costs.stages) {
+      stage.activation = 1;
+      stage.retained = 0.25 * static_cast<double>(seed % 5);
+      stage.staticMemory = 0;
+    }
+    problem.memoryLimit = 2 + 0.5 * static_cast<double>(seed / 5 % 4);
+  }
+  EXPECT_GE(compareWithTheOptimum(problems, false).tight, 15);
+}
+
 TEST(LowerBound, HoldsForUnequalMicrobatchesInAnyOrder) {
   for (const bool wholeBackward : {false, true}) {
     std::vector<TuningProblem> problems = smallProblems(100, 4, wholeBackward ? 8 : 6, {3, 2, 4});
@@ -124,6 +137,15 @@ TEST(LowerBound, TakingMicrobatchesInOrderLosesNothing) {
   }
 }
 
+TEST(LowerBound, NeverPassesWhatTheSearchFindsForLargerProblems) {
+  for (uint64_t seed = 0; seed < 300; ++seed) {
+    TuningProblem problem = bench::randomProblem(seed, {6, 3, 24, false, seed % 4 == 1});
+    problem.wholeBackward = seed % 3 == 0;
+    problem.objective = seed % 5 == 0 ? Objective::Span : Objective::Makespan;
+    EXPECT_THAT(lowerBoundOf(problem), isAtMost(tuned(problem, 200).value)) << "seed " << seed;
+  }
+}
+
 TEST(LowerBound, MatchesThePublishedBubbles) {
   // ZB-H1 idles for (p - 1)(F + I - W) in the memory of p microbatches.
   EXPECT_EQ(lowerBoundOf(problemOf(Placement::Linear, 4, 12, "{}", 4)), 3 * 12 + 3);
@@ -145,6 +167,15 @@ TEST(LowerBound, MatchesThePublishedBubblesOfWholeBackwards) {
 TEST(LowerBound, SeesThatBothChunksOfAVShareLittleMemory) {
   // A rank holds each microbatch for 36 in all, and has room for two chunks. Its work is only 6.
   EXPECT_GE(lowerBoundOf(problemOf(Placement::V, 8, 32, "{}", 2)), 32 * 36 / 2);
+}
+
+TEST(LowerBound, SeesWhatMustRunBetweenTwoFillsOfTheMemory) {
+  // At the bottom of the V the second chunk keeps a microbatch for 16, and the rank has room for
+  // two in both chunks. Before each new one, an I, two W passes and an F must run.
+  const auto boundFor = [](int microbatches) {
+    return lowerBoundOf(problemOf(Placement::V, 8, microbatches, "{}", 4));
+  };
+  EXPECT_EQ(boundFor(34) - boundFor(32), 16 + 4);
 }
 
 TEST(LowerBound, SeesASlowLink) {

@@ -129,7 +129,8 @@ private:
     }
   }
 
-  /// A label rises until it is clear of those before it.
+  /// A label stands to the upper right, where no curve passes, and rises until it is clear of those
+  /// before it.
   void paintLibrary() {
     constexpr double letterWidth = 0.6 * labelSize;
     std::vector<Box> labels;
@@ -139,7 +140,7 @@ private:
         continue;
       paintPoint(memory, point.value, 7, "diamond", libraryColour);
       const double width = letterWidth * static_cast<double>(point.name.size());
-      Box label = {xOf(memory) - width / 2, yOf(point.value) - 12, width, labelSize + 2};
+      Box label = {xOf(memory) + 5, yOf(point.value) - 10, width, labelSize + 2};
       const auto touches = [&](const Box &other) {
         return std::abs(other.top - label.top) < label.height &&
                std::abs(other.centre().x - label.centre().x) < (other.width + label.width) / 2;
@@ -147,7 +148,7 @@ private:
       while (llvm::any_of(labels, touches))
         --label.top;
       labels.push_back(label);
-      canvas.addText({xOf(memory), label.top}, Align::Centre, point.name.str(), labelSize,
+      canvas.addText({label.left, label.top}, Align::Left, point.name.str(), labelSize,
                      {{"fontcolor", libraryColour}});
     }
     if (!labels.empty())

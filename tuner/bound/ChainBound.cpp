@@ -48,7 +48,7 @@ class RankBound {
 public:
   RankBound(const Relaxation &easy, int rank)
       : easy(easy), stages(easy.stagesByRank[rank]), microbatches(easy.problem.shape.microbatches),
-        room(easy.room[rank]), turnover(easy.turnovers[rank]) {}
+        room(easy.room[rank]) {}
 
   double byWork() const {
     const double work =
@@ -74,32 +74,6 @@ public:
                                  [](const StageCosts &) { return std::pair(1.0, 0.0); }),
                      byOccupancy(count(&StageCosts::retained),
                                  [](const StageCosts &) { return std::pair(1.0, 1.0); })});
-  }
-
-  /// Little's law again, without the first and the last fill of the memory. Those may come in a
-  /// burst, but the fills next to them cannot: each of their forwards needs a backward to make
-  /// room.
-  double byRefilling() const {
-    const int64_t slots = turnover.slots;
-    const int64_t refills = actionsOfOnePass() - 3 * slots;
-    if (refills < 0)
-      return 0;
-    double stays = 0;
-    double longestStay = 0;
-    for (const int stage : stages) {
-      stays += stayOf(stage, Pass::Input);
-      longestStay = std::max(longestStay, stayOf(stage, Pass::Input));
-    }
-    // The first fill has all of the first microbatch, and the last all of the last.
-    double area = (microbatches - 2) * stays - 2 * (slots - std::ssize(stages)) * longestStay;
-
-    const double firstInput = easy.heads[{stages.back(), Pass::Input, 0}];
-    const double afterLastForward = easy.tails[{stages.back(), Pass::Forward, microbatches - 1}];
-    for (int64_t slot = 1; slot <= slots; ++slot)
-      area +=
-          firstInput + turnover.untilForward(slot) + turnover.afterInput(slot) + afterLastForward;
-    area += refills * turnover.handOver();
-    return area / slots;
   }
 
   /// All transfers to and from the rank take turns on its communication stream.
@@ -155,12 +129,6 @@ private:
       most = std::max(most, whole * mostOf(cost) + retained * ofRetained);
     }
     return sumOf(cost) + most;
-  }
-
-  /// The least time from the start of a stage's F to the end of its I or its W.
-  double stayOf(int stage, Pass until) const {
-    const Action last(stage, until, 0);
-    return easy.heads[last] + easy.timeOf(last) - easy.heads[last.as(Pass::Forward)];
   }
 
   /// `distances` says how near to that end of the step each action can lie.
@@ -221,7 +189,8 @@ private:
       total += microbatches * whole;
       for (const auto &[pass, amount] :
            {std::pair(Pass::Input, whole - retained), {Pass::Weight, retained}}) {
-        const double stay = stayOf(stage, pass);
+        const double stay =
+            easy.heads[first.as(pass)] + easy.timeOf(first.as(pass)) - easy.heads[first];
         area += microbatches * amount * stay;
         // Only `stay` of a longer stay is counted: its end in the first half of the batch, and
         // its beginning in the second. That leaves the most unused at both ends of the step.
@@ -247,7 +216,6 @@ private:
   const llvm::ArrayRef<int> stages;
   const int microbatches;
   const double room;
-  const Turnover &turnover;
 };
 
 } // namespace
@@ -260,8 +228,7 @@ double chainBoundOf(const TuningProblem &problem) {
   double bound = easy.timeOf(first) + easy.tails[first];
   for (int rank = 0; rank < problem.shape.ranks; ++rank) {
     const RankBound rankBound(easy, rank);
-    bound = std::max({bound, rankBound.byWork(), rankBound.byMemory(), rankBound.byRefilling(),
-                      rankBound.byTransfers()});
+    bound = std::max({bound, rankBound.byWork(), rankBound.byMemory(), rankBound.byTransfers()});
   }
   return bound;
 }

@@ -7,7 +7,7 @@ namespace schedc {
 
 /// No sound schedule of the problem's shape has a smaller objective, if it keeps to the memory
 /// limit and to the verbs that the problem allows. It is infinite only if nothing fits.
-/// docs/tuning.md gives the arguments.
+/// docs/tuner.md gives the arguments.
 double lowerBoundOf(const TuningProblem &problem);
 
 } // namespace schedc

@@ -44,11 +44,12 @@ int Relaxation::chunkOf(Action action) const {
   return static_cast<int>(llvm::lower_bound(stages, int{action.stage}) - stages.begin());
 }
 
-/// By how much so many microbatches, in the stage of `action` and the rank's earlier ones, exceed
-/// the rank's slots. It counts no further than a second fill.
-int64_t Relaxation::beyondSlots(Action action, int microbatches) const {
-  const int64_t slots = turnovers[problem.shape.rankOf(action)].slots;
-  return std::min(int64_t{chunkOf(action) + 1} * microbatches - slots, slots);
+/// The least time on the rank of `action` from the end of an I to the start of a later F. The two
+/// span so many `microbatches` in its stage. Nothing if the F need not wait for the I.
+std::optional<double> Relaxation::gapOver(Action action, int microbatches) const {
+  const Turnover &turnover = turnovers[problem.shape.rankOf(action)];
+  const int64_t beyond = int64_t{chunkOf(action) + 1} * microbatches - turnover.slots;
+  return beyond > 0 ? std::optional(turnover.gapBefore(beyond)) : std::nullopt;
 }
 
 /// A microbatch that is in flight in a stage is so in the rank's earlier stages too.
@@ -58,6 +59,8 @@ void Relaxation::countWhatFits() {
   for (const auto &[rank, stage] : llvm::zip(problem.shape.rankOfStage, problem.costs.stages)) {
     const double held = heldBelow[rank] += stage.activation;
     mostInFlight.push_back(1 + countWithin(room[rank] - held, held, microbatches));
+    const Action forward(static_cast<int>(handOvers.size()), Pass::Forward, 0);
+    handOvers.push_back(gapOver(forward, mostInFlight.back() + 1).value_or(0));
     mostUnfinished.push_back(1 + countWithin(room[rank] - held, stage.retained, microbatches));
   }
 }
@@ -68,13 +71,13 @@ template <typename Visit> void Relaxation::forEachPredecessor(Action action, Vis
     visit(need.pass == Pass::Backward ? need.as(Pass::Input) : need,
           need.stage == action.stage ? 0 : chain::delayAfter(problem, need));
   });
-  const auto visitOlder = [&](Pass pass, int distance) {
+  const auto visitOlder = [&](Pass pass, int distance, double gap = 0) {
     if (action.microbatch >= distance)
-      visit(Action(action.stage, pass, action.microbatch - distance), 0);
+      visit(Action(action.stage, pass, action.microbatch - distance), gap);
   };
   visitOlder(action.pass, 1);
   if (action.pass == Pass::Forward) {
-    visitOlder(Pass::Input, mostInFlight[action.stage]);
+    visitOlder(Pass::Input, mostInFlight[action.stage], handOvers[action.stage]);
     visitOlder(Pass::Weight, mostUnfinished[action.stage]);
   }
 }
@@ -109,25 +112,21 @@ void Relaxation::findHead(Action action) {
     forEachStretch(action, -1, [&](Action first, double time) {
       head = std::max(head, heads[first] + (action.microbatch + 1) * time - timeOf(action));
     });
-  const int rank = problem.shape.rankOf(action);
+  const Action firstInput(lastStageBeside(action), Pass::Input, 0);
   if (action.pass == Pass::Forward)
-    if (const int64_t beyond = beyondSlots(action, action.microbatch + 1); beyond > 0)
-      head = std::max(head, heads[{stagesByRank[rank].back(), Pass::Input, 0}] +
-                                turnovers[rank].untilForward(beyond));
+    if (const std::optional<double> gap = gapOver(action, action.microbatch + 1))
+      head = std::max(head, heads[firstInput] + timeOf(firstInput) + *gap);
 }
 
 /// Completes the tail of `action`, and hands it on to its predecessors.
 void Relaxation::findTail(Action action) {
   double &tail = tails[action];
-  const int rank = problem.shape.rankOf(action);
-  tail = std::max(tail, closing[rank]);
+  tail = std::max(tail, closing[problem.shape.rankOf(action)]);
   const int left = problem.shape.microbatches - action.microbatch;
+  const Action lastForward(lastStageBeside(action), Pass::Forward, problem.shape.microbatches - 1);
   if (action.pass == Pass::Input)
-    if (const int64_t beyond = beyondSlots(action, left); beyond > 0)
-      tail = std::max(
-          tail,
-          turnovers[rank].afterInput(beyond) +
-              tails[{stagesByRank[rank].back(), Pass::Forward, problem.shape.microbatches - 1}]);
+    if (const std::optional<double> gap = gapOver(action, left))
+      tail = std::max(tail, *gap + timeOf(lastForward) + tails[lastForward]);
   if (left > 1)
     forEachStretch(action, 1, [&](Action last, double time) {
       last.microbatch = problem.shape.microbatches - 1;

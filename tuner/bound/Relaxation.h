@@ -22,7 +22,6 @@ public:
   TuningProblem problem;
   std::vector<std::vector<int>> stagesByRank;
   std::vector<double> room;
-  std::vector<Turnover> turnovers;
   /// The least that the objective exceeds a rank's end by. It may be minus infinity.
   std::vector<double> closing;
   /// The earliest start of each action.
@@ -34,15 +33,22 @@ private:
   template <typename Visit> void forEachPredecessor(Action action, Visit visit) const;
   template <typename Visit> void forEachStretch(Action action, int direction, Visit visit) const;
   int chunkOf(Action action) const;
-  int64_t beyondSlots(Action action, int microbatches) const;
+  int lastStageBeside(Action action) const {
+    return stagesByRank[problem.shape.rankOf(action)].back();
+  }
+  std::optional<double> gapOver(Action action, int microbatches) const;
   void countWhatFits();
   void findHead(Action action);
   void findTail(Action action);
   void findHeadsAndTails();
 
+  /// By rank.
+  std::vector<Turnover> turnovers;
   /// For each stage, how many microbatches fit between their F and their I, and their F and W.
   std::vector<int> mostInFlight;
   std::vector<int> mostUnfinished;
+  /// For each stage, the least time from the end of an I to the start of the F that needs its room.
+  std::vector<double> handOvers;
 };
 
 } // namespace schedc::bound

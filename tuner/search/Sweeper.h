@@ -4,7 +4,7 @@
 // leaves on every action the longest path that leads to it. For the next pass, which comes from the
 // other side, that is the longest path from the action to the finish: its tail. Start plus tail is
 // the longest path through the next few actions of a row, in any order. So every action of a pass
-// can try a move, and nothing is simulated again. docs/tuning.md has an example.
+// can try a move, and nothing is simulated again. docs/tuner.md has an example.
 #pragma once
 
 #include "tuner/search/Agenda.h"
