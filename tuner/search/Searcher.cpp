@@ -19,7 +19,7 @@ constexpr double spreadOfRounds = 2;
 
 /// Between two turns of every builder, so many rounds go to the elites.
 constexpr size_t eliteRounds = 4;
-/// This share of them goes to the best builder instead.
+/// With evictions, this share of them goes to the best builder instead.
 constexpr double leaderShare = 0.3;
 /// The policies that a builder tries, for each pass of a round. With evictions they matter more
 /// than sweeps do, since no move chooses a recipe.
@@ -101,7 +101,7 @@ void Searcher::playRound() {
   const size_t turn = (choosesOrder ? round / 2 : round) % (builders.size() + eliteRounds);
   if (turn < builders.size())
     build(turn, length);
-  else if (random.chance(leaderShare))
+  else if (problem.mayEvict() && random.chance(leaderShare))
     build(builders.leader(), length);
   else
     improveAnElite(length);
