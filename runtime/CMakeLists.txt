@@ -54,10 +54,19 @@ add_library(schedc_runtime_core STATIC
   transport/PayloadSpec.cpp
   transport/ProcessGroupTransport.cpp
   transport/ThreadTransport.cpp
+  tuning/CostModel.cpp
+  tuning/CostModelJson.cpp
+  tuning/Coupling.cpp
+  tuning/Curves.cpp
+  tuning/Decision.cpp
+  tuning/Learner.cpp
+  tuning/Orders.cpp
+  tuning/StepSearch.cpp
+  tuning/StepTuner.cpp
 )
 set_target_properties(schedc_runtime_core PROPERTIES UNITY_BUILD_BATCH_SIZE 18)
 target_include_directories(schedc_runtime_core PUBLIC include)
-target_link_libraries(schedc_runtime_core PUBLIC torch_cpu schedc_dsl schedc_simulator)
+target_link_libraries(schedc_runtime_core PUBLIC torch_cpu schedc_dsl schedc_simulator PRIVATE schedc_tuner)
 if(SKBUILD)
   return()
 endif()

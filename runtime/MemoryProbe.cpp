@@ -14,6 +14,10 @@ namespace {
 thread_local int64_t bytesHeld = 0;
 thread_local int64_t mostBytesHeld = 0;
 
+std::mutex countersMutex;
+int counters = 0;
+c10::Allocator *allocatorBeforeCounters = nullptr;
+
 /// Its blocks are just like the default allocator's, with their sizes kept apart: oneDNN frees
 /// its blocks through whichever allocator is current at that time.
 class CountingAllocator final : public c10::Allocator {
@@ -65,11 +69,19 @@ c10::CachingAllocator::Stat allocatedOn(c10::Device device) {
 } // namespace
 
 // An allocator that the trainer has installed with a higher priority stays, and nothing is counted.
-CpuMemoryCounter::CpuMemoryCounter() : previous(c10::GetCPUAllocator()) {
+CpuMemoryCounter::CpuMemoryCounter() {
+  const std::scoped_lock lock(countersMutex);
+  if (counters++ > 0)
+    return;
+  allocatorBeforeCounters = c10::GetCPUAllocator();
   c10::SetCPUAllocator(&CountingAllocator::instance());
 }
 
-CpuMemoryCounter::~CpuMemoryCounter() { c10::SetCPUAllocator(previous); }
+CpuMemoryCounter::~CpuMemoryCounter() {
+  const std::scoped_lock lock(countersMutex);
+  if (--counters == 0)
+    c10::SetCPUAllocator(allocatorBeforeCounters);
+}
 
 std::function<int64_t()> memoryProbe(c10::Device device) {
   if (device.is_cpu())

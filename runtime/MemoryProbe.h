@@ -8,16 +8,13 @@
 namespace schedc {
 
 /// The CPU's allocator keeps no statistics. While one of these exists, another allocator counts
-/// what each thread has taken and not given back.
+/// what each thread has taken and not given back. Several may exist at once, on any threads.
 class CpuMemoryCounter {
 public:
   CpuMemoryCounter();
   ~CpuMemoryCounter();
   CpuMemoryCounter(const CpuMemoryCounter &) = delete;
   CpuMemoryCounter &operator=(const CpuMemoryCounter &) = delete;
-
-private:
-  c10::Allocator *const previous;
 };
 
 /// For `PipelineOptions::memoryInUse`. On the CPU it needs a CpuMemoryCounter.

@@ -3,7 +3,9 @@
 #include "compiler/formats/Files.h"
 #include "runtime/Calibration.h"
 #include "runtime/CompiledScheduleImpl.h"
+#include "runtime/MemoryProbe.h"
 #include "runtime/execute/RandomState.h"
+#include "runtime/tuning/StepTuner.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/xxhash.h"
@@ -19,7 +21,10 @@ public:
   Impl(const CompiledSchedule &schedule, Mesh place, Loss loss, PipelineOptions options)
       : place(std::move(place)), mesh(this->place.impl()), schedule(schedule),
         loss(std::move(loss)), options(std::move(options)), recorder(mesh),
-        costs(schedule.impl().costs) {}
+        costs(schedule.impl().costs) {
+    if (this->options.stepTuning && !this->options.memoryInUse)
+      this->options.memoryInUse = memoryProbe(mesh.device);
+  }
 
   ~Impl() { mesh.finish(); }
   Impl(const Impl &) = delete;
@@ -31,8 +36,10 @@ public:
         throwUsage("at least 1 stage must be gathered at a time, not {0}", options.gatheredStages);
       adopt(std::move(own));
       agreeOnAbilities();
-      if (schedule.impl().areCostsAssumed && !schedule.impl().source.written() &&
-          !schedule.isInference() && schedule.ranks() > 1)
+      if (options.stepTuning)
+        tuner.emplace(mesh, schedule, stages, *options.stepTuning, lowering());
+      else if (schedule.impl().areCostsAssumed && !schedule.impl().source.written() &&
+               !schedule.isInference() && schedule.ranks() > 1)
         calibration.emplace(mesh);
       programs = &programsFor(schedule.microbatches());
       firstFingerprint = programs->fingerprint();
@@ -56,38 +63,54 @@ public:
   StepResult run(bool trains, const std::vector<Batch> &given, const StepOptions &stepOptions) {
     if (trains && calibration && calibration->isComplete())
       lowerForMeasuredCosts();
-    const ProgramPointer &program = programs->select(trains);
-    std::vector<Measurement> measurements = roomToMeasure(program, trains, stepOptions);
+    ProgramPointer program = programs->select(trains);
+    const bool isTuned = trains && tuner && !stepOptions.skipTuning;
+    const bool learns = isTuned && tuner->isLearning();
     const std::vector<Batch> nothing(given.empty() ? microbatches() : 0);
-    const bool isMean = options.reduction == Reduction::Mean;
-    // Outside the guard, which waits for the jobs that refer to it if the step fails.
-    StepPlan plan{.program = *program,
-                  .microbatches = given.empty() ? nothing : given,
-                  .facts = {},
-                  .weights = {},
-                  .gradientScale = stepOptions.scale / (isMean ? mesh.replicas.size : 1),
-                  .keepsOutputs = stepOptions.keepOutputs.value_or(!trains),
-                  .measurements = measurements.empty() ? nullptr : measurements.data()};
+    const std::vector<Batch> &batches = given.empty() ? nothing : given;
+    std::optional<CpuMemoryCounter> counter;
+    if (tuner && (learns || stepOptions.measure) && mesh.device.is_cpu())
+      counter.emplace();
+    // Outside the guard, which waits for the jobs that refer to them if the step fails.
+    std::vector<Measurement> measurements;
+    std::optional<StepPlan> plan;
+    std::optional<Diagnostic> refusal;
     StepResult result;
     mesh.guard([&] {
-      if (std::ssize(plan.microbatches) != microbatches())
+      if (std::ssize(batches) != microbatches())
         throwUsage("the schedule has {0}, but {1} were given",
                    counted(microbatches(), "microbatch"), given.size());
-      plan.facts = shareFacts(trains, plan, stepOptions.label);
-      plan.weights = weightsOf(plan.facts);
-      rememberSignatures(plan.facts);
-      if (trains)
-        replication->beginStep(replicatedByTrainer());
-      result = executor->run(plan);
-      if (trains)
-        replication->endStep();
-      result.loss = totalOf(result.losses, plan.weights);
+      const std::vector<MicrobatchFacts> facts =
+          shareFacts(trains, **program, batches, stepOptions);
+      if (isTuned) {
+        llvm::Expected<ProgramPointer> tuned = tuner->programFor(*program, facts);
+        if (!tuned) { // To throw within the guard would end the mesh.
+          refusal = diagnosticOf(tuned.takeError());
+          return;
+        }
+        program = std::move(*tuned);
+      }
+      measurements = roomToMeasure(program, learns || (trains && isCalibrating()), stepOptions);
+      const bool isMean = options.reduction == Reduction::Mean;
+      plan.emplace(StepPlan{.program = *program,
+                            .microbatches = batches,
+                            .facts = facts,
+                            .weights = weightsOf(facts),
+                            .gradientScale = stepOptions.scale / (isMean ? mesh.replicas.size : 1),
+                            .keepsOutputs = stepOptions.keepOutputs.value_or(!trains),
+                            .measurements = measurements.empty() ? nullptr : measurements.data()});
+      result = execute(trains, *plan);
+      if (learns)
+        tuner->learn(*plan, executor->unsplitStages());
     });
+    if (refusal)
+      throwAsError(refuse(std::move(*refusal)));
     if (trains && calibration)
       calibration->addStep(program, measurements);
     if (stepOptions.measure)
       recorder.addStep(program, std::move(measurements));
-    warnOfUnsplitStages();
+    if (!isTuned) // The tuner stops splitting such a stage by itself.
+      warnOfUnsplitStages();
     return result;
   }
 
@@ -118,11 +141,12 @@ public:
   Mesh::Impl &mesh;
   const CompiledSchedule schedule;
   const Loss loss;
-  const PipelineOptions options;
+  PipelineOptions options;
   std::map<int, Stage> stages;
   std::optional<Replication> replication;
   std::optional<Executor> executor;
   Recorder recorder;
+  std::optional<StepTuner> tuner;
 
 private:
   const RankThread thread;
@@ -194,13 +218,28 @@ private:
     return {};
   }
 
+  StepResult execute(bool trains, const StepPlan &plan) {
+    rememberSignatures(plan.facts);
+    if (trains)
+      replication->beginStep(replicatedByTrainer());
+    StepResult result = executor->run(plan);
+    if (trains)
+      replication->endStep();
+    result.loss = totalOf(result.losses, plan.weights);
+    return result;
+  }
+
+  RuntimeLowering lowering() const {
+    return {.collectives = collectivesFor(mesh, options),
+            .memoryLimit = schedule.impl().memoryLimit,
+            .gatheredStages = options.gatheredStages,
+            .receivesSpin = !mesh.device.is_cpu(),
+            .cells = overlaps ? Cells::Whole : Cells::Split};
+  }
+
   Programs lower(int64_t count) const {
-    return {count == schedule.microbatches() ? schedule : withMicrobatches(schedule, count),
-            costs,
-            {.collectives = collectivesFor(mesh, options),
-             .gatheredStages = options.gatheredStages,
-             .receivesSpin = !mesh.device.is_cpu(),
-             .cells = overlaps ? Cells::Whole : Cells::Split}};
+    return {count == schedule.microbatches() ? schedule : withMicrobatches(schedule, count), costs,
+            lowering()};
   }
 
   const Programs &programsFor(int64_t count) {
@@ -225,10 +264,12 @@ private:
     });
   }
 
-  /// Empty if the step is not to be measured.
-  std::vector<Measurement> roomToMeasure(const ProgramPointer &program, bool trains,
+  bool isCalibrating() const { return calibration && calibration->wantsStep(); }
+
+  /// Empty if neither the trainer wants the step measured, nor the runtime, to learn its costs.
+  std::vector<Measurement> roomToMeasure(const ProgramPointer &program, bool learns,
                                          const StepOptions &stepOptions) const {
-    if (!stepOptions.measure && !(trains && calibration && calibration->wantsStep()))
+    if (!stepOptions.measure && !learns)
       return {};
     std::vector<Measurement> room((*program)->ranks[mesh.pipeline.self].instructions.size());
     if (stepOptions.measure)
@@ -236,12 +277,14 @@ private:
     return room;
   }
 
-  void agree(std::initializer_list<Group *> groups) {
-    const std::string terms =
-        text("{0:x-16}{1}{2}{3}{4}", programs->fingerprint(), calibration ? " with no costs" : "",
-             options.dynamicShapes ? " with dynamic shapes" : "",
-             options.reduction == Reduction::Sum ? " summing losses" : "",
-             mesh.replicas.size > 1 ? text(" in buckets of {0} bytes", options.bucketBytes) : "");
+  void agree(std::vector<Group *> groups) {
+    const std::string terms = text(
+        "{0:x-16}{1}{2}{3}{4}{5}", programs->fingerprint(), calibration ? " with no costs" : "",
+        tuner ? tuner->terms() : "", options.dynamicShapes ? " with dynamic shapes" : "",
+        options.reduction == Reduction::Sum ? " summing losses" : "",
+        mesh.replicas.size > 1 ? text(" in buckets of {0} bytes", options.bucketBytes) : "");
+    if (tuner)
+      llvm::append_range(groups, tuner->coupledGroups());
     for (Group *group : groups)
       agreeOnProgram(*group, programs->main(), mesh.pipeline.self, terms, mesh.activity);
   }
@@ -267,25 +310,28 @@ private:
     };
     return {llvm::xxHash64(circumstances + PayloadSpec(batch.inputs).encode() + "/" +
                            PayloadSpec(batch.extras).encode()),
-            sizeAlong(0), cutsSequences ? sizeAlong(1) : 1};
+            sizeAlong(0), cutsSequences ? sizeAlong(1) : 1, sizeOfInputs(batch.inputs)};
   }
 
-  std::vector<MicrobatchFacts> shareFacts(bool trains, const StepPlan &plan,
-                                          const std::string &label) {
+  std::vector<MicrobatchFacts> shareFacts(bool trains, const Program &program,
+                                          const std::vector<Batch> &batches,
+                                          const StepOptions &stepOptions) {
     const std::string kind = trains ? "step" : "evaluate";
     // A rank that alone remembered a shape would decode messages by it.
     std::string call = (std::exchange(hasForgotten, false) ? "forgetShapes and " : "") + kind;
     if (programs->fingerprint() != firstFingerprint)
       call += text(" with {0} (program {1:x-16})", counted(microbatches(), "microbatch"),
                    programs->fingerprint());
-    if (!label.empty())
-      call += " on " + quote(label);
-    const bool takesData = llvm::any_of(
-        stages, [&](const auto &entry) { return plan.program->shape.takesData(entry.first); });
-    return agreeOnStep(mesh.pipeline, *plan.program, call,
-                       takesData ? factsOf(kind, plan.microbatches)
-                                 : std::vector<MicrobatchFacts>(),
-                       mesh.activity);
+    if (trains && tuner && stepOptions.skipTuning)
+      call += " without tuning";
+    if (!stepOptions.label.empty())
+      call += " on " + quote(stepOptions.label);
+    std::vector<MicrobatchFacts> facts;
+    if (llvm::any_of(stages, [&](const auto &own) { return program.shape.takesData(own.first); })) {
+      facts = factsOf(kind, batches);
+      replaceSizes(facts, stepOptions.sizes);
+    }
+    return agreeOnStep(mesh.pipeline, program, call, facts, mesh.activity);
   }
 
   std::vector<MicrobatchFacts> factsOf(const std::string &kind,
@@ -441,5 +487,20 @@ std::string Pipeline::profile() {
 }
 
 void Pipeline::writeTrace(const std::string &path) { impl->recorder.writeTrace(path); }
+
+std::string Pipeline::costModel() {
+  if (!impl->tuner || !impl->tuner->hasModel())
+    throwUsage("there is no cost model: it comes with the first tuned step");
+  std::string model;
+  impl->mesh.guard([&] { model = impl->tuner->costModel(); });
+  return model;
+}
+
+TunedStep Pipeline::lastTunedStep() const {
+  std::optional<TunedStep> step = impl->tuner ? impl->tuner->lastStep() : std::nullopt;
+  if (!step)
+    throwUsage("no step has been tuned");
+  return std::move(*step);
+}
 
 } // namespace schedc

@@ -11,14 +11,6 @@ namespace {
 
 using Samples = std::vector<double>;
 
-double median(Samples samples, double ifEmpty = 0) {
-  if (samples.empty())
-    return ifEmpty;
-  const auto middle = samples.begin() + std::ssize(samples) / 2;
-  std::ranges::nth_element(samples, middle);
-  return *middle;
-}
-
 struct StageSamples {
   /// By pass.
   std::array<Samples, verbs.size()> seconds;
@@ -95,6 +87,14 @@ StageCosts costsOf(const StageSamples &samples, bool knowsMemory) {
 }
 
 } // namespace
+
+double median(Samples samples, double ifEmpty) {
+  if (samples.empty())
+    return ifEmpty;
+  const auto middle = samples.begin() + std::ssize(samples) / 2;
+  std::ranges::nth_element(samples, middle);
+  return *middle;
+}
 
 void chooseProbes(const Program &program, int rank, int64_t earlierSteps,
                   std::vector<Measurement> &measurements) {

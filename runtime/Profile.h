@@ -9,6 +9,8 @@ namespace schedc {
 /// For each rank, a measurement for each of its instructions.
 using MeasuredStep = std::vector<std::vector<Measurement>>;
 
+double median(std::vector<double> samples, double ifEmpty = 0);
+
 /// Marks one backward of each stage as a probe, so that a step times it both whole and split.
 /// `earlierSteps` have been measured: a single microbatch takes the two forms in turn.
 void chooseProbes(const Program &program, int rank, int64_t earlierSteps,

@@ -7,7 +7,6 @@ namespace schedc {
 
 Programs::Programs(const CompiledSchedule &schedule, const Costs &costs, RuntimeLowering how) {
   const Source &source = schedule.impl().source;
-  how.memoryLimit = schedule.impl().memoryLimit;
   if (!schedule.isInference())
     training = std::make_shared<ProvedProgram>(orThrow(lowerForRuntime(source, costs, how)));
 

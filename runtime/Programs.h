@@ -12,7 +12,7 @@ using ProgramPointer = std::shared_ptr<const ProvedProgram>;
 /// One to train and one to evaluate, for one count of microbatches.
 class Programs {
 public:
-  /// `costs` stand in for the schedule's own. `how` is for training, and its limit is ignored.
+  /// `costs` stand in for the schedule's own. `how` is for training.
   Programs(const CompiledSchedule &schedule, const Costs &costs, RuntimeLowering how);
 
   /// Throws if there is no such program.

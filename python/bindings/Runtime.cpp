@@ -67,6 +67,8 @@ struct Callbacks {
   std::function<std::function<void()>(int stage)> copyState;
   ReplicaHooks hooks;
   std::vector<DdpFacts> wrappers;
+  /// For a training step, once it is certain to run.
+  std::function<void()> begin;
 };
 
 /// A stage's parameters and its tied weights; and whether it splits its backward, takes slices and
@@ -81,16 +83,20 @@ class Runner {
 public:
   Runner(const CompiledSchedule &schedule, const MaybeGroup &group, const MaybeGroup &carrier,
          c10::Device device, double timeout, bool dynamicShapes, int gatheredStages,
-         const std::map<int, StageFacts> &own) {
+         const std::map<int, StageFacts> &own, const std::optional<StepTuning> &stepTuning) {
     PipelineOptions options{.reduction = Reduction::Sum,
                             .dynamicShapes = dynamicShapes,
                             .frontend = frontend,
-                            .gatheredStages = gatheredStages};
+                            .gatheredStages = gatheredStages,
+                            .stepTuning = stepTuning};
     options.hooks = {[this](int stage) { lent->hooks.gather(stage); },
                      [this](int stage) { lent->hooks.release(stage); },
                      [this](int stage) { lent->hooks.reduce(stage); },
                      [this](int stage) { lent->hooks.awaitGather(stage); }};
-    frontend->findReplicatedWeights = [this] { return groups->weightsOf(lent->wrappers); };
+    frontend->findReplicatedWeights = [this] {
+      lent->begin();
+      return groups->weightsOf(lent->wrappers);
+    };
     frontend->copyState = [this](int stage) { return lent->copyState(stage); };
     const MeshOptions place{.device = device,
                             .timeout = std::chrono::duration<double>(timeout),
@@ -234,9 +240,13 @@ void define(py::module_ &module) {
       .def("ranks_of", &CompiledSchedule::ranksOf)
       .def("has_loss", &CompiledSchedule::hasLoss)
       .def("stages_of", &CompiledSchedule::stagesOf);
+  py::class_<StepTuning>(module, "StepTuning")
+      .def(py::init<uint64_t, bool, bool, std::optional<double>, bool, int, std::string,
+                    std::vector<c10d::ProcessGroup *>>());
   py::class_<Runner>(module, "Runner")
       .def(py::init<const CompiledSchedule &, const MaybeGroup &, const MaybeGroup &, c10::Device,
-                    double, bool, int, const std::map<int, StageFacts> &>())
+                    double, bool, int, const std::map<int, StageFacts> &,
+                    const std::optional<StepTuning> &>())
       .def(
           "run",
           [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
@@ -244,10 +254,16 @@ void define(py::module_ &module) {
              const decltype(Callbacks::loss) &loss, const decltype(Callbacks::copyState) &copyState,
              const Hook &gather, const Hook &awaitGather, const Hook &release, const Hook &reduce,
              const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves,
-             bool measure, const std::string &label) {
-            runner.run(trains, inputs, targets,
-                       {forward, loss, copyState, {gather, release, reduce, awaitGather}, wrappers},
-                       leaves, {.keepOutputs = false, .measure = measure, .label = label});
+             const std::function<void()> &begin, bool measure, const std::string &label,
+             const std::vector<std::pair<int64_t, int64_t>> &sizes, bool skipTuning) {
+            StepOptions options{
+                .keepOutputs = false, .measure = measure, .label = label, .skipTuning = skipTuning};
+            for (const auto &[rows, length] : sizes)
+              options.sizes.push_back({rows, length});
+            runner.run(
+                trains, inputs, targets,
+                {forward, loss, copyState, {gather, release, reduce, awaitGather}, wrappers, begin},
+                leaves, options);
           })
       .def("any_replica", &Runner::anyReplica)
       .def("synchronize", &Runner::synchronize)
@@ -256,6 +272,12 @@ void define(py::module_ &module) {
       .def("is_tied_copy", &Runner::call<&Pipeline::isTiedCopy, const at::Tensor &>)
       .def("forget_shapes", &Runner::call<&Pipeline::forgetShapes>)
       .def("unsplit_stages", &Runner::call<&Pipeline::unsplitStages>)
+      .def("cost_model", &Runner::call<&Pipeline::costModel>)
+      .def("last_tuned_step",
+           [](Runner &runner) {
+             TunedStep step = runner.call<&Pipeline::lastTunedStep>();
+             return std::pair(std::move(step.program), std::move(step.costs));
+           })
       .def("profile", &Runner::call<&Pipeline::profile>)
       .def("write_profile", &Runner::call<&Pipeline::writeProfile, const std::string &>)
       .def("write_trace", &Runner::call<&Pipeline::writeTrace, const std::string &>);

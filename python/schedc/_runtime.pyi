@@ -29,6 +29,20 @@ class CompiledSchedule:
     def has_loss(self, stage: int, /) -> bool: ...
     def stages_of(self, rank: int, /) -> list[int]: ...
 
+class StepTuning:
+    def __init__(
+        self,
+        seed: int,
+        recompute: bool,
+        offload: bool,
+        host_memory_limit: float | None,
+        whole_backward: bool,
+        learning_steps: int,
+        cost_model: str,
+        coupled: Sequence[ProcessGroup],
+        /,
+    ) -> None: ...
+
 class Runner:
     def __init__(
         self,
@@ -40,6 +54,7 @@ class Runner:
         dynamic_shapes: bool,
         gathered_stages: int,
         stages: Mapping[int, tuple[_Tensors, dict[str, torch.Tensor], bool, bool, bool]],
+        tuning: StepTuning | None,
         /,
     ) -> None: ...
     def run(
@@ -59,8 +74,11 @@ class Runner:
         reduce: _Hook,
         wrappers: Sequence[tuple[int, ProcessGroup, _Tensors, bool, int, object]],
         leaves: tuple[_Tensors, Callable[[torch.Tensor, int], bool]] | None,
+        begin: _Call,
         measure: bool,
         label: str,
+        sizes: Sequence[tuple[int, int]],
+        skip_tuning: bool,
         /,
     ) -> None: ...
     def any_replica(self, group: ProcessGroup, flags: list[bool], /) -> list[bool]: ...
@@ -70,6 +88,8 @@ class Runner:
     def sum_over_ranks(self, tensor: torch.Tensor, /) -> None: ...
     def set_microbatches(self, count: int, /) -> None: ...
     def is_tied_copy(self, parameter: torch.Tensor, /) -> bool: ...
+    def cost_model(self) -> str: ...
+    def last_tuned_step(self) -> tuple[str, str]: ...
     def profile(self) -> str: ...
     def write_profile(self, path: str, /) -> None: ...
     def write_trace(self, path: str, /) -> None: ...

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/control/Activity.h"
+#include "schedc/StepTuning.h"
 
 namespace schedc {
 
@@ -13,6 +14,8 @@ struct MicrobatchFacts {
   int64_t rows = 1;
   /// Of a piece of a sequence.
   int64_t length = 1;
+  /// What a tuned step takes its costs from.
+  MicrobatchSize size = {};
 };
 
 // Each function keeps `activity`, the host's, up to date with whom it waits for.

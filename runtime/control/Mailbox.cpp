@@ -59,7 +59,8 @@ void Mailbox::stopListening() {
 }
 
 bool Mailbox::isBroadcast(Topic topic) {
-  return topic == Topic::Exchange || topic == Topic::Step || topic == Topic::Failure;
+  return topic == Topic::Exchange || topic == Topic::Step || topic == Topic::Tuning ||
+         topic == Topic::Failure;
 }
 
 void Mailbox::post(int peer, const Header &header, const std::string &notice) {

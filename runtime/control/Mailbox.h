@@ -14,8 +14,8 @@ namespace schedc {
 /// the alarm is raised or its timeout passes.
 class Mailbox {
 public:
-  /// `Exchange`, `Step` and `Failure` are for broadcasts, and the others for single members.
-  enum class Topic : uint8_t { Setup, Exchange, Step, Spec, Tie, Vote, Failure, Hello };
+  /// `Exchange`, `Step`, `Tuning` and `Failure` are for broadcasts, and the others for one member.
+  enum class Topic : uint8_t { Setup, Exchange, Step, Tuning, Spec, Tie, Vote, Failure, Hello };
 
   /// Blocks until all members have made theirs.
   Mailbox(std::shared_ptr<Channel> channel, int self, int size, Alarm &alarm);

@@ -87,7 +87,7 @@ void ActionRunner::run(const Instruction &instruction, Pass pass, CopyTime *copy
   const Action action = instruction.action();
   Flight &flight = flightOf(action);
   current.microbatch = action.microbatch;
-  movedBytes = 0;
+  movedBytes = handedBytes = 0;
   // NOLINTBEGIN(bugprone-unchecked-optional-access): the proof has put an O before each D and L.
   switch (pass) {
   case Pass::Forward:
@@ -173,6 +173,7 @@ void ActionRunner::take(const Instruction &instruction,
       ++slot;
     } else {
       Flight::Port &port = flightOf(message.consumer).ports[message.producer.stage];
+      handedBytes += port.handedSpec.usedBytes();
       visit(std::exchange(port.handed, {}), port.handedSpec, message);
     }
   });

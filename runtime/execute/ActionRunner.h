@@ -15,6 +15,8 @@ struct Measurement {
   /// wrote or of the activation that it copied.
   int64_t growth = 0;
   int64_t messageBytes = 0;
+  /// What it took from stages of the same rank. That was in use before, so it is not in `growth`.
+  int64_t handedBytes = 0;
   /// Set before the step, to time a backward in the form that the program does not use. A B then
   /// runs as I and W. An I runs as B, which leaves its W empty.
   bool isProbe = false;
@@ -67,8 +69,9 @@ public:
   const std::map<int, std::string> &unsplitStages() const { return unsplit; }
 
   CurrentForward current;
-  /// Of the latest action: see `Measurement::messageBytes`.
+  /// Of the latest action: see `Measurement::messageBytes` and `handedBytes`.
   int64_t movedBytes = 0;
+  int64_t handedBytes = 0;
 
 private:
   using Backward = std::function<void()>;

@@ -161,6 +161,7 @@ void Executor::computeMeasured(const Instruction &instruction, Measurement &meas
   streams.stamp(Stream::Compute, &measurement.end);
   measurement.growth = memoryOutsideSlots() - before;
   measurement.messageBytes = actions.movedBytes;
+  measurement.handedBytes = actions.handedBytes;
 }
 
 void Executor::finishMeasurements() {

@@ -159,7 +159,7 @@ def test_version_1_of_a_choice_opens(tmp_path, encoding):
     ("change", "message"),
     [
         ({"format": "program"}, "not a file that save_choice"),
-        ({"version": 2}, "cannot read version 2"),
+        ({"version": 3}, "cannot read version 3"),
         ({"cut": [2, "4"]}, "'cut' is missing or has the wrong type"),
         ({"cut": [6]}, "its cut has 1 stages, but its order has 2"),
         ({"seconds": float("nan")}, "'seconds' cannot be nan"),

@@ -11,6 +11,7 @@ add_library(conformance OBJECT
   conformance/Gradients.cpp
   conformance/Replicas.cpp
   conformance/Ties.cpp
+  conformance/TunedSteps.cpp
   conformance/Waste.cpp
 )
 target_link_libraries(conformance PUBLIC test_support schedc_models)
@@ -25,6 +26,7 @@ endfunction()
 
 add_executable(runtime-tests
   ControlTest.cpp
+  CostModelTest.cpp
   InManyProcesses.cpp
   InOneProcess.cpp
   Launch.cpp

@@ -55,6 +55,20 @@ TEST(TrainCommand, RunsAPyTorchUsersSchedule) {
                            Words{sharedPath("schedules/public/torchtitan-custom.csv")}));
 }
 
+TEST(TrainCommand, TunedStepsLearnWhatUntunedOnesDo) {
+  const auto lossesOf = [](const std::string &flags) {
+    const Outcome outcome = run(trainer("gpipe -p 2 -m 4 --width 8 --steps 4 --json" + flags));
+    EXPECT_EQ(outcome.status, 0) << outcome.out << outcome.err;
+    const llvm::json::Object json = outcome.json();
+    std::vector<double> losses;
+    for (const llvm::json::Value &loss : *json.getArray("losses"))
+      losses.push_back(loss.getAsNumber().value_or(0));
+    return losses;
+  };
+  EXPECT_THAT(lossesOf(" --tune-steps"),
+              testing::Pointwise(testing::DoubleNear(1e-4), lossesOf("")));
+}
+
 TEST(TrainCommand, ChecksShardedReplicas) {
   expectExactGradients(
       run(trainer("zb-h1 -p 2 -m 2 --model tied --data-parallel 2 --shard-parameters" + small)));

@@ -72,6 +72,8 @@ void addFlags(CLI::App &app, Flags &flags, Report &report) {
   addCount(app, "--data-parallel", flags.replicas, 65536, "Replicas of the pipeline");
   app.add_flag("--shard-parameters", job.shardsParameters,
                "Shard the parameters over the replicas");
+  app.add_flag("--tune-steps", job.tunesSteps,
+               "Learn the costs from the first steps, and tune each step's order for them");
   app.add_flag("--check-gradients", job.checksGradients,
                "Train in float64, and compare the first step with the unsplit model");
   app.add_option("--profile", job.profilePath, "Write the measured costs")->type_name("FILE");

@@ -30,7 +30,8 @@ public:
         model(models::make(job.model, config)),
         pipeline(schedule, mesh, models::stagesOf(model, schedule, mesh.rank()), model.loss,
                  {.shardParameters = job.shardsParameters,
-                  .memoryInUse = job.profilePath.empty() ? nullptr : memoryProbe(mesh.device())}),
+                  .memoryInUse = job.profilePath.empty() ? nullptr : memoryProbe(mesh.device()),
+                  .stepTuning = job.tunesSteps ? std::optional(StepTuning()) : std::nullopt}),
         optimizer(pipeline.parameters(), torch::optim::AdamOptions(job.learningRate)) {}
 
   void step(int number, llvm::raw_ostream &progress) {

@@ -17,6 +17,7 @@ struct TrainingJob {
   int64_t length = 32;
   double learningRate = 3e-3;
   bool shardsParameters = false;
+  bool tunesSteps = false;
   bool checksGradients = false;
   std::string profilePath;
   std::string tracePath;

@@ -17,6 +17,7 @@ from schedc.pipelining.schedule import Schedule
 from schedc.pipelining.splitting.pipeline import SplitModel
 from schedc.pipelining.splitting.split import split
 from schedc.pipelining.stage import PipelineStage
+from schedc.pipelining.step_tuning import StepTuning
 
 __all__ = [
     "PipelineScheduleMulti",
@@ -31,6 +32,7 @@ __all__ = [
     "ScheduleLoopedBFS",
     "ScheduleZBVZeroBubble",
     "SplitModel",
+    "StepTuning",
     "_PipelineScheduleRuntime",
     "get_schedule_class",
     "split",

@@ -14,6 +14,6 @@ if torch.__version__.split(".")[:2] != _built_for.split(".")[:2]:
         f"schedc was built for torch {_built_for}, not {torch.__version__}: {_REINSTALL}"
     )
 
-from schedc._runtime import CompiledSchedule, Runner, peak_memory_of  # noqa: E402
+from schedc._runtime import CompiledSchedule, Runner, StepTuning, peak_memory_of  # noqa: E402
 
-__all__ = ["CompiledSchedule", "Runner", "peak_memory_of"]
+__all__ = ["CompiledSchedule", "Runner", "StepTuning", "peak_memory_of"]

@@ -56,21 +56,24 @@ class _DivideContribution:
 
 
 class Scaling:
-    """For the length of one step. Call `finish` after it, even if it fails."""
+    """For the length of one step. Call `begin` once it is certain to run, since even multiplying
+    and dividing again would change a refused step's gradients. Call `finish` whatever happens."""
 
     def __init__(self, parameters: Iterable[torch.Tensor], divisor: int) -> None:
         self._divisor = divisor
         self._known = {id(parameter): parameter for parameter in parameters}
         self._hooks: dict[int, RemovableHandle] = {}
         self._tallies = WeakIdKeyDictionary()
-        self._at_end = {}
+        self._at_end: dict[int, torch.Tensor] = {}
+
+    def begin(self) -> None:
         for key, parameter in self._known.items():
             if parameter.dtype == torch.float16:
                 self._divide_each_contribution(parameter)
             else:
                 self._at_end[key] = parameter
         for gradients in _gradients_by_mesh(self._at_end.values()):
-            torch._foreach_mul_(gradients, divisor)
+            torch._foreach_mul_(gradients, self._divisor)
 
     def known_leaves(self) -> list[torch.Tensor]:
         return list(self._known.values())

@@ -19,7 +19,8 @@ from schedc.pipelining.scaling import Scaling
 from schedc.pipelining.source import Source, checked_in, origin_for
 from schedc.pipelining.stage import PipelineStage
 from schedc.pipelining.step import Step
-from schedc.schedule import Costs, MemoryLimit, StrPath
+from schedc.pipelining.step_tuning import StepTuning
+from schedc.schedule import CheckedSchedule, Costs, MemoryLimit, StrPath, parse
 
 
 class Schedule:
@@ -35,6 +36,10 @@ class Schedule:
 
     Under FSDP, a rank keeps `gathered_stages` stages whole at most. Under NCCL, a transfer takes
     `max_transfer_sms` SMs at most, or with 0 as many as NCCL likes.
+
+    With `tune_steps`, which is True or a `StepTuning`, each training step runs an order that is
+    tuned and proved for its own microbatches. `costs` and `memory_limit` are then in seconds and
+    bytes, and a batch that cannot fit is refused before it starts.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class Schedule:
         dynamic_shapes: bool = False,
         gathered_stages: int = 3,
         max_transfer_sms: int = 4,
+        tune_steps: bool | StepTuning = False,
     ) -> None:
         if gathered_stages < 1:
             raise ValueError(f"gathered_stages must be at least 1, not {gathered_stages}")
@@ -69,6 +75,9 @@ class Schedule:
             stage.stage_index: stage for stage in sorted(given, key=lambda stage: stage.stage_index)
         }
         self._any_stage = given[0]
+        self._tuning = StepTuning.of(tune_steps, self._any_stage.group_size)
+        #: The next step runs the source's own order.
+        self._skips_tuning = False
         self._n_microbatches = n_microbatches
         self._loss_fn = loss_fn
         self._chunk_specs = (args_chunk_spec, kwargs_chunk_spec)
@@ -172,6 +181,15 @@ class Schedule:
         """All ranks call it, and the first writes a Chrome trace of the last measured step."""
         self._connected().write_trace(os.fspath(path))
 
+    def cost_model(self) -> dict[str, Any]:
+        """What tuned steps have learnt, for `StepTuning(cost_model=...)`. All ranks call it."""
+        return dict(json.loads(self._connected().cost_model()))
+
+    def last_tuned_step(self) -> CheckedSchedule:
+        """The program of the latest tuned step, with the costs that it was proved under."""
+        program, costs = self._connected().last_tuned_step()
+        return parse(program, costs=json.loads(costs))
+
     def synchronize(self) -> None:
         """Waits for the GPU to finish the steps so far, and raises if one of them has failed."""
         if self._runner:
@@ -191,7 +209,7 @@ class Schedule:
         stage = self._any_stage
         chunks, uneven = divmod(stage.num_stages, stage.group_size)
         origin = origin_for(source, self._params, self._costs, self._memory_limit)
-        if origin.costs is None and isinstance(self._memory_limit, str):
+        if origin.costs is None and isinstance(self._memory_limit, str) and not self._tuning:
             raise ValueError(
                 f"a memory_limit of {self._memory_limit} needs costs in bytes: "
                 "pass a profile of measured steps as `costs`"
@@ -285,6 +303,7 @@ class Schedule:
                 self._dynamic_shapes,
                 self._gathered_stages,
                 facts,
+                self._tuning.for_runner() if self._tuning else None,
             )
 
     def _check_ties(self, index: int) -> None:
@@ -365,8 +384,11 @@ class Schedule:
                 lambda index: replicas[index].reduce(),
                 [wrapper for own in replicas.values() for wrapper in own.ddp],
                 _leaf_watch(scaling, self._copies) if step.trains else None,
+                scaling.begin if scaling else lambda: None,
                 self._is_measuring,
                 self._label,
+                self._tuning.sizes_of(step.batch) if self._tuning and 0 in self._stages else [],
+                self._skips_tuning,
             )
             for of_stage in replicas.values():
                 of_stage.drop_unused(runner.any_replica)

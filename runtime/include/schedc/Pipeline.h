@@ -4,6 +4,7 @@
 #include "schedc/CompiledSchedule.h"
 #include "schedc/Mesh.h"
 #include "schedc/Stage.h"
+#include "schedc/StepTuning.h"
 
 namespace schedc {
 
@@ -50,6 +51,8 @@ struct PipelineOptions {
   /// With replicas: about how many bytes of gradients are summed at a time. A stage's earlier
   /// buckets travel while its last backward computes the later ones.
   int64_t bucketBytes = int64_t{25} << 20;
+  /// With it, each training step runs a program that is tuned for its own microbatches.
+  std::optional<StepTuning> stepTuning = {};
 };
 
 struct StepOptions {
@@ -62,6 +65,13 @@ struct StepOptions {
   bool measure = false;
   /// All ranks must give the same, or the step is an error. It may name the batch, for example.
   std::string label = {};
+  /// For a tuned step, on the ranks of stage 0: each microbatch's size. By default the rows are the
+  /// first dimension of the first input, and the length is all the others. An input with one
+  /// dimension is one row.
+  std::vector<MicrobatchSize> sizes = {};
+  /// Runs the schedule as it was given, although steps are tuned. All ranks must give the same, and
+  /// so must coupled pipelines.
+  bool skipTuning = false;
 };
 
 /// Runs one rank of a proved program. All ranks of the mesh must make the same calls in the same
@@ -133,6 +143,11 @@ public:
   std::string profile();
   /// Writes a Chrome trace of the last measured step, likewise.
   void writeTrace(const std::string &path);
+
+  /// What tuned steps have learnt, for `StepTuning::costModel`. Coupled pipelines call it too.
+  std::string costModel();
+  /// The latest tuned step. A rank may call this alone.
+  TunedStep lastTunedStep() const;
 
 private:
   class Impl;

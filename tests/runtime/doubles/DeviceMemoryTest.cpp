@@ -84,5 +84,32 @@ TEST(DeviceMemory, AProfileHasTheCostsOfRecomputingAndOffloading) {
   EXPECT_THAT(runOnDoubles(2, {}, {}, body), testing::IsEmpty());
 }
 
+TEST(DeviceMemory, TunedStepsOffloadToStayWithinTheLimit) {
+  // A rank has two stages, so even one microbatch does not fit unless something leaves.
+  const CompiledSchedule schedule(
+      "zbv", {.ranks = 2, .microbatches = 4, .memoryLimit = 1.5 * activationBytes});
+  std::string model;
+  const auto trainWith = [&](const StepTuning &tuning, int steps) {
+    return [&, tuning, steps](const Mesh &mesh) {
+      Pipeline pipeline(
+          schedule, mesh, std::vector(2, stageOn(mesh.device())), sumOfOutputs,
+          {.memoryInUse = [] { return fake::memoryUse().onDevice; }, .stepTuning = tuning});
+      for (int step = 0; step < steps; ++step)
+        pipeline.step({{at::ones({4, 1}, mesh.device())}});
+      mesh.synchronize();
+      if (const std::string learnt = pipeline.costModel(); mesh.rank() == 0)
+        model = learnt;
+      if (!tuning.costModel.empty()) {
+        EXPECT_EQ(fake::memoryUse().mostOnDevice / activationBytes, 1);
+        EXPECT_GE(fake::memoryUse().pinnedBytes, activationBytes);
+      }
+    };
+  };
+  EXPECT_THAT(runOnDoubles(2, {}, {}, trainWith({.mayOffload = true}, 1)), testing::IsEmpty());
+  // So many steps that the first programs are let go, while the device runs behind the host.
+  EXPECT_THAT(runOnDoubles(2, {}, {}, trainWith({.mayOffload = true, .costModel = model}, 35)),
+              testing::IsEmpty());
+}
+
 } // namespace
 } // namespace schedc::test

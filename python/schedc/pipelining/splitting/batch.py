@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -14,6 +14,14 @@ Inputs: TypeAlias = dict[str, Any]
 TARGET = "target"
 #: Transformers' name for the divisor of the whole batch's loss.
 _ITEMS = "num_items_in_batch"
+
+
+class Part(NamedTuple):
+    """A microbatch: its rows of the batch, and how much of their second dimension it keeps."""
+
+    rows: Sequence[int]
+    #: None for all of it.
+    length: int | None = None
 
 
 class Batch:
@@ -57,10 +65,12 @@ class Batch:
         starts = [index * size + min(index, remainder) for index in range(count + 1)]
         return [range(*ends) for ends in itertools.pairwise(starts)]
 
-    def take(self, rows: Sequence[int]) -> Inputs:
+    def take(self, rows: Sequence[int], length: int | None = None) -> Inputs:
         def part_of(whole: torch.Tensor) -> torch.Tensor:
+            if length is not None and whole.dim() > 1:
+                whole = whole[:, :length]
             if whole.dim() == 0 or len(whole) != self.rows:
-                return whole
+                return whole if length is None else whole.contiguous()
             # A copy: views would share one count of writes, which autograd checks.
             return whole[rows.start : rows.stop].clone() if isinstance(rows, range) else whole[rows]
 
@@ -76,6 +86,11 @@ class Batch:
         return repr(
             (tree, [leaf if isinstance(leaf, bool | str) else type(leaf) for leaf in leaves])
         )
+
+    def integers(self) -> tuple[int, ...]:
+        """The plain ones, which might count positions."""
+        others = {name: value for name, value in sorted(self.inputs.items()) if name != _ITEMS}
+        return tuple(leaf for leaf in tree_flatten(others)[0] if isinstance(leaf, int))
 
     def checksum(self) -> int:
         """Of the values on the host, and the shapes of the others: reading those would wait."""

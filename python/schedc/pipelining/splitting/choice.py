@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from schedc.errors import Error
-from schedc.pipelining.splitting.orders import Order, proved
+from schedc.pipelining.splitting.orders import Order, proved, verbs_in
 from schedc.pipelining.splitting.report import size_text, time_text
 from schedc.schedule import CheckedSchedule, StrPath
 
-_HEADER = {"format": "schedc-choice", "version": 1}
+_FORMAT = "schedc-choice"
+#: Version 2 has added the cost model, and the verbs R, O, D and L. Without them, 1 is written.
+_VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Choice:
     #: As in a costs file, in seconds and bytes.
     costs: dict[str, Any]
     order: Order
+    #: For tuning each step to its lengths. Empty if steps are not tuned.
+    cost_model: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def schedule(self) -> CheckedSchedule:
@@ -37,17 +41,25 @@ class Choice:
     def __str__(self) -> str:
         schedule = self.schedule
         figures = schedule.simulate()
-        has_split = any("W" in cell for row in self.order for cell in row)
+        verbs = verbs_in(self.order)
+        savings = [
+            f"{verbs[letter]} of {verbs['F']} forwards are {done}, to fit\n"
+            for letter, done in [("R", "recomputed"), ("O", "offloaded")]
+            if verbs[letter]
+        ]
         return (
             f"{sum(self.cut)} layers, cut {self.cut} on ranks {schedule.rank_of_stage}\n"
-            f"{schedule.microbatches} microbatches with {'split' if has_split else 'whole'} "
+            f"{schedule.microbatches} microbatches with {'split' if verbs['W'] else 'whole'} "
             f"backwards, proved free of deadlock and within {size_text(max(figures.peak_memory))} "
-            "a rank\n"
+            f"a rank\n{''.join(savings)}"
             f"a step should take {time_text(self.seconds)}, {figures.bubble:.0%} of it idle"
         )
 
     def write(self, path: StrPath) -> None:
-        fields = {**_HEADER, **dataclasses.asdict(self)}
+        fields = {"format": _FORMAT, "version": 2, **dataclasses.asdict(self)}
+        if not self.cost_model and verbs_in(self.order).keys() <= set("FBIW"):
+            fields["version"] = 1
+            del fields["cost_model"]
         lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(fields[key])}" for key in fields)
         with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
             (draft := Path(folder, "choice")).write_text(f"{{\n{lines}\n}}\n")
@@ -62,10 +74,11 @@ class Choice:
             fields = json.loads(Path(path).read_bytes())
         except (ValueError, RecursionError) as error:
             raise refusal(f"this is not JSON: {error}") from None
-        if not isinstance(fields, dict) or fields.pop("format", None) != _HEADER["format"]:
+        if not isinstance(fields, dict) or fields.pop("format", None) != _FORMAT:
             raise refusal("this is not a file that save_choice() has written")
-        if (version := fields.pop("version", None)) != _HEADER["version"]:
+        if (version := fields.pop("version", None)) not in _VERSIONS:
             raise refusal(f"this schedc cannot read version {version!r} of a choice")
+        fields.setdefault("cost_model", {})
         kinds = {field.name: field.type for field in dataclasses.fields(cls)}
         for key in sorted(fields.keys() | kinds.keys()):
             if key not in kinds:

@@ -14,8 +14,8 @@ from schedc.pipelining.splitting.batch import Batch, shapes_of
 from schedc.pipelining.splitting.choice import Choice
 from schedc.pipelining.splitting.costing import CostModel, WeightCost
 from schedc.pipelining.splitting.dataflow import Dataflow
-from schedc.pipelining.splitting.links import measure_link
-from schedc.pipelining.splitting.orders import Order, order_of, proved
+from schedc.pipelining.splitting.links import measure_host_bandwidth, measure_link
+from schedc.pipelining.splitting.orders import Order, order_of, proved, verbs_in
 from schedc.pipelining.splitting.profiling import measure_pieces
 from schedc.pipelining.splitting.search import Search
 from schedc.pipelining.splitting.subject import Subject
@@ -36,6 +36,7 @@ class Chooser:
     team: Team
     microbatches: int
     memory_limit: float
+    host_memory_limit: float
 
     def read(self, path: StrPath) -> Choice:
         choice = self.team.on_first(lambda: Choice.read(path))
@@ -51,6 +52,11 @@ class Chooser:
                     f"{os.fspath(path)} was chosen for {then} {what}, but there are {now}: "
                     "leave out `choice` to choose again"
                 )
+        if self.team.device.type == "cpu" and "O" in verbs_in(choice.order):
+            raise ValueError(
+                f"{os.fspath(path)} offloads, which saves no memory on the CPU: leave out `choice` "
+                "to choose again"
+            )
         return choice
 
     def choose(
@@ -59,6 +65,7 @@ class Chooser:
         schedule: Source | None,
         optimizer_states: float,
         is_sharded: bool,
+        recompute: bool,
         report: Callable[[str], None],
     ) -> Choice:
         team, flow = self.team, self.survey.trace.flow
@@ -66,13 +73,22 @@ class Chooser:
         sizes = None if cut is None else self._sizes_of(list(cut))
         _require_places(flow, proved(order).stages if order else team.size)
 
-        pieces = measure_pieces(self.subject, self.survey, self.batch, team, report)
+        limit = self._limit()
+        may_save = limit < math.inf and order is None
+        may_recompute = may_save and recompute
+        pieces = measure_pieces(self.subject, self.survey, self.batch, team, may_recompute, report)
         report("measuring the links")
         link = measure_link(team, int(max(piece.message for piece in pieces)))
         weights = self._weight_costs(optimizer_states, team.pipelines if is_sharded else 1)
         weights_of = self.subject.weights_by_span(flow, flow.pieces())
         model = CostModel(pieces, weights_of, weights, link)
-        search = Search(model, team.size, self.microbatches, self._limit(), sizes, order, report)
+        if may_recompute:
+            model.random_state = torch.get_rng_state().nbytes if team.device.type == "cpu" else 0
+        if may_save and team.device.type == "cuda" and self.host_memory_limit > 0:
+            model.host_bandwidth = measure_host_bandwidth(team)
+        search = Search(
+            model, team.size, self.microbatches, limit, self.host_memory_limit, sizes, order, report
+        )
         best = team.on_first(search.run)
 
         assert best.order
@@ -100,7 +116,7 @@ class Chooser:
         schedule = prove(origin_for(source, None, None, None), ranks, self.microbatches, chunks)
         if cut is not None and len(cut) != schedule.stages:
             raise ValueError(f"the cut has {len(cut)} stages, but the schedule {schedule.stages}")
-        return order_of(schedule)
+        return order_of(schedule, "torch-csv")
 
     def _sizes_of(self, cut: list[int]) -> tuple[int, ...]:
         flow = self.survey.trace.flow

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +37,10 @@ class CostModel:
     weights_of: Sequence[set[str]]
     weights: Mapping[str, WeightCost]
     link: Link
+    #: The bytes of random state that an F keeps for its R. None if nothing may be recomputed.
+    random_state: int | None = None
+    #: None if nothing may be offloaded.
+    host_bandwidth: float | None = None
 
     def costs(self, assignment: Assignment) -> dict[str, Any]:
         """As a costs file has them. A rank's static memory is put down to its first stage."""
@@ -59,6 +63,11 @@ class CostModel:
         costs["latency"] = self.link.latency
         if self.link.bandwidth:
             costs["bandwidth"] = self.link.bandwidth
+        if self.random_state is not None:
+            kept = [self.random_state + own for own in self._kept_for_recomputing(assignment)]
+            costs["checkpoint"] = list(map(min, kept, costs["activation"]))
+        if self.host_bandwidth:
+            costs["host_bandwidth"] = self.host_bandwidth
         return costs
 
     def tie_seconds(self, assignment: Assignment) -> float:
@@ -78,6 +87,15 @@ class CostModel:
     def seconds_of(self, piece: int) -> float:
         cost = self.pieces[piece]
         return cost.forward + min(cost.backward, cost.backward_input + cost.backward_weight)
+
+    def _kept_for_recomputing(self, assignment: Assignment) -> Iterator[float]:
+        """By each stage: its inputs, its buffers, and outputs that wait on its own rank."""
+        ranks = assignment.rank_of_stage
+        for stage, span in enumerate(assignment.stages()):
+            inputs = self.pieces[span.start - 1].message if stage > 0 else 0
+            stays = ranks[stage : stage + 2] == (ranks[stage],) * 2
+            outputs = self.pieces[span.stop - 1].message if stays else 0
+            yield inputs + outputs + sum(self.pieces[piece].buffers for piece in span)
 
     def _weights_in(self, pieces: list[int]) -> set[str]:
         return set().union(*(self.weights_of[piece] for piece in pieces))

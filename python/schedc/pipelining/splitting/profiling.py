@@ -17,7 +17,7 @@ from torch import nn
 from schedc.pipelining.boundary import Annotated
 from schedc.pipelining.native import peak_memory_of
 from schedc.pipelining.schedule import Schedule
-from schedc.pipelining.splitting.batch import Batch
+from schedc.pipelining.splitting.batch import Batch, Part
 from schedc.pipelining.splitting.segment import Route, Segment, Work, route_of
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
@@ -46,10 +46,17 @@ class Piece(NamedTuple):
     glue: float
     #: Memory that an action needs beyond the activations, and gives back.
     workspace: float
+    #: The buffers, of which an F that has an R keeps a copy.
+    buffers: float
 
 
 def measure_pieces(
-    subject: Subject, survey: Survey, batch: Batch, team: Team, report: Callable[[str], None]
+    subject: Subject,
+    survey: Survey,
+    batch: Batch,
+    team: Team,
+    may_recompute: bool,
+    report: Callable[[str], None],
 ) -> list[Piece]:
     """All ranks measure at once, as they will compute at once, and the median counts."""
     flow = survey.trace.flow
@@ -63,7 +70,9 @@ def measure_pieces(
     for number, kind in enumerate([*alike] * _PASSES):
         span, rounds = alike[kind][len(alike[kind]) // 2], min(len(alike[kind]), _MOST_ROUNDS)
         report(f"measuring {flow.name_of(span)} ({number + 1} of {_PASSES * len(alike)})")
-        found[kind] += team.on_all(partial(_measure, subject, survey, example, span, rounds))
+        found[kind] += team.on_all(
+            partial(_measure, subject, survey, example, span, rounds, may_recompute)
+        )
 
     by_span = {}
     for kind, spans in alike.items():
@@ -74,12 +83,17 @@ def measure_pieces(
     return [by_span[span] for span in flow.pieces()]
 
 
-def _measure(subject: Subject, survey: Survey, example: Batch, span: range, rounds: int) -> Piece:
+def _measure(
+    subject: Subject, survey: Survey, example: Batch, span: range, rounds: int, may_recompute: bool
+) -> Piece:
     flow = survey.trace.flow
     spans = [range(span.start, span.start), span] if span.start else [span]
     routes = [route_of(flow, calls) for calls in spans]
-    weighing = Weighing(subject, survey, example, [range(example.rows)], None)
-    keywords = {"inputs": example.inputs, "work": Work(survey, routes, weighing, 0, example.rows)}
+    weighing = Weighing(subject, survey, example, [Part(range(example.rows))], None)
+    keywords = {
+        "inputs": example.inputs,
+        "work": Work(survey, routes, weighing, 0, (example.rows, 1)),
+    }
     with subject.weights.trial() as stand_ins, stand_ins.lent(flow.weights_of(span)):
         weights = nn.ParameterList(subject.weights[name] for name in sorted(flow.weights_of(span)))
         segments = [Segment(subject, stage) for stage in range(len(spans))]
@@ -91,6 +105,9 @@ def _measure(subject: Subject, survey: Survey, example: Batch, span: range, roun
             schedule.step(kwarg_mbs=[keywords], return_outputs=False)
 
         peak = peak_memory_of(subject.device, step)
+        # An F that has an R holds nothing, so all that it needs on the way is workspace.
+        forward = partial(schedule.eval, kwarg_mbs=[keywords], return_outputs=False)
+        discarded = peak_memory_of(subject.device, forward) if may_recompute else 0
         with schedule.measure():
             for _ in range(2 * rounds):
                 step()
@@ -100,8 +117,14 @@ def _measure(subject: Subject, survey: Survey, example: Batch, span: range, roun
         return float(costs[key][stage] if isinstance(costs[key], list) else costs[key])
 
     glue = min(cost("forward", -3), cost("forward")) if span.start else 0
-    own = {key: cost(key) for key in Piece._fields[:-2]} | {"forward": cost("forward") - glue}
-    return Piece(**own, glue=glue, workspace=max(0, peak - cost("activation")))
+    own = {key: cost(key) for key in Piece._fields[:-3]} | {"forward": cost("forward") - glue}
+    units = nn.ModuleList(call.unit for call in flow.calls[span.start : span.stop])
+    return Piece(
+        **own,
+        glue=glue,
+        workspace=max(discarded, peak - cost("activation")),
+        buffers=sum(buffer.nbytes for buffer in units.buffers()),
+    )
 
 
 def _on_this_rank(modules: Sequence[nn.Module], device: torch.device) -> Schedule:

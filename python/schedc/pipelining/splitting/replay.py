@@ -1,8 +1,8 @@
 """One run of the model's forward, in which only a span of the calls really happens."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import nn
@@ -14,6 +14,9 @@ from schedc.pipelining.splitting.batch import Inputs
 from schedc.pipelining.splitting.dataflow import Call, Dataflow, Outline, Value, outline_of
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.units import call_unit
+
+#: Gets the result of each call that really happens.
+Observer: TypeAlias = Callable[[Any], None]
 
 
 class Stop(BaseException):
@@ -34,9 +37,10 @@ class Replay:
         outlines: list[Outline],
         values: Mapping[Value, torch.Tensor],
         wanted: Collection[Value] = (),
+        observer: Observer | None = None,
     ) -> None:
         self._subject, self._flow, self._span = subject, flow, span
-        self._values = values
+        self._values, self._observer = values, observer
         self._wanted = set(wanted)
         self.outlines = outlines[: span.start]
         self.kept: dict[Value, torch.Tensor] = {}
@@ -82,6 +86,8 @@ class Replay:
                     )
                 )
             output = call_unit(call.unit, args, kwargs)
+        if self._observer:
+            self._observer(output)
         outline = []
         for result, tree in enumerate([output, *shown]):
             leaves, structure = tree_flatten(tree)

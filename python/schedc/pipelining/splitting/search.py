@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 from schedc.errors import Error
 from schedc.pipelining.splitting.costing import Assignment, CostModel
-from schedc.pipelining.splitting.orders import Order, order_of, proved
+from schedc.pipelining.splitting.orders import Order, one_at_a_time, order_of, proved, verbs_in
 from schedc.pipelining.splitting.report import size_text
+from schedc.schedule import Figures
 from schedc.tuning import tune
 
 Place = Literal["linear", "v", "loop"]
@@ -35,6 +36,9 @@ class Candidate(NamedTuple):
     def badness(self) -> tuple[float, float]:
         return self.seconds, self.need
 
+    def is_short_of_memory(self) -> bool:
+        return self.order is None or not verbs_in(self.order).keys().isdisjoint("RO")
+
 
 @dataclass
 class Search:
@@ -42,6 +46,7 @@ class Search:
     ranks: int
     microbatches: int
     memory_limit: float
+    host_memory_limit: float
     #: What the user has fixed: the pieces of each stage, and the schedule.
     sizes: tuple[int, ...] | None
     order: Order | None
@@ -51,6 +56,9 @@ class Search:
         """Raises if nothing fits."""
         best: Candidate | None = None
         for place, rank_of_stage in self._placements():
+            is_extra = not self.sizes and len(rank_of_stage) > self.ranks * min(self.ranks, 2)
+            if best and is_extra and not best.is_short_of_memory():
+                break
             self.report(f"choosing a cut into {len(rank_of_stage)} stages")
             found = self._best_cut(place, rank_of_stage)
             found = min(
@@ -79,6 +87,21 @@ class Search:
             if chunks == 2:
                 yield "v", forth + forth[::-1]
             yield "linear" if chunks == 1 else "loop", forth * chunks
+        # A whole stage is recomputed or offloaded at a time, so smaller ones need less memory.
+        if not self.sizes and self._recipes()[1:]:
+            if self.ranks == 1:
+                yield from [("loop", forth * chunks) for chunks in (2, 4) if room >= chunks]
+            elif room >= 4:
+                yield "v", (forth + forth[::-1]) * 2
+
+    def _recipes(self) -> list[tuple[str, str]]:
+        """What a stage may run on a microbatch's way down, and on its way up."""
+        recipes = [("B", "F")]
+        if self.model.random_state is not None:
+            recipes.append(("RB", "F"))
+        if self.model.host_bandwidth:
+            recipes.append(("LB", "FOD"))
+        return recipes
 
     def _best_cut(self, place: Place, rank_of_stage: tuple[int, ...]) -> Candidate:
         """Moves a piece from one stage to another for as long as that helps."""
@@ -125,7 +148,7 @@ class Search:
         for order in self._orders(place, assignment, costs, iterations):
             figures = proved(order, costs).simulate()
             seconds = figures.makespan + self.model.tie_seconds(assignment)
-            if max(figures.peak_memory) <= self.memory_limit and seconds < best.seconds:
+            if self._need_of(figures) <= self.memory_limit and seconds < best.seconds:
                 best = best._replace(order=order, seconds=seconds)
         return best
 
@@ -145,6 +168,9 @@ class Search:
                     costs=costs,
                     memory_limit=self.memory_limit,
                     whole_backward=whole_backward,
+                    recompute=self.model.random_state is not None,
+                    offload=bool(self.model.host_bandwidth),
+                    host_memory_limit=self.host_memory_limit,
                     iterations=iterations,
                     seconds=_MOST_SECONDS / 4,
                 )
@@ -153,12 +179,20 @@ class Search:
                     raise
             else:
                 yield order_of(tuned.schedule)
+        if self.memory_limit < math.inf:  # So that what `_need` says is enough.
+            yield from self._least_orders(assignment)
+
+    def _least_orders(self, assignment: Assignment) -> list[Order]:
+        return [
+            one_at_a_time(assignment.rank_of_stage, self.microbatches, *recipe)
+            for recipe in self._recipes()
+        ]
 
     def _need(self, assignment: Assignment, costs: dict[str, Any]) -> float:
         """The fixed schedule's, or else that of one microbatch at a time."""
-        order = self.order or [
-            [f"{stage}F0" for stage in own] + [f"{stage}B0" for stage in reversed(own)]
-            for rank in range(self.ranks)
-            for own in [[s for s, home in enumerate(assignment.rank_of_stage) if home == rank]]
-        ]
-        return max(proved(order, costs).simulate().peak_memory)
+        orders = [self.order] if self.order else self._least_orders(assignment)
+        return min(self._need_of(proved(order, costs).simulate()) for order in orders)
+
+    def _need_of(self, figures: Figures) -> float:
+        fits_host = max(figures.peak_host_memory, default=0) <= self.host_memory_limit
+        return max(figures.peak_memory) if fits_host else math.inf

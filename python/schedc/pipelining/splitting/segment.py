@@ -12,7 +12,7 @@ from torch import nn
 from schedc.pipelining.boundary import Annotated
 from schedc.pipelining.splitting.batch import Inputs
 from schedc.pipelining.splitting.dataflow import Dataflow, Outline, Value
-from schedc.pipelining.splitting.replay import Replay
+from schedc.pipelining.splitting.replay import Observer, Replay
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
 from schedc.pipelining.splitting.weighing import Weighing
@@ -35,7 +35,9 @@ class Work:
     routes: list[Route]
     weighing: Weighing
     microbatch: int
-    rows: int
+    #: Its rows and its length.
+    size: tuple[int, int]
+    observer: Observer | None = None
 
 
 def route_of(flow: Dataflow, span: range) -> Route:
@@ -62,7 +64,9 @@ class Segment(nn.Module):
         values = dict(zip(route.incoming, received.tensors if received else [], strict=True))
         if route.span.stop == flow.end:
             return self._loss(route.span.start, outlines, values, inputs, work)
-        replay = Replay(self._subject, flow, route.span, outlines, values, route.outgoing)
+        replay = Replay(
+            self._subject, flow, route.span, outlines, values, route.outgoing, work.observer
+        )
         replay.run(inputs)
         return Annotated(
             [replay.kept[value] for value in route.outgoing], json.dumps(replay.outlines)
@@ -81,12 +85,20 @@ class Segment(nn.Module):
             # Counting needs the shapes of all calls, so the step's first microbatch pauses for it.
             if start < (pause := work.survey.loss_start):
                 replay = Replay(
-                    self._subject, flow, range(start, pause), outlines, values, flow.crossing(pause)
+                    self._subject,
+                    flow,
+                    range(start, pause),
+                    outlines,
+                    values,
+                    flow.crossing(pause),
+                    work.observer,
                 )
                 replay.run(inputs)
                 start, outlines, values = pause, replay.outlines, replay.kept
-            weighing.count(work.rows, outlines, values)
-        replay = Replay(self._subject, flow, range(start, flow.end), outlines, values)
+            weighing.count(work.size[0], outlines, values)
+        replay = Replay(
+            self._subject, flow, range(start, flow.end), outlines, values, (), work.observer
+        )
         return weighing.weighed_loss(replay, inputs, work.microbatch)
 
 

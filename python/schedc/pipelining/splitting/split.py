@@ -1,7 +1,6 @@
 """The steps from a whole model to a pipeline."""
 
 import dataclasses
-import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
@@ -12,15 +11,17 @@ from torch import nn
 from schedc.pipelining.source import Source
 from schedc.pipelining.splitting.batch import Batch
 from schedc.pipelining.splitting.choosing import Chooser
+from schedc.pipelining.splitting.dividing import Divider
 from schedc.pipelining.splitting.loading import Loader
 from schedc.pipelining.splitting.pipeline import SplitModel
-from schedc.pipelining.splitting.rehearsal import rehearse
+from schedc.pipelining.splitting.rehearsal import leaving_no_trace, rehearse
 from schedc.pipelining.splitting.report import progress
 from schedc.pipelining.splitting.stages import DataParallel, Share
 from schedc.pipelining.splitting.stepping import Stepper
 from schedc.pipelining.splitting.subject import LossFunction, Subject
 from schedc.pipelining.splitting.survey import Reduction, Surveys
 from schedc.pipelining.splitting.team import Group, Team
+from schedc.pipelining.splitting.unequal import UnequalLengths
 from schedc.pipelining.splitting.units import Layers
 from schedc.schedule import MemoryLimit, StrPath, limit_input
 
@@ -42,6 +43,9 @@ def split(
     data_parallel: DataParallel = "ddp",
     optimizer_states: float = 2,
     device: torch.device | str | None = None,
+    recompute: bool = True,
+    host_memory_limit: MemoryLimit = None,
+    trim: bool = True,
 ) -> SplitModel:
     """Measures `model` on the example `batch`, and cuts it into the fastest pipeline that it finds.
 
@@ -49,7 +53,12 @@ def split(
 
     `group` is a process group, or a DeviceMesh with a dimension "pp". Its other dimension, if any,
     holds replicas under `data_parallel`. `memory_limit` is for each rank, in bytes or as "75GiB",
-    and covers `optimizer_states` tensors for each trained weight.
+    and covers `optimizer_states` tensors for each trained weight. To fit in it, forwards are
+    recomputed unless `recompute` is False. On a GPU they may be offloaded instead, up to
+    `host_memory_limit` for each rank.
+
+    If the example is padded, and `trim` is not False, rows of like length share a microbatch and
+    lose their padding, where that is found to leave the loss and the gradients as they are.
 
     `layers` names the list of layers, if it is not the largest. `loss_fn` makes the loss from the
     model's output and the batch's "target". `reduction` says whether the loss is a mean or a sum
@@ -62,7 +71,8 @@ def split(
     _check_options(reduction, data_parallel, optimizer_states)
     if choice is not None and (cut is not None or schedule is not None):
         raise ValueError("a choice has its own cut and schedule: leave those out")
-    limit, example = limit_input(memory_limit), Batch(batch)
+    limit, host_limit = limit_input(memory_limit), limit_input(host_memory_limit)
+    example = Batch(batch)
     if not isinstance(n_microbatches, int) or not 1 <= n_microbatches <= example.rows:
         raise ValueError(
             f"cannot divide a batch of {example.rows} rows into {n_microbatches!r} microbatches"
@@ -73,6 +83,8 @@ def split(
     example.move_to(team.device)
     subject = Subject(model, layers, loss_fn, team.device)
     loader, surveys = Loader(subject, checkpoint), Surveys(subject, n_microbatches, reduction)
+    divider = Divider(subject, team, trim)
+    unequal = UnequalLengths(subject, divider, team)
     is_sharded = data_parallel == "fsdp" and team.pipelines > 1
 
     with progress(team.is_first) as report, torch.enable_grad():
@@ -81,11 +93,14 @@ def split(
         if len(set(team.on_all(lambda: surveys.of(example).trace.flow.signature()))) > 1:
             raise ValueError("the ranks' models differ, or their batches take different paths")
         survey = surveys.of(example)
-        chooser = Chooser(subject, survey, example, team, n_microbatches, limit)
+        chooser = Chooser(subject, survey, example, team, n_microbatches, limit, host_limit)
         if choice is None:
-            chosen = chooser.choose(cut, schedule, optimizer_states, is_sharded, report)
+            chosen = chooser.choose(cut, schedule, optimizer_states, is_sharded, recompute, report)
         else:
             chosen = chooser.read(choice)
+
+        report("checking the padding")
+        unequal.check_forwards(surveys, example)
 
         report("loading the weights")
         share = Share(subject, survey.trace.flow, chosen.cut, chosen.schedule.rank_of_stage, team)
@@ -93,13 +108,23 @@ def split(
         if is_sharded:
             surveys.close(example)
             share.shard()
-        stepper = Stepper(subject, surveys, share, chosen, team, limit < math.inf)
+        stepper = Stepper(subject, surveys, divider, share, chosen, team, limit, host_limit)
         pipeline = SplitModel(subject, share, stepper, chosen, team)
-        if choice is None:
-            seconds = rehearse(pipeline, subject, example, team, report)
-            pipeline.choice = dataclasses.replace(chosen, seconds=seconds)
+        with leaving_no_trace(pipeline, subject):
+            unequal.check_gradients(stepper, dict(pipeline.named_parameters()))
+            # Under FSDP, a trace would have to gather weights.
+            divider.checks_later = unequal.is_trimmed() and not is_sharded
+            if choice is None and schedule is None:
+                report("timing other lengths")
+                cost_model = unequal.learn(stepper, chosen, limit)
+                chosen = dataclasses.replace(chosen, cost_model=cost_model)
+            stepper.adopt(chosen)
+            if choice is None:
+                seconds = rehearse(pipeline, example, team, report)
+                pipeline.choice = dataclasses.replace(chosen, seconds=seconds)
     if team.is_first:
-        print(textwrap.indent(str(pipeline.choice), "schedc: "), flush=True)
+        lines = filter(None, [str(pipeline.choice), unequal.summary(chosen)])
+        print(textwrap.indent("\n".join(lines), "schedc: "), flush=True)
     return pipeline
 
 

@@ -34,6 +34,12 @@ class Subject:
         weights[0] |= set(self.weights).difference(*weights)
         return weights
 
+    def is_coarse(self) -> bool:
+        """Whether it computes with fewer bits than float32 has."""
+        return torch.is_autocast_enabled(self.device.type) or any(
+            weight.element_size() < 4 for weight in self.weights.absent.values()
+        )
+
     def loss(self, inputs: Inputs) -> torch.Tensor:
         if self._loss_fn is None:
             output = self.model(**inputs)

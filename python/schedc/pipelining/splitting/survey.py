@@ -9,10 +9,10 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import nn
 
-from schedc.pipelining.splitting.batch import Batch
+from schedc.pipelining.splitting.batch import Batch, Inputs
 from schedc.pipelining.splitting.means import Mean, MeanMode
 from schedc.pipelining.splitting.subject import Subject
-from schedc.pipelining.splitting.tracing import Trace, Tracer
+from schedc.pipelining.splitting.tracing import CallObserver, Trace, Tracer
 from schedc.pipelining.splitting.units import cannot_cut
 
 Reduction: TypeAlias = Literal["mean", "sum"]
@@ -160,11 +160,17 @@ def training_mode(model: nn.Module, trains: bool) -> Iterator[None]:
 
 
 def _run(subject: Subject, batch: Batch, rows: Sequence[int]) -> tuple[Trace, list[_Seen]]:
+    return traced(subject, batch.take(rows))
+
+
+def traced(
+    subject: Subject, inputs: Inputs, observer: CallObserver | None = None
+) -> tuple[Trace, list[_Seen]]:
+    """A trial run, and the means that it takes outside its layers."""
     seen: list[_Seen] = []
-    inputs = batch.take(rows)
     needs_gradients = torch.is_grad_enabled()
     with subject.weights.trial() as stand_ins, torch.set_grad_enabled(needs_gradients):
-        tracer = Tracer(subject, stand_ins)
+        tracer = Tracer(subject, stand_ins, observer)
 
         def note(_number: int, mean: Mean) -> None:
             if tracer.is_in_layer:
@@ -180,10 +186,7 @@ def _run(subject: Subject, batch: Batch, rows: Sequence[int]) -> tuple[Trace, li
 
 
 def _reduction_of(growth: float, has_counts: bool, subject: Subject) -> Reduction:
-    is_coarse = torch.is_autocast_enabled(subject.device.type) or any(
-        weight.element_size() < 4 for weight in subject.weights.absent.values()
-    )
-    tolerance = 2e-2 if is_coarse else 1e-3
+    tolerance = 2e-2 if subject.is_coarse() else 1e-3
     if math.isclose(growth, 1, rel_tol=tolerance):
         return "mean"
     if math.isclose(growth, 2, rel_tol=tolerance) and not has_counts:

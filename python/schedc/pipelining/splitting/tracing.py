@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -59,6 +59,8 @@ class _Input:
 
 #: What a tensor is computed from.
 _Source: TypeAlias = Value | _Weight | _Inner | _Draw | _Input
+#: Gets each call's arguments and result, after the call.
+CallObserver: TypeAlias = Callable[["Tracer", Any], None]
 
 
 class Trace(NamedTuple):
@@ -83,9 +85,11 @@ class _Shown:
 class Tracer(TorchDispatchMode):
     """Sources are kept by storage, so they hold for views and survive writes in place."""
 
-    def __init__(self, subject: Subject, stand_ins: StandIns) -> None:
+    def __init__(
+        self, subject: Subject, stand_ins: StandIns, observer: CallObserver | None = None
+    ) -> None:
         super().__init__()
-        self._subject, self._stand_ins = subject, stand_ins
+        self._subject, self._stand_ins, self._observer = subject, stand_ins, observer
         self._weight_names = {id(weight): name for name, weight in subject.weights.absent.items()}
         self._buffers = {_key(buffer): name for name, buffer in subject.model.named_buffers()}
         self._sources: dict[Any, frozenset[_Source]] = {}
@@ -237,6 +241,9 @@ class Tracer(TorchDispatchMode):
             self._is_inside = True
             output = self._hand_over(call_unit(unit, args, kwargs), 0, 0)
             self._is_inside = False
+        if self._observer:
+            with self._paused():
+                self._observer(self, (args, kwargs, output))
         call.taps = [hook.tap for hook in shown]
         flat = [tree_flatten(tree) for tree in [output, *(hook.outputs for hook in shown)]]
         call.trees = [tree for _, tree in flat]

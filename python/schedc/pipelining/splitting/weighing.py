@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 import torch
 import torch.distributed as dist
 
-from schedc.pipelining.splitting.batch import Batch, Inputs
+from schedc.pipelining.splitting.batch import Batch, Inputs, Part
 from schedc.pipelining.splitting.dataflow import Outline, Value
 from schedc.pipelining.splitting.means import Count, CountingMode, Mean, MeanMode
 from schedc.pipelining.splitting.replay import Replay, Stop, require_present, strayed
 from schedc.pipelining.splitting.subject import Subject
 from schedc.pipelining.splitting.survey import Survey
+from schedc.pipelining.splitting.trimming import Trimming
 
 
 class Weighing:
@@ -24,11 +25,13 @@ class Weighing:
         subject: Subject,
         survey: Survey,
         batch: Batch,
-        parts: list[range],
+        parts: list[Part],
         replicas: dist.ProcessGroup | None,
+        trimming: Trimming | None = None,
     ) -> None:
+        """`trimming` is needed if the parts have lengths."""
         self._subject, self._survey, self._batch = subject, survey, batch
-        self._parts, self._replicas = parts, replicas
+        self._parts, self._replicas, self._trimming = parts, replicas, trimming
         #: For each microbatch, and for all: the rows, and each mean's count.
         self._counts = self._totals = torch.empty(0)
 
@@ -40,9 +43,13 @@ class Weighing:
     ) -> None:
         """Runs the glue alone on each microbatch. `outlines` are those of one with `rows` rows."""
 
-        def counts_in(part: Sequence[int]) -> torch.Tensor:
-            if len(part) != rows:  # Only this shape is known, so each row fills it by itself.
-                return torch.stack([counts_in([row] * rows) for row in part]).sum(0) / rows
+        def counts_in(part: Part) -> torch.Tensor:
+            if self._trimming and part.length:
+                own = self._trimming.outlines_of(len(part.rows), part.length)
+                return self._as_tensor([len(part.rows), *self._dry_run(part, own, values)])
+            if len(part.rows) != rows:  # Only this shape is known, so each row fills it by itself.
+                filled = [counts_in(Part([row] * rows)) for row in part.rows]
+                return torch.stack(filled).sum(0) / rows
             return self._as_tensor([rows, *self._dry_run(part, outlines, values)])
 
         self._counts = torch.stack([counts_in(part) for part in self._parts])
@@ -75,7 +82,7 @@ class Weighing:
         return loss.reshape(()).double() * share
 
     def _dry_run(
-        self, rows: Sequence[int], outlines: list[Outline], values: Mapping[Value, torch.Tensor]
+        self, part: Part, outlines: list[Outline], values: Mapping[Value, torch.Tensor]
     ) -> list[Count]:
         flow, counted = self._survey.trace.flow, self._survey.counted
         counts: list[Count] = []
@@ -93,7 +100,7 @@ class Weighing:
             span = range(self._survey.loss_start, flow.end)
             with torch.no_grad():
                 Replay(self._subject, flow, span, outlines, control).run(
-                    self._batch.take(rows), CountingMode(note), after=span.start
+                    self._batch.take(*part), CountingMode(note), after=span.start
                 )
             if len(counts) != len(counted):
                 raise _other_means()
