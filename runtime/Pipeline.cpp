@@ -220,6 +220,8 @@ private:
 
   StepResult execute(bool trains, const StepPlan &plan) {
     rememberSignatures(plan.facts);
+    if (trains && options.frontend && options.frontend->beginTraining)
+      options.frontend->beginTraining();
     if (trains)
       replication->beginStep(replicatedByTrainer());
     StepResult result = executor->run(plan);

@@ -17,6 +17,8 @@ PYTHONPATH=${BUILD:-build}/python "$python" tools/bench/split_backward.py
 echo
 PYTHONPATH=${BUILD:-build}/python "$test_venv/bin/python" tools/bench/split_model.py
 echo
+PYTHONPATH=${BUILD:-build}/python "$test_venv/bin/python" tools/bench/unequal_lengths.py
+echo
 "$bin/bench-tune" "$data"
 echo
 "$bin/bench-estimate" "$data"

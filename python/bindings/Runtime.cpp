@@ -93,10 +93,8 @@ public:
                      [this](int stage) { lent->hooks.release(stage); },
                      [this](int stage) { lent->hooks.reduce(stage); },
                      [this](int stage) { lent->hooks.awaitGather(stage); }};
-    frontend->findReplicatedWeights = [this] {
-      lent->begin();
-      return groups->weightsOf(lent->wrappers);
-    };
+    frontend->beginTraining = [this] { lent->begin(); };
+    frontend->findReplicatedWeights = [this] { return groups->weightsOf(lent->wrappers); };
     frontend->copyState = [this](int stage) { return lent->copyState(stage); };
     const MeshOptions place{.device = device,
                             .timeout = std::chrono::duration<double>(timeout),

@@ -16,6 +16,8 @@ public:
 
   virtual ~Frontend() = default;
 
+  /// For each training step, once it is certain to run.
+  std::function<void()> beginTraining;
   /// At the start of each training step: the weights that have replicas which the mesh has not.
   std::function<std::vector<ReplicatedWeights>()> findReplicatedWeights;
   /// Whether it has to see each gradient that arrives at a leaf, although the leaf has no hook.

@@ -1,4 +1,4 @@
-// The text of a cost model. docs/step-tuning.md describes it.
+// The text of a cost model. docs/runtime.md describes it.
 
 #include "compiler/Limits.h"
 #include "compiler/formats/Files.h"

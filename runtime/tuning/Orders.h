@@ -5,13 +5,15 @@
 
 namespace schedc {
 
-/// One microbatch at a time, or one sequence of slices, which takes the least memory. `backward`
-/// spells what each stage runs when the gradient comes, as in "B" or "RIW". `afterForward` is
-/// what follows its F, as in "OD".
-Source oneAtATime(const Shape &shape, llvm::StringRef backward, llvm::StringRef afterForward = "");
+/// What an action becomes: the letters of passes of its stage and microbatch, such as "RIW".
+using Spelling = llvm::function_ref<std::string(Action)>;
 
-/// The cells of `schedule`, of which none overlap. A stage for which `isWhole` is set has a B in
+/// One microbatch at a time, or one sequence of slices, which takes the least memory. `spell` gets
+/// each F and each B.
+Source oneAtATime(const Shape &shape, Spelling spell);
+
+/// The actions of `schedule`, of which none overlap. A stage for which `isWhole` is set has a B in
 /// the place of each I, and no W.
-Source withWholeBackwards(const Schedule &schedule, const std::vector<bool> &isWhole);
+Source withWholeStages(const Schedule &schedule, const std::vector<bool> &isWhole);
 
 } // namespace schedc

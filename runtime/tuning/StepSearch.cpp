@@ -1,7 +1,7 @@
 #include "runtime/tuning/StepSearch.h"
 
 #include "runtime/tuning/Orders.h"
-#include "tuner/Tune.h"
+#include "tuner/Starts.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -45,7 +45,7 @@ llvm::Expected<std::optional<StepProgram>>
 searchWithin(TuningProblem problem, const StepSearch &search, const std::vector<bool> &isWhole) {
   constexpr int attempts = 3;
   const double limit = search.lowering.memoryLimit;
-  const Source start = withWholeBackwards(*search.usual.schedule(), isWhole);
+  const Source start = withWholeStages(*search.usual.schedule(), isWhole);
   for (int attempt = 0; attempt < attempts; ++attempt) {
     llvm::Expected<Tuned> tuned = tuneStep(problem, search.options.seed, start);
     if (!tuned) {
@@ -55,7 +55,7 @@ searchWithin(TuningProblem problem, const StepSearch &search, const std::vector<
       return refuse(std::move(reason));
     }
     llvm::Expected<StepProgram> step = lowerStep(
-        withWholeBackwards(*tuned->source.schedule(), isWhole), problem.costs, search.lowering);
+        withWholeStages(*tuned->source.schedule(), isWhole), problem.costs, search.lowering);
     if (!step)
       return step.takeError();
     const double peak = peakOf(step->program, step->costs);
@@ -65,31 +65,6 @@ searchWithin(TuningProblem problem, const StepSearch &search, const std::vector<
         std::min(problem.memoryLimit, tuned->figures.peakMemory()) - (peak - limit);
   }
   return std::nullopt;
-}
-
-/// Of the orders that take one microbatch at a time: the first that fits, or else the smallest.
-llvm::Expected<StepProgram> leastOf(const TuningProblem &problem, const RuntimeLowering &how) {
-  std::vector<Source> orders = {oneAtATime(problem.shape, "B")};
-  if (problem.mayOffload)
-    orders.push_back(oneAtATime(problem.shape, "LB", "OD"));
-  if (problem.mayRecompute)
-    orders.push_back(oneAtATime(problem.shape, "RB"));
-  std::optional<StepProgram> least;
-  for (Source &order : orders) {
-    llvm::Expected<StepProgram> step = lowerStep(std::move(order), problem.costs, how);
-    if (!step)
-      return step;
-    const double onHost = std::ranges::max(step->program.memoryUnder(step->costs).hostPeaks());
-    const double peak = peakOf(step->program, step->costs);
-    if (!fitsWithin(onHost, problem.hostMemoryLimit))
-      continue;
-    if (fitsWithin(peak, how.memoryLimit))
-      return step;
-    if (!least || peak < peakOf(least->program, least->costs))
-      least = std::move(*step);
-  }
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the first order keeps nothing on the host.
-  return std::move(*least);
 }
 
 Diagnostic explainRefusal(const StepProgram &least, const TuningProblem &problem,
@@ -128,9 +103,20 @@ Diagnostic explainRefusal(const StepProgram &least, const TuningProblem &problem
 
 llvm::Expected<StepProgram> StepSearch::first(const std::vector<bool> &isWhole) const {
   if (lowering.memoryLimit == Costs::unlimited && !options.mayRecompute)
-    return lowerStep(withWholeBackwards(*usual.schedule(), isWhole), given, lowering);
-  const Source order = oneAtATime(usual->shape, options.mayRecompute ? "RIW" : "IW");
-  return lowerStep(withWholeBackwards(*order.schedule(), isWhole), given, lowering);
+    return lowerStep(withWholeStages(*usual.schedule(), isWhole), given, lowering);
+  // Nothing is known yet that could prove a limit on the host. Where both recipes are allowed, they
+  // take turns, so that each is measured.
+  const bool mayOffload =
+      options.mayOffload && options.hostMemoryLimit.value_or(Costs::unlimited) == Costs::unlimited;
+  const Source order = oneAtATime(usual->shape, [&](Action action) -> std::string {
+    const bool isForward = action.pass == Pass::Forward;
+    if (mayOffload && (!options.mayRecompute || action.microbatch % 2 == 1))
+      return isForward ? "FOD" : "LIW";
+    if (isForward)
+      return "F";
+    return options.mayRecompute ? "RIW" : "IW";
+  });
+  return lowerStep(withWholeStages(*order.schedule(), isWhole), given, lowering);
 }
 
 llvm::Expected<StepProgram> StepSearch::best(const CostModel &model,
@@ -151,8 +137,11 @@ llvm::Expected<StepProgram> StepSearch::best(const CostModel &model,
   if (std::optional<StepProgram> &step = *found)
     return std::move(*step);
   if (!hasLimit)
-    return lowerStep(withWholeBackwards(*usual.schedule(), isWhole), problem.costs, lowering);
-  llvm::Expected<StepProgram> least = leastOf(problem, lowering);
+    return lowerStep(withWholeStages(*usual.schedule(), isWhole), problem.costs, lowering);
+  llvm::Expected<Solution> leanest = leanestSolution(problem);
+  if (!leanest)
+    return leanest.takeError();
+  llvm::Expected<StepProgram> least = lowerStep(leanest->source, problem.costs, lowering);
   if (least && !fitsWithin(peakOf(least->program, least->costs), lowering.memoryLimit))
     return refuse(explainRefusal(*least, problem, model, sizes));
   return least;
