@@ -190,8 +190,9 @@ private:
 
   /// What any stage offers changes the program, or the microbatches, of all ranks.
   void agreeOnAbilities() {
-    enum Ability : uint8_t { Overlaps, Carries, LacksCarry, Count };
+    enum Ability : uint8_t { Overlaps, Carries, LacksCarry, Tunes, LacksTuning, Count };
     std::vector<bool> abilities(Count);
+    abilities[options.stepTuning ? Tunes : LacksTuning] = true;
     for (const auto &[number, stage] : stages) {
       abilities[Overlaps] = abilities[Overlaps] || stage.overlapped;
       abilities[stage.forwardSlice ? Carries : LacksCarry] = true;
@@ -202,6 +203,9 @@ private:
     if (cutsSequences && abilities[LacksCarry])
       throwUsage("only some stages take slices of a sequence. Give all of them forwardSlice, or in "
                  "Python sliced=True, even those that carry nothing");
+    if (abilities[Tunes] && abilities[LacksTuning])
+      throwUsage("only some ranks tune their steps. Give all of them the same stepTuning, or in "
+                 "Python tune_steps");
   }
 
   Ties::RanksOfCopies ranksOfCopies() const {

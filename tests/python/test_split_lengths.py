@@ -46,11 +46,14 @@ def shapes_in_step(pair, batch, own_rows=...):
     """The rows and the length of each microbatch, as this rank's layers have seen them."""
     layers = pair.model.blocks if hasattr(pair.model, "blocks") else pair.model.model.layers
     shapes = set()
+
+    def note(_layer, inputs):
+        if torch.is_grad_enabled():  # A check of the padding has no gradients.
+            shapes.add(tuple(inputs[0].shape[:2]))
+
     with contextlib.ExitStack() as hooks:
         for layer in layers:
-            hooks.enter_context(
-                layer.register_forward_pre_hook(lambda _, x: shapes.add(tuple(x[0].shape[:2])))
-            )
+            hooks.enter_context(layer.register_forward_pre_hook(note))
         pair.step(batch, own_rows)
     return shapes
 

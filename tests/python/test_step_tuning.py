@@ -243,7 +243,10 @@ def test_mistakes_are_named():
         twins.schedule(tune_steps=True).cost_model()
     with pytest.raises(schedc.Error, match="no step has been tuned"):
         twins.schedule().last_tuned_step()
-    costs = {"forward": 1}  # So that neither rank orders its transfers by measurements.
-    with pytest.raises(schedc.Error, match=r"the programs differ.*tuned after 5 steps"):
-        schedule = twins.schedule(tune_steps=dist.get_rank() == 0, costs=costs)
-        step(twins, schedule, ragged([3, 4]))
+    for tuning, message in [
+        (dist.get_rank() == 0, "only some ranks tune their steps"),
+        (StepTuning(learning_steps=4 + dist.get_rank()), r"the programs differ.*after 5 steps"),
+    ]:
+        twins = Twins("1f1b", 2, group=dist.new_group())
+        with pytest.raises(schedc.Error, match=message):
+            step(twins, twins.schedule(tune_steps=tuning), ragged([3, 4]))

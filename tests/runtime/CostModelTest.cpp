@@ -93,14 +93,14 @@ CostModel modelOfOneStage() {
 TEST(CostModel, CoversEachAmountOfEachPipelinesMicrobatch) {
   const CostModel model = modelOfOneStage();
   const Costs costs = model.costsFor({{{1, 10}, {1, 10}}, {{1, 10}, {1, 40}}}, Costs(1));
-  const auto sizeOf = [&](Value value, int microbatch) {
+  const auto sizeOf = [&](schedc::Value value, int microbatch) {
     return costs.sizeOf(value, {0, Pass::Forward, microbatch});
   };
-  EXPECT_DOUBLE_EQ(sizeOf(Value::Activation, 0), 100);
-  EXPECT_DOUBLE_EQ(sizeOf(Value::Activation, 1), 1600);
-  EXPECT_GE(sizeOf(Value::Retained, 0), 200);
-  EXPECT_GE(sizeOf(Value::Retained, 1), 800);
-  EXPECT_DOUBLE_EQ(sizeOf(Value::Checkpoint, 1), 1600) << "it was not measured";
+  EXPECT_DOUBLE_EQ(sizeOf(schedc::Value::Activation, 0), 100);
+  EXPECT_DOUBLE_EQ(sizeOf(schedc::Value::Activation, 1), 1600);
+  EXPECT_GE(sizeOf(schedc::Value::Retained, 0), 200);
+  EXPECT_GE(sizeOf(schedc::Value::Retained, 1), 800);
+  EXPECT_DOUBLE_EQ(sizeOf(schedc::Value::Checkpoint, 1), 1600) << "it was not measured";
 }
 
 TEST(CostModel, ReadsBackToTheLastBit) {
