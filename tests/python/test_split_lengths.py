@@ -1,11 +1,13 @@
 """`split` trims padding only where nothing depends on it, and recomputes only to fit."""
 
 import contextlib
+import gc
 import io
 import itertools
 import json
 import random
 import tempfile
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -275,6 +277,27 @@ def test_it_recomputes_only_as_much_as_the_limit_demands():
     assert "R" not in tight.pipeline.schedule.last_tuned_step().compile("rows").replace("RE", "")
     roomy = split(model(), example, 4, memory_limit=10 * plain, **common)
     assert verbs_in(roomy.choice.order).keys() <= set("FBIW")
+
+
+def test_no_logits_wait_for_the_garbage_collector():
+    model, batch, logits = decoder(), padded([11, 30, 14, 19]), []
+    pipeline = split(model, batch, 2)
+    model.lm_head.register_forward_hook(lambda _, _x, output: logits.append(weakref.ref(output)))
+    gc.disable()
+    try:
+        pipeline.step(**batch)
+        assert [reference() for reference in logits] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_limit_allows_for_a_mask_that_the_example_does_not_need():
+    def activation_with(lengths):
+        model = decoder(dtype=torch.float)
+        pipeline = split(model, padded(lengths, 64), 1, memory_limit="1GiB", cut=[4], trim=False)
+        return pipeline.choice.costs["activation"]
+
+    assert activation_with([64, 64]) == activation_with([64, 30])
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="a GPU may offload")

@@ -92,9 +92,10 @@ class Batch:
         others = {name: value for name, value in sorted(self.inputs.items()) if name != _ITEMS}
         return tuple(leaf for leaf in tree_flatten(others)[0] if isinstance(leaf, int))
 
-    def checksum(self) -> int:
-        """Of the values on the host, and the shapes of the others: reading those would wait."""
-        total = 0
+    def checksum(self, lengths: list[int]) -> int:
+        """Of the rows' `lengths`, the values on the host, and the shapes of the others: reading
+        those would wait."""
+        total = zlib.crc32(repr(lengths).encode())
         for name, tensor in sorted(self._tensors.items()):
             total = zlib.crc32(f"{name}{list(tensor.shape)}".encode(), total)
             if tensor.is_cpu and tensor.layout == torch.strided:

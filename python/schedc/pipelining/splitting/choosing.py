@@ -16,6 +16,7 @@ from schedc.pipelining.splitting.costing import CostModel, WeightCost
 from schedc.pipelining.splitting.dataflow import Dataflow
 from schedc.pipelining.splitting.links import measure_host_bandwidth, measure_link
 from schedc.pipelining.splitting.orders import Order, order_of, proved, verbs_in
+from schedc.pipelining.splitting.padding import under_a_mask
 from schedc.pipelining.splitting.profiling import measure_pieces
 from schedc.pipelining.splitting.search import Search
 from schedc.pipelining.splitting.subject import Subject
@@ -76,7 +77,9 @@ class Chooser:
         limit = self._limit()
         may_save = limit < math.inf and order is None
         may_recompute = may_save and recompute
-        pieces = measure_pieces(self.subject, self.survey, self.batch, team, may_recompute, report)
+        example = Batch(self.batch.take(self.survey.rows))
+        example = under_a_mask(example) if limit < math.inf else example
+        pieces = measure_pieces(self.subject, self.survey, example, team, may_recompute, report)
         report("measuring the links")
         link = measure_link(team, int(max(piece.message for piece in pieces)))
         weights = self._weight_costs(optimizer_states, team.pipelines if is_sharded else 1)

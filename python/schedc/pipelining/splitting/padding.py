@@ -69,6 +69,17 @@ class Padding:
         return Batch(inputs)
 
 
+def under_a_mask(batch: Batch) -> Batch:
+    """With one place of padding at least, if it has a mask. Transformers drops a mask of all ones,
+    and attention then takes less memory than a later batch's may."""
+    padding = Padding.of(batch)
+    if not padding or MASK not in padding.markers or padding.is_present() or padding.width < 3:
+        return batch
+    mask = batch.inputs[MASK].clone()
+    mask[:, -1] = 0
+    return Batch(batch.inputs | {MASK: mask})
+
+
 def _lengths_by(markers: dict[str, torch.Tensor]) -> list[int]:
     """A row stays whole if its mask is anything but ones and then zeros, or if it has a label
     where it is masked: attention from a masked place may spread over all of the row."""

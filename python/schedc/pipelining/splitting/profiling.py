@@ -53,19 +53,19 @@ class Piece(NamedTuple):
 def measure_pieces(
     subject: Subject,
     survey: Survey,
-    batch: Batch,
+    example: Batch,
     team: Team,
     may_recompute: bool,
     report: Callable[[str], None],
 ) -> list[Piece]:
-    """All ranks measure at once, as they will compute at once, and the median counts."""
+    """On the microbatch `example`, which has the traced one's shapes. All ranks measure at once,
+    as they will compute at once, and the median counts."""
     flow = survey.trace.flow
     alike: dict[Any, list[range]] = defaultdict(list)
     for span in flow.pieces():
         kinds = [call.kind for call in flow.calls[span.start : span.stop]]
         alike[span.start == 0, span.stop == flow.end, tuple(kinds)].append(span)
 
-    example = Batch(batch.take(survey.rows))
     found: dict[Any, list[Piece]] = defaultdict(list)
     for number, kind in enumerate([*alike] * _PASSES):
         span, rounds = alike[kind][len(alike[kind]) // 2], min(len(alike[kind]), _MOST_ROUNDS)

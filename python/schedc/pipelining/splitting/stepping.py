@@ -85,8 +85,8 @@ class Stepper:
 
     def run(self, inputs: Mapping[str, Any], trains: bool) -> torch.Tensor:
         team, batch = self._team, Batch(inputs)
-        label = f"a batch with the checksum {batch.checksum():08x}"
         padding = self._divider.padding_of(batch)  # On the host, this waits for no device.
+        checksum = batch.checksum(padding.lengths if padding else [])
         batch.move_to(team.device)
         path = self._path_for(batch)
         fewest_rows = batch.agree_with(team.replicas, team.device) if team.replicas else batch.rows
@@ -103,7 +103,7 @@ class Stepper:
             raise Error("memory", division.excess or "another replica's batch is too large")
 
         schedule = self._schedule_for(count)
-        schedule._label = label
+        schedule._label = f"a batch with the checksum {checksum:08x}"
         width = padding.width if padding else 1
 
         def step(is_tuned: bool) -> torch.Tensor:

@@ -88,12 +88,17 @@ class UnequalLengths:
         schedule = stepper.tuned_schedule(
             learning_steps=_LEARNING_STEPS, whole_backward=not _can_split(choice, memory_limit)
         )
-        try:
-            for _ in range(_LEARNING_STEPS):
+        steps = refusals = 0
+        while steps < _LEARNING_STEPS and refusals < count:
+            try:
                 stepper.run_trial(probe, parts, schedule, finding.trimming)
-        except Error as error:
-            if error.code != "memory":  # Such a step is refused later too, and then not tuned.
-                raise
+                steps += 1
+            except Error as error:
+                if error.code != "memory":
+                    raise
+                # The learnt bound errs high, so it may refuse the longest rows. The first step,
+                # which is never refused, has measured those.
+                parts, refusals = [*parts[1:], parts[-1]], refusals + 1
         return schedule.cost_model()
 
     def is_trimmed(self) -> bool:

@@ -43,14 +43,18 @@ class Weighing:
     ) -> None:
         """Runs the glue alone on each microbatch. `outlines` are those of one with `rows` rows."""
 
+        # Neither function may call itself: that cycle would keep `values`, such as the logits,
+        # until the garbage collector comes.
+        def dry_run(part: Part, own: list[Outline]) -> torch.Tensor:
+            return self._as_tensor([len(part.rows), *self._dry_run(part, own, values)])
+
         def counts_in(part: Part) -> torch.Tensor:
             if self._trimming and part.length:
-                own = self._trimming.outlines_of(len(part.rows), part.length)
-                return self._as_tensor([len(part.rows), *self._dry_run(part, own, values)])
+                return dry_run(part, self._trimming.outlines_of(len(part.rows), part.length))
             if len(part.rows) != rows:  # Only this shape is known, so each row fills it by itself.
-                filled = [counts_in(Part([row] * rows)) for row in part.rows]
+                filled = [dry_run(Part([row] * rows), outlines) for row in part.rows]
                 return torch.stack(filled).sum(0) / rows
-            return self._as_tensor([rows, *self._dry_run(part, outlines, values)])
+            return dry_run(part, outlines)
 
         self._counts = torch.stack([counts_in(part) for part in self._parts])
         self._totals = self._counts.sum(0)
