@@ -14,6 +14,7 @@ from schedc.pipelining.splitting.batch import Batch, shapes_of
 from schedc.pipelining.splitting.choice import Choice
 from schedc.pipelining.splitting.costing import CostModel, WeightCost
 from schedc.pipelining.splitting.dataflow import Dataflow
+from schedc.pipelining.splitting.limits import Limits
 from schedc.pipelining.splitting.links import measure_host_bandwidth, measure_link
 from schedc.pipelining.splitting.orders import Order, order_of, proved, verbs_in
 from schedc.pipelining.splitting.padding import under_a_mask
@@ -25,9 +26,6 @@ from schedc.pipelining.splitting.team import Team
 from schedc.pipelining.splitting.units import cannot_cut
 from schedc.schedule import StrPath, prove
 
-#: Of a GPU's memory, if the user sets no limit. The rest is for CUDA, NCCL and fragmentation.
-_USUAL_SHARE = 0.9
-
 
 @dataclass
 class Chooser:
@@ -36,12 +34,11 @@ class Chooser:
     batch: Batch
     team: Team
     microbatches: int
-    memory_limit: float
-    host_memory_limit: float
+    limits: Limits
 
     def read(self, path: StrPath) -> Choice:
         choice = self.team.on_first(lambda: Choice.read(path))
-        schedule = proved(choice.order, choice.costs, self.memory_limit)
+        schedule = proved(choice.order, choice.costs, self.limits.given)
         for what, then, now in [
             ("ranks", schedule.ranks, self.team.size),
             ("microbatches", schedule.microbatches, self.microbatches),
@@ -74,7 +71,7 @@ class Chooser:
         sizes = None if cut is None else self._sizes_of(list(cut))
         _require_places(flow, proved(order).stages if order else team.size)
 
-        limit = self._limit()
+        limit = self.limits.device
         may_save = limit < math.inf and order is None
         may_recompute = may_save and recompute
         example = Batch(self.batch.take(self.survey.rows))
@@ -87,10 +84,10 @@ class Chooser:
         model = CostModel(pieces, weights_of, weights, link)
         if may_recompute:
             model.random_state = torch.get_rng_state().nbytes if team.device.type == "cpu" else 0
-        if may_save and team.device.type == "cuda" and self.host_memory_limit > 0:
+        if may_save and team.device.type == "cuda" and self.limits.host > 0:
             model.host_bandwidth = measure_host_bandwidth(team)
         search = Search(
-            model, team.size, self.microbatches, limit, self.host_memory_limit, sizes, order, report
+            model, team.size, self.microbatches, limit, self.limits.host, sizes, order, report
         )
         best = team.on_first(search.run)
 
@@ -141,13 +138,6 @@ class Chooser:
                 held += 2 * weight.numel() * torch.get_autocast_dtype(kind).itemsize
             costs[name] = WeightCost(held, gradient)
         return costs
-
-    def _limit(self) -> float:
-        device = self.team.device
-        if self.memory_limit < math.inf or device.type != "cuda":
-            return self.memory_limit
-        own = _USUAL_SHARE * torch.cuda.get_device_properties(device).total_memory
-        return float(min(self.team.on_all(lambda: own)))
 
     def _parameters(self) -> int:
         return sum(weight.numel() for weight in self.subject.weights.absent.values())

@@ -12,6 +12,7 @@ from schedc.pipelining.source import Source
 from schedc.pipelining.splitting.batch import Batch
 from schedc.pipelining.splitting.choosing import Chooser
 from schedc.pipelining.splitting.dividing import Divider
+from schedc.pipelining.splitting.limits import Limits
 from schedc.pipelining.splitting.loading import Loader
 from schedc.pipelining.splitting.pipeline import SplitModel
 from schedc.pipelining.splitting.rehearsal import leaving_no_trace, rehearse
@@ -80,6 +81,7 @@ def split(
     if not isinstance(model, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     team = Team(group, model, device)
+    limits = Limits.of(limit, host_limit, team)
     example.move_to(team.device)
     subject = Subject(model, layers, loss_fn, team.device)
     loader, surveys = Loader(subject, checkpoint), Surveys(subject, n_microbatches, reduction)
@@ -93,7 +95,7 @@ def split(
         if len(set(team.on_all(lambda: surveys.of(example).trace.flow.signature()))) > 1:
             raise ValueError("the ranks' models differ, or their batches take different paths")
         survey = surveys.of(example)
-        chooser = Chooser(subject, survey, example, team, n_microbatches, limit, host_limit)
+        chooser = Chooser(subject, survey, example, team, n_microbatches, limits)
         if choice is None:
             chosen = chooser.choose(cut, schedule, optimizer_states, is_sharded, recompute, report)
         else:
@@ -108,7 +110,7 @@ def split(
         if is_sharded:
             surveys.close(example)
             share.shard()
-        stepper = Stepper(subject, surveys, divider, share, chosen, team, limit, host_limit)
+        stepper = Stepper(subject, surveys, divider, share, chosen, team, limits)
         pipeline = SplitModel(subject, share, stepper, chosen, team)
         with leaving_no_trace(pipeline, subject):
             unequal.check_gradients(stepper, dict(pipeline.named_parameters()))
@@ -116,7 +118,7 @@ def split(
             divider.checks_later = unequal.is_trimmed() and not is_sharded
             if choice is None and schedule is None:
                 report("timing other lengths")
-                cost_model = unequal.learn(stepper, chosen, limit)
+                cost_model = unequal.learn(stepper, chosen, limits.device)
                 chosen = dataclasses.replace(chosen, cost_model=cost_model)
             stepper.adopt(chosen)
             if choice is None:

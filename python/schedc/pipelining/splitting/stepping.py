@@ -12,6 +12,7 @@ from schedc.pipelining.schedule import Schedule
 from schedc.pipelining.splitting.batch import Batch, Part
 from schedc.pipelining.splitting.choice import Choice
 from schedc.pipelining.splitting.dividing import Divider
+from schedc.pipelining.splitting.limits import Limits
 from schedc.pipelining.splitting.orders import proved, shortened
 from schedc.pipelining.splitting.replay import Observer
 from schedc.pipelining.splitting.segment import Route, Work, route_of
@@ -41,12 +42,10 @@ class Stepper:
         share: Share,
         choice: Choice,
         team: Team,
-        memory_limit: float,
-        host_memory_limit: float,
+        limits: Limits,
     ) -> None:
         self._subject, self._surveys, self._divider, self._share = subject, surveys, divider, share
-        self._choice, self._team = choice, team
-        self._memory_limit, self._host_memory_limit = memory_limit, host_memory_limit
+        self._choice, self._team, self._limits = choice, team, limits
         self.microbatches = choice.schedule.microbatches
         self._absent = {k: v for k, v in subject.weights.absent.items() if k not in share.weights}
         self._path: _Path | None = None
@@ -70,7 +69,7 @@ class Stepper:
     def tuned_schedule(self, **options: Any) -> Schedule:
         """`options` are those of StepTuning."""
         tuning = StepTuning(
-            host_memory_limit=self._host_memory_limit,
+            host_memory_limit=self._limits.host,
             size_of=lambda inputs, work: work.size,
             coupled=[self._team.replicas] if self._team.replicas else [],
             **options,
@@ -79,7 +78,7 @@ class Stepper:
             self._choice.schedule,
             self._stages,
             self.microbatches,
-            memory_limit=self._memory_limit,
+            memory_limit=self._limits.device,
             tune_steps=tuning,
         )
 
@@ -92,7 +91,7 @@ class Stepper:
         fewest_rows = batch.agree_with(team.replicas, team.device) if team.replicas else batch.rows
         if self._trained_now() != self._trained:
             raise RuntimeError("weights were frozen or unfrozen: call refresh() on all ranks")
-        count, has_limit = min(self.microbatches, fewest_rows), self._memory_limit < math.inf
+        count, has_limit = min(self.microbatches, fewest_rows), self._limits.given < math.inf
         division = self._divider.divide(
             batch, padding, path.survey, count, trains, self._choice, has_limit
         )

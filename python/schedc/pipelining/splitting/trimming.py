@@ -72,6 +72,11 @@ def check_forward(subject: Subject, survey: Survey, padding: Padding) -> Trimmin
     trimmed = _observe(subject, survey, probe, Part([0, 0], short), short)
 
     tolerance = COARSE if subject.is_coarse() else FINE
+    for (call, path), (one, has_weights) in padded.starts.items():
+        two, _ = trimmed.starts.get((call, path), (one, has_weights))
+        bound = tolerance if has_weights else min(tolerance, _COARSE_WITHOUT_WEIGHTS)
+        if one.shape == two.shape and not (one - two).norm() <= bound * one.norm():
+            raise Untrimmable(f"{survey.trace.flow.calls[call].name} depends on it")
     expected = float(padded.trace.loss) * (2 if survey.is_sum else 1)
     if not math.isfinite(expected) or expected == 0:
         raise Untrimmable(f"the loss of a short row is {expected}")
@@ -82,11 +87,6 @@ def check_forward(subject: Subject, survey: Survey, padding: Padding) -> Trimmin
         for one, two in zip(padded.counts, trimmed.counts, strict=True)
     ):
         raise Untrimmable("the loss takes a mean that counts it")
-    for (call, path), (one, has_weights) in padded.starts.items():
-        two, _ = trimmed.starts.get((call, path), (one, has_weights))
-        bound = tolerance if has_weights else min(tolerance, _COARSE_WITHOUT_WEIGHTS)
-        if one.shape == two.shape and not (one - two).norm() <= bound * one.norm():
-            raise Untrimmable(f"{survey.trace.flow.calls[call].name} depends on it")
     outlines = _general(padded.trace.outlines, trimmed.trace.outlines, padding.width, short)
     return Trimming(short, padding.width, outlines)
 

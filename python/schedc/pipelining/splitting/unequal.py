@@ -110,7 +110,7 @@ class UnequalLengths:
         if not self.is_trimmed():
             return f"the padding is kept, since {self._findings[-1][1].obstacle}"
         tuned = ", and each step is tuned for its lengths" if choice.cost_model else ""
-        return f"the padding is trimmed{tuned}"
+        return f"padding at the end of a row is trimmed{tuned}"
 
     def _mode(self, index: int) -> contextlib.AbstractContextManager[None]:
         return training_mode(self.subject.model, True) if index else contextlib.nullcontext()
