@@ -36,11 +36,13 @@ public:
         throwUsage("at least 1 stage must be gathered at a time, not {0}", options.gatheredStages);
       adopt(std::move(own));
       agreeOnAbilities();
-      if (options.stepTuning)
+      if (options.stepTuning) {
+        mesh.activity = {.what = "setting up tuned steps"};
         tuner.emplace(mesh, schedule, stages, *options.stepTuning, lowering());
-      else if (schedule.impl().areCostsAssumed && !schedule.impl().source.written() &&
-               !schedule.isInference() && schedule.ranks() > 1)
+      } else if (schedule.impl().areCostsAssumed && !schedule.impl().source.written() &&
+                 !schedule.isInference() && schedule.ranks() > 1) {
         calibration.emplace(mesh);
+      }
       programs = &programsFor(schedule.microbatches());
       firstFingerprint = programs->fingerprint();
       agree({&mesh.pipeline, &mesh.replicas});

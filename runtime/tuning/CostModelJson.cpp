@@ -40,17 +40,20 @@ llvm::json::Value jsonOf(const StageModel &stage) {
   return json;
 }
 
-double readAmount(JsonReader &json, double least = 0, double most = limits::scale) {
+/// `place` names the key, since Python's users never see the text that a line and column are of.
+double readAmount(JsonReader &json, StringRef place, double least = 0,
+                  double most = limits::scale) {
   const Location where = json.here();
   const double amount = json.readNumber();
   if (amount < least || amount > most)
-    JsonReader::fail(where, text("expected a number from {0} to {1}, found {2}", number(least),
-                                 number(most), number(amount)));
+    JsonReader::fail(where, text("in {0}, expected a number from {1} to {2}, found {3}", place,
+                                 number(least), number(most), number(amount)));
   return amount;
 }
 
 /// `readElement` gets 0, 1 and 2.
-void readThree(JsonReader &json, const char *meaning, llvm::function_ref<void(int)> readElement) {
+void readThree(JsonReader &json, StringRef place, const char *meaning,
+               llvm::function_ref<void(int)> readElement) {
   const Location where = json.here();
   int count = 0;
   json.readArray([&] {
@@ -61,45 +64,48 @@ void readThree(JsonReader &json, const char *meaning, llvm::function_ref<void(in
     ++count;
   });
   if (count != 3)
-    JsonReader::fail(where, text("expected three numbers: {0}", meaning));
+    JsonReader::fail(where, text("in {0}, expected three numbers: {1}", place, meaning));
 }
 
-void readMemoryCurve(JsonReader &json, MemoryCurve &curve) {
+void readMemoryCurve(JsonReader &json, StringRef place, MemoryCurve &curve) {
   constexpr double largestSize = 1e15;
   json.readArray([&] {
     Sample sample;
-    readThree(json, "the rows, the length and the bytes", [&](int place) {
-      if (place == 2)
-        sample.value = readAmount(json);
+    readThree(json, place, "the rows, the length and the bytes", [&](int index) {
+      if (index == 2)
+        sample.value = readAmount(json, place);
       else
-        (place == 0 ? sample.size.rows : sample.size.length) =
-            static_cast<int64_t>(readAmount(json, 1, largestSize));
+        (index == 0 ? sample.size.rows : sample.size.length) =
+            static_cast<int64_t>(readAmount(json, place, 1, largestSize));
     });
     curve.add(sample);
   });
 }
 
-StageModel readStageModel(JsonReader &json) {
+StageModel readStageModel(JsonReader &json, size_t number) {
   std::vector<StringRef> known = {"static", "splits_backward"};
   llvm::append_range(known, timeKeys);
   llvm::append_range(known, llvm::make_first_range(memoryKeys));
   const Location where = json.here();
   StageModel stage;
   json.readObject(known, [&](StringRef key) {
+    const std::string place = text("'{0}' of stage {1}", key, number);
     if (key == "static")
-      stage.staticMemory = readAmount(json);
+      stage.staticMemory = readAmount(json, place);
     if (key == "splits_backward")
       stage.splitsBackward = json.readBoolean();
     for (auto &&[name, curve] : llvm::zip_equal(timeKeys, stage.seconds))
       if (std::array<double, 3> &factors = curve.factors; key == name)
-        readThree(json, "the seconds for a microbatch, for a token, and for a token x length",
-                  [&](int place) { factors[place] = readAmount(json); });
+        readThree(json, place,
+                  "the seconds for a microbatch, for a token, and for a token x length",
+                  [&](int index) { factors[index] = readAmount(json, place); });
     for (const auto &[name, curve] : memoryKeys)
       if (key == name)
-        readMemoryCurve(json, stage.*curve);
+        readMemoryCurve(json, place, stage.*curve);
   });
   if (!stage.activation.isKnown())
-    JsonReader::fail(where, "this stage has no 'activation', so its memory cannot be proved");
+    JsonReader::fail(where,
+                     text("stage {0} has no 'activation', so its memory cannot be proved", number));
   return stage;
 }
 
@@ -126,11 +132,11 @@ llvm::Expected<CostModel> readCostModel(const std::string &source, int stages) {
       if (key == "version")
         json.readNumber();
       else if (key == "latency")
-        model.latency = readAmount(json);
+        model.latency = readAmount(json, "'latency'");
       else if (key == "host_bandwidth")
-        model.hostBandwidth = readAmount(json, 1);
+        model.hostBandwidth = readAmount(json, "'host_bandwidth'", 1);
       else
-        json.readArray([&] { model.stages.push_back(readStageModel(json)); });
+        json.readArray([&] { model.stages.push_back(readStageModel(json, model.stages.size())); });
     });
     json.expectEnd();
     if (std::ssize(model.stages) != stages)

@@ -180,12 +180,14 @@ def test_the_docs_examples_train():
     path = Path(tempfile.mkdtemp()) / "tuned.json"
     schedc.tune(2, 8, iterations=10).schedule.save(path)
     names["stages"] = twins.stages
-    loading, measuring = (each.split("```")[0] for each in page.split("```python\n")[1:3])
+    loading, measuring, tuning = (each.split("```")[0] for each in page.split("```python\n")[1:4])
     exec(loading.replace("tuned.json", str(path)), names)
     names["schedc"] = schedc
     exec(measuring.replace("step.json", str(path)), names)
     twins.call(names["schedule"].step, x, y)
-    (3 * mse(twins.forward_unsplit(x), y)).backward()
+    names |= {"inputs": x.chunk(8), "targets": list(y.chunk(8))}
+    exec(tuning.replace("zbv", "1f1b"), names)
+    (4 * mse(twins.forward_unsplit(x), y)).backward()
     twins.assert_equal_gradients()
 
 

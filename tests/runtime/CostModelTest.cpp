@@ -117,8 +117,9 @@ TEST(CostModel, ADamagedOneIsRefused) {
   };
   EXPECT_THAT(refusalOf(R"({"activation": [[1, 2, 3]]})", 2),
               HasSubstr("is for 1 stage, but the schedule has 2"));
-  EXPECT_THAT(refusalOf("{}"), HasSubstr("1:27: this stage has no 'activation'"));
-  EXPECT_THAT(refusalOf(R"({"activation": [[1, 2]]})"), HasSubstr("expected three numbers"));
+  EXPECT_THAT(refusalOf("{}"), HasSubstr("1:27: stage 0 has no 'activation'"));
+  EXPECT_THAT(refusalOf(R"({"activation": [[1, 2]]})"),
+              HasSubstr("in 'activation' of stage 0, expected three numbers"));
   EXPECT_THAT(refusalOf(R"({"activation": [[0, 2, 3]]})"), HasSubstr("a number from 1 to"));
   EXPECT_THAT(refusalOf(R"({"forward": [0, -1, 0]})"), HasSubstr("found -1"));
   EXPECT_THAT(failureOf([] { orThrow(readCostModel(R"({"version": 2})", 1)); }),

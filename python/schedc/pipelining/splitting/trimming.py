@@ -73,7 +73,7 @@ def check_forward(subject: Subject, survey: Survey, padding: Padding) -> Trimmin
 
     tolerance = COARSE if subject.is_coarse() else FINE
     for (call, path), (one, has_weights) in padded.starts.items():
-        two, _ = trimmed.starts.get((call, path), (one, has_weights))
+        two = trimmed.starts[call, path][0] if (call, path) in trimmed.starts else one
         bound = tolerance if has_weights else min(tolerance, _COARSE_WITHOUT_WEIGHTS)
         if one.shape == two.shape and not (one - two).norm() <= bound * one.norm():
             raise Untrimmable(f"{survey.trace.flow.calls[call].name} depends on it")
