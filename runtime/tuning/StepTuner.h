@@ -21,7 +21,7 @@ class StepTuner {
 public:
   /// `mesh` and `stages` must outlive it. `lowering` has the memory limit.
   StepTuner(Mesh::Impl &mesh, const CompiledSchedule &schedule, const std::map<int, Stage> &stages,
-            StepTuning options, const RuntimeLowering &lowering);
+            StepTuning tuning, const RuntimeLowering &lowering);
 
   llvm::ArrayRef<Group *> coupledGroups() const { return coupling.beyondMesh(); }
   /// What all ranks must have in common.

@@ -65,9 +65,9 @@ def test_rows_are_grouped_by_length_and_each_step_is_tuned():
     pair = Pair(decoder(), padded([64] * 8), **V)
     shapes = shapes_in_step(pair, padded([9, 60, 8, 30, 9, 29, 8, 64]))
     assert shapes == {(1, 64), (1, 60), (2, 30), (4, 9)}
-    first = pair.pipeline.schedule.last_tuned_step().compile()
+    first = pair.pipeline.schedule.last_tuned_step().simulate().peak_memory
     assert shapes_in_step(pair, padded([10, 20, 3, 50])) == {(1, 10), (1, 20), (1, 7), (1, 50)}
-    assert pair.pipeline.schedule.last_tuned_step().compile() != first
+    assert pair.pipeline.schedule.last_tuned_step().simulate().peak_memory != first
     assert shapes_in_step(pair, padded([12, 40])) == {(1, 12), (1, 40)}
     pair.step(padded([9, 60, 8, 30, 9]) | {"num_items_in_batch": torch.tensor(77)})
 
@@ -219,6 +219,7 @@ def test_groups_cover_the_rows_and_are_near_the_best():
         assert sorted(map(sorted, groups)) in map(sorted, allowed)
         assert seconds_of(groups) <= 1.05 * min(map(seconds_of, allowed))
     assert group_by_cost([5, 5, 5], 2, curve, ranks=2, most_tokens=9) is None
+    assert TimeCurve.of({"stages": [{"forward": [1, 0, 0]}]}) == TimeCurve.of({})
 
 
 @pytest.mark.parametrize("data_parallel", ["ddp", "fsdp"])

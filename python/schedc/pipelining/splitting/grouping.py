@@ -23,14 +23,15 @@ class TimeCurve(NamedTuple):
 
     @classmethod
     def of(cls, cost_model: Mapping[str, Any]) -> "TimeCurve":
-        """For the forward and the backward of all stages. With no model, time goes by tokens."""
+        """For the forward and the backward of all stages. Time goes by tokens if there is no model,
+        or if its times do not grow, which would make all groupings look alike."""
         curves = [
             stage.get(key, (0, 0, 0))
             for stage in cost_model.get("stages", ())
             for key in ("forward", "backward")
         ]
         sums = [sum(factors) for factors in zip(*curves, strict=True)]
-        return cls(*sums) if any(sums) else cls()
+        return cls(*sums) if any(sums[1:]) else cls()
 
     def at(self, rows: Any, length: Any) -> Any:
         return self.constant + rows * length * (self.linear + self.quadratic * length)
