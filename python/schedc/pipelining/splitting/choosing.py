@@ -14,8 +14,10 @@ from schedc.pipelining.splitting.batch import Batch, shapes_of
 from schedc.pipelining.splitting.choice import Choice
 from schedc.pipelining.splitting.costing import CostModel, WeightCost
 from schedc.pipelining.splitting.dataflow import Dataflow
-from schedc.pipelining.splitting.links import measure_link
-from schedc.pipelining.splitting.orders import Order, order_of, proved
+from schedc.pipelining.splitting.limits import Limits
+from schedc.pipelining.splitting.links import measure_host_bandwidth, measure_link
+from schedc.pipelining.splitting.orders import Order, order_of, proved, verbs_in
+from schedc.pipelining.splitting.padding import under_a_mask
 from schedc.pipelining.splitting.profiling import measure_pieces
 from schedc.pipelining.splitting.search import Search
 from schedc.pipelining.splitting.subject import Subject
@@ -23,9 +25,6 @@ from schedc.pipelining.splitting.survey import Survey
 from schedc.pipelining.splitting.team import Team
 from schedc.pipelining.splitting.units import cannot_cut
 from schedc.schedule import StrPath, prove
-
-#: Of a GPU's memory, if the user sets no limit. The rest is for CUDA, NCCL and fragmentation.
-_USUAL_SHARE = 0.9
 
 
 @dataclass
@@ -35,11 +34,11 @@ class Chooser:
     batch: Batch
     team: Team
     microbatches: int
-    memory_limit: float
+    limits: Limits
 
     def read(self, path: StrPath) -> Choice:
         choice = self.team.on_first(lambda: Choice.read(path))
-        schedule = proved(choice.order, choice.costs, self.memory_limit)
+        schedule = proved(choice.order, choice.costs, self.limits.given)
         for what, then, now in [
             ("ranks", schedule.ranks, self.team.size),
             ("microbatches", schedule.microbatches, self.microbatches),
@@ -51,6 +50,11 @@ class Chooser:
                     f"{os.fspath(path)} was chosen for {then} {what}, but there are {now}: "
                     "leave out `choice` to choose again"
                 )
+        if self.team.device.type == "cpu" and "O" in verbs_in(choice.order):
+            raise ValueError(
+                f"{os.fspath(path)} offloads, which saves no memory on the CPU: leave out `choice` "
+                "to choose again"
+            )
         return choice
 
     def choose(
@@ -59,6 +63,7 @@ class Chooser:
         schedule: Source | None,
         optimizer_states: float,
         is_sharded: bool,
+        recompute: bool,
         report: Callable[[str], None],
     ) -> Choice:
         team, flow = self.team, self.survey.trace.flow
@@ -66,13 +71,24 @@ class Chooser:
         sizes = None if cut is None else self._sizes_of(list(cut))
         _require_places(flow, proved(order).stages if order else team.size)
 
-        pieces = measure_pieces(self.subject, self.survey, self.batch, team, report)
+        limit = self.limits.device
+        may_save = limit < math.inf and order is None
+        may_recompute = may_save and recompute
+        example = Batch(self.batch.take(self.survey.rows))
+        example = under_a_mask(example) if limit < math.inf else example
+        pieces = measure_pieces(self.subject, self.survey, example, team, may_recompute, report)
         report("measuring the links")
         link = measure_link(team, int(max(piece.message for piece in pieces)))
         weights = self._weight_costs(optimizer_states, team.pipelines if is_sharded else 1)
         weights_of = self.subject.weights_by_span(flow, flow.pieces())
         model = CostModel(pieces, weights_of, weights, link)
-        search = Search(model, team.size, self.microbatches, self._limit(), sizes, order, report)
+        if may_recompute:
+            model.random_state = torch.get_rng_state().nbytes if team.device.type == "cpu" else 0
+        if may_save and team.device.type == "cuda" and self.limits.host > 0:
+            model.host_bandwidth = measure_host_bandwidth(team)
+        search = Search(
+            model, team.size, self.microbatches, limit, self.limits.host, sizes, order, report
+        )
         best = team.on_first(search.run)
 
         assert best.order
@@ -100,7 +116,7 @@ class Chooser:
         schedule = prove(origin_for(source, None, None, None), ranks, self.microbatches, chunks)
         if cut is not None and len(cut) != schedule.stages:
             raise ValueError(f"the cut has {len(cut)} stages, but the schedule {schedule.stages}")
-        return order_of(schedule)
+        return order_of(schedule, "torch-csv")
 
     def _sizes_of(self, cut: list[int]) -> tuple[int, ...]:
         flow = self.survey.trace.flow
@@ -122,13 +138,6 @@ class Chooser:
                 held += 2 * weight.numel() * torch.get_autocast_dtype(kind).itemsize
             costs[name] = WeightCost(held, gradient)
         return costs
-
-    def _limit(self) -> float:
-        device = self.team.device
-        if self.memory_limit < math.inf or device.type != "cuda":
-            return self.memory_limit
-        own = _USUAL_SHARE * torch.cuda.get_device_properties(device).total_memory
-        return float(min(self.team.on_all(lambda: own)))
 
     def _parameters(self) -> int:
         return sum(weight.numel() for weight in self.subject.weights.absent.values())
