@@ -74,11 +74,12 @@ class StepTuning:
 
     def for_runner(self) -> native.StepTuning:
         """It refers to the coupled groups, which this object keeps alive."""
+        host = self.host_memory_limit
         return native.StepTuning(
             self.seed,
             self.recompute,
             self.offload,
-            None if self.host_memory_limit is None else limit_input(self.host_memory_limit),
+            None if host is None else limit_input(host, "host_memory_limit"),
             self.whole_backward,
             self.learning_steps,
             "" if self.cost_model is None else json.dumps(dict(self.cost_model)),

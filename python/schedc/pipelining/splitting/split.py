@@ -72,7 +72,8 @@ def split(
     _check_options(reduction, data_parallel, optimizer_states)
     if choice is not None and (cut is not None or schedule is not None):
         raise ValueError("a choice has its own cut and schedule: leave those out")
-    limit, host_limit = limit_input(memory_limit), limit_input(host_memory_limit)
+    limit = limit_input(memory_limit)
+    host_limit = limit_input(host_memory_limit, "host_memory_limit")
     example = Batch(batch)
     if not isinstance(n_microbatches, int) or not 1 <= n_microbatches <= example.rows:
         raise ValueError(
