@@ -110,9 +110,30 @@ template <Sweeper::Direction way, typename Move> void Sweeper::simulate(Move mov
   }
   while (!agenda.isEmpty()) {
     const int rank = agenda.next();
+    prefetch<way>(rows[rank]);
     move(rows[rank]);
     runNext<way>(rank);
   }
+}
+
+/// Many rows are more streams through memory than the processor can follow by itself. Each fetch
+/// looks less far ahead than the one that brings its address.
+template <Sweeper::Direction way> inline void Sweeper::prefetch(const Row &row) const {
+  constexpr int entriesAhead = 12;
+  constexpr int portsAhead = 7;
+  constexpr int outputsAhead = 3;
+  constexpr int receiversAhead = 1;
+  constexpr int placesAheadInDone = 2;
+  if (row.left() <= entriesAhead)
+    return;
+  __builtin_prefetch(&row.at(entriesAhead));
+  __builtin_prefetch(row.done.data() + row.done.size() + placesAheadInDone);
+  const Port port = row.at(portsAhead).port;
+  __builtin_prefetch(&arrivals[port]);
+  __builtin_prefetch(&wiring<way>().firstOutputs[port]);
+  __builtin_prefetch(wiring<way>().outputsOf(row.at(outputsAhead).port).data());
+  for (const Output &output : wiring<way>().outputsOf(row.at(receiversAhead).port))
+    __builtin_prefetch(&arrivals[output.port]);
 }
 
 template <Sweeper::Direction way> inline void Sweeper::plan(int rank) {

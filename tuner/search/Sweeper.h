@@ -80,6 +80,8 @@ private:
   // In Sweeper.cpp.
   bool fitsThroughout(llvm::ArrayRef<Node> row, Units room) const;
   template <Direction way, typename Move> void simulate(Move move);
+  /// GCC drops the call of a function that only prefetches, unless it is inlined first.
+  template <Direction way> [[gnu::always_inline]] void prefetch(const Row &row) const;
   template <Direction way> void plan(int rank);
   template <Direction way> void runNext(int rank);
   void settle();
