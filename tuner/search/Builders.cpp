@@ -21,6 +21,14 @@ constexpr double imitationShare = 0.5;
 /// The width matters as much as several other traits together.
 constexpr int weightOfWidth = 3;
 
+/// A list policy that suits most problems: microbatches enter at about the shortest period.
+Policy steadyPolicy() {
+  constexpr double steadyPace = 0.6;
+  Policy policy;
+  policy[Trait::Pace] = steadyPace;
+  return policy;
+}
+
 Scored score(const SearchSpace &space, std::optional<Draft> draft) {
   if (!draft)
     return {};
@@ -38,7 +46,7 @@ Builders::Builders(const SearchSpace &space, const Order &order, llvm::ArrayRef<
     const bool hasFinished = scheduler.run(policy, order) != Costs::unlimited;
     return hasFinished ? std::optional(scheduler.draft()) : std::nullopt;
   };
-  builders.push_back({listDraft, llvm::ArrayRef(listTraits)});
+  builders.push_back({listDraft, llvm::ArrayRef(listTraits), steadyPolicy()});
   if (mayInterleave(space.shape)) {
     builders.push_back({staggeredDraft, llvm::ArrayRef(staggeredTraits)});
     builders.push_back({groupedDraft, llvm::ArrayRef(groupedTraits)});
@@ -101,7 +109,7 @@ Scored Builders::climb(size_t index, int64_t length, double goal, SpendPass spen
     } else {
       next.policy = hasStarted && !random.chance(leapShare)
                         ? current.policy.mutated(builder.traits, random)
-                        : drawPolicy();
+                        : std::exchange(builder.firstPolicy, {}).value_or(drawPolicy());
       scored = build(builder, next, current);
     }
     next.value = scored.value;

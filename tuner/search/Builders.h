@@ -56,6 +56,8 @@ private:
   struct Builder {
     std::function<std::optional<Draft>(const SearchSpace &, const Policy &)> build;
     std::vector<Trait> traits;
+    /// Tried once, before any is drawn. A large problem has time for few policies.
+    std::optional<Policy> firstPolicy = {};
     Trial best = {};
   };
 
