@@ -97,7 +97,8 @@ def test_tuning_offloads_and_recomputes_within_both_limits():
     plain = schedc.tune(4, 8, **limits).figures
     evicting = schedc.tune(4, 8, offload=True, recompute=True, host_memory_limit=1, **limits)
     assert evicting.figures.makespan < plain.makespan
-    assert (evicting.figures.peak_memory, evicting.figures.peak_host_memory) == (2, 1)
+    assert max(evicting.figures.peak_memory) == 2
+    assert max(evicting.figures.peak_host_memory) == 1
 
 
 @pytest.mark.parametrize("limit", ["lots", -1])
