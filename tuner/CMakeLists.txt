@@ -21,6 +21,7 @@ add_library(schedc_tuner STATIC
   search/Periodic.cpp
   search/SearchSpace.cpp
   search/Searcher.cpp
+  search/Splice.cpp
   search/Sweeper.cpp
 )
 target_link_libraries(schedc_tuner PUBLIC schedc_dsl schedc_simulator)

@@ -1,7 +1,7 @@
 // The search's own arithmetic against the verifier and the simulator.
 
 #include "tests/tuner/Problems.h"
-#include "tuner/search/Builders.h"
+#include "tuner/search/Splice.h"
 #include "tuner/search/Sweeper.h"
 
 namespace schedc::test {
@@ -95,6 +95,43 @@ TEST(Search, EveryDraftForAGraphIsSoundFitsAndIsValuedExactly) {
     }
   }
   EXPECT_GT(built, 400);
+}
+
+/// A list schedule, shaken so that its stretches differ.
+Scored unevenDraft(const SearchSpace &space, Random &random) {
+  ListScheduler scheduler(space);
+  scheduler.run(Policy::drawn(random), arrivalOrder(space.shape));
+  Draft draft = scheduler.draft();
+  Sweeper sweeper(space, draft);
+  sweeper.sweep({.temperature = space.typicalTime}, random);
+  sweeper.copyTo(draft);
+  return {std::move(draft), sweeper.value()};
+}
+
+TEST(Search, SplicesAreSoundFitAndMostlyShortenAnUnevenDraft) {
+  constexpr int problems = 150;
+  int byItself = 0;
+  int byADonor = 0;
+  for (uint64_t seed = 0; seed < problems && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    TuningProblem problem = bench::randomProblem(seed, {4, 2, 16, false, seed % 2 == 1});
+    problem.objective = seed % 3 == 0 ? Objective::Span : Objective::Makespan;
+    problem.wholeBackward = seed % 5 == 0;
+    const ActionGraph graph(problem);
+    const SearchSpace space(graph);
+    Random random(seed);
+    const Scored host = unevenDraft(space, random);
+    const auto gainsFrom = [&](llvm::ArrayRef<Draft> donors) {
+      const Scored result = withSplices(space, host.draft, donors, 20, random, [] { return true; });
+      expectExact(problem, result.draft, result.value);
+      EXPECT_THAT(result.value, isAtMost(host.value));
+      return !meets(host.value, result.value);
+    };
+    byItself += gainsFrom({}) ? 1 : 0;
+    byADonor += gainsFrom({unevenDraft(space, random).draft}) ? 1 : 0;
+  }
+  EXPECT_GT(byItself, problems / 5);
+  EXPECT_GT(byADonor, problems / 2);
 }
 
 TEST(Search, AColdSweepNeverLengthensTheSchedule) {

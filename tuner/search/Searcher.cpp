@@ -1,6 +1,7 @@
 #include "tuner/search/Searcher.h"
 
 #include "tuner/search/NeedlessEvictions.h"
+#include "tuner/search/Splice.h"
 #include "tuner/search/Sweeper.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -34,6 +35,8 @@ constexpr double evictAnewShare = 0.3;
 constexpr double evictionsForAPass = 1.0 / 16;
 /// So many passes come between two searches for needless evictions.
 constexpr int passesBetweenUndos = 16;
+/// The splices that are tried after annealing, for each of its passes.
+constexpr double splicesForAPass = 1.0 / 16;
 /// A sweep does not know how the buffers change, so with them some rounds are as short as this.
 constexpr double shortestRoundWithBuffers = 4;
 
@@ -172,9 +175,11 @@ void Searcher::anneal(Elite start, int64_t length) {
   if (hasBuffers())
     length = static_cast<int64_t>(
         random.logBetween(shortestRoundWithBuffers, static_cast<double>(length)));
-  const Scored lowest = sweepFrom(std::move(start.draft), length);
+  Scored lowest = sweepFrom(std::move(start.draft), length);
   if (lowest.value == Costs::unlimited) // It fitted only with its cells overlapped.
     return;
+  if (maySplice(space) && !meets(lowest.value, lowerBound))
+    lowest = spliceInto(std::move(lowest), length);
   if (std::optional<Elite> elite = assess(lowest)) {
     // It takes the place of the draft that it came from, so that one family cannot fill the list.
     if (meets(elite->value, start.value))
@@ -208,6 +213,18 @@ Scored Searcher::sweepFrom(Draft draft, int64_t length) {
   if (problem.mayEvict() && undoNeedlessEvictions(space, lowest.draft, random))
     lowest.value = Sweeper(space, lowest.draft).value();
   return lowest;
+}
+
+/// The elites are the donors. Timing each is not worth it for fewer tries than there are of them.
+Scored Searcher::spliceInto(Scored host, int64_t length) {
+  const int64_t tries = scaled(length, splicesForAPass);
+  if (tries <= std::ssize(elites) || !spendPass())
+    return host;
+  std::vector<Draft> donors;
+  for (const Elite &elite : elites)
+    donors.push_back(elite.draft);
+  return withSplices(space, std::move(host.draft), donors, tries, random,
+                     [&] { return spendPass(); });
 }
 
 /// Nothing if it does not fit. Without buffers a sweep knows all, and only a record is judged.

@@ -43,6 +43,7 @@ private:
   void annealNewDraft(Scored fresh, int64_t length);
   void anneal(Elite start, int64_t length);
   Scored sweepFrom(Draft draft, int64_t length);
+  Scored spliceInto(Scored host, int64_t length);
   std::optional<Elite> assess(const Scored &candidate);
   void admit(Elite elite);
 
