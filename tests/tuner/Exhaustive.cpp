@@ -40,7 +40,7 @@ public:
 
   double run() {
     Layer layer;
-    layer[State(tasks)] = {Times(clocksOfARank * shape.ranks + flows * tasks)};
+    layer[State(tasks)] = {Times(ClocksOfARank * shape.ranks + flows * tasks)};
     double best = never;
     // The order of `State` is such that every step leads to a later entry.
     for (; !layer.empty(); layer.erase(layer.begin())) {
@@ -69,7 +69,7 @@ private:
 
   /// For each rank, its `Clock`s. Then, for each task and `Flow`, when its unused inputs arrive.
   using Times = std::vector<double>;
-  enum Clock : uint8_t { RowIsFree, CopyLaneIsFree, MinusBeginning, clocksOfARank };
+  enum Clock : uint8_t { RowIsFree, CopyLaneIsFree, MinusBeginning, ClocksOfARank };
   static constexpr int flows = 3;
   using Layer = std::map<State, std::vector<Times>>;
 
@@ -78,7 +78,7 @@ private:
     return {task / shape.microbatches, knownPass(letter), task % shape.microbatches};
   }
   int inputOf(Action action, Flow flow) const {
-    return clocksOfARank * shape.ranks + flows * taskOf(action) + static_cast<int>(flow);
+    return ClocksOfARank * shape.ranks + flows * taskOf(action) + static_cast<int>(flow);
   }
 
   /// A recipe is chosen at the F, and whether to split at the backward.
@@ -127,7 +127,7 @@ private:
 
   double valueOf(const Times &times) const {
     double value = 0;
-    for (int first = 0; first < clocksOfARank * shape.ranks; first += clocksOfARank)
+    for (int first = 0; first < ClocksOfARank * shape.ranks; first += ClocksOfARank)
       value = std::max(value, times[first + RowIsFree] + times[first + MinusBeginning]);
     return value;
   }
@@ -151,7 +151,7 @@ private:
   }
 
   Times after(Action action, bool isFirst, Times times) const {
-    double *clocks = &times[clocksOfARank * shape.rankOf(action)];
+    double *clocks = &times[ClocksOfARank * shape.rankOf(action)];
     const bool isCopy = action.verb().lane == Lane::Copy;
     double &free = clocks[isCopy ? CopyLaneIsFree : RowIsFree];
     double start = std::max(free, clocks[RowIsFree]);

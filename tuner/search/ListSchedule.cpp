@@ -126,7 +126,7 @@ inline bool ListScheduler::mayEnter(const Rank &rank, const Chunk &chunk) const 
          chunk.held + size - chunk.promised() <= std::max<Units>(rank.unpromised, 0);
 }
 
-/// Decides what `rank` runs next and when, as things stand.
+/// Decides what the rank with this index runs next and when, as things stand.
 inline void ListScheduler::plan(int index) {
   Rank &rank = ranks[index];
   const double now = rank.lanes.now();

@@ -81,8 +81,8 @@ private:
   void reset(const Order &order);
   void follow(const Policy &policy);
   bool mayEnter(const Rank &rank, const Chunk &chunk) const;
-  void plan(int rank);
-  void runNext(int rank);
+  void plan(int index);
+  void runNext(int index);
 
   const SearchSpace &space;
   const ActionGraph &graph;

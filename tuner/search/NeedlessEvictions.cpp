@@ -37,6 +37,7 @@ bool undoNeedlessEvictions(const SearchSpace &space, Draft &draft, Random &rando
     std::vector<Absence> absences = absencesIn(row);
     llvm::shuffle(absences.begin(), absences.end(), [&] { return random.bits(); });
     std::vector<Units> freeAfter;
+    freeAfter.reserve(row.size());
     for (const Node &node : row)
       freeAfter.push_back((freeAfter.empty() ? room : freeAfter.back()) - node.memory);
     llvm::DenseSet<Task> kept;

@@ -220,9 +220,8 @@ Scored Searcher::spliceInto(Scored host, int64_t length) {
   const int64_t tries = scaled(length, splicesForAPass);
   if (tries <= std::ssize(elites) || !spendPass())
     return host;
-  std::vector<Draft> donors;
-  for (const Elite &elite : elites)
-    donors.push_back(elite.draft);
+  std::vector<Draft> donors(elites.size());
+  std::ranges::transform(elites, donors.begin(), &Elite::draft);
   return withSplices(space, std::move(host.draft), donors, tries, random,
                      [&] { return spendPass(); });
 }
