@@ -36,7 +36,7 @@ constexpr double evictionsForAPass = 1.0 / 16;
 /// So many passes come between two searches for needless evictions.
 constexpr int passesBetweenUndos = 16;
 /// The splices that are tried after annealing, for each of its passes.
-constexpr double splicesForAPass = 1.0 / 16;
+constexpr double splicesForAPass = 1.0 / 8;
 /// A sweep does not know how the buffers change, so with them some rounds are as short as this.
 constexpr double shortestRoundWithBuffers = 4;
 
