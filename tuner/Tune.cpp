@@ -222,8 +222,7 @@ llvm::Expected<Tuned> tune(const TuningProblem &problem, const TuningOptions &op
 
 llvm::Expected<Tuned> tuneStep(const TuningProblem &problem, uint64_t seed,
                                llvm::ArrayRef<Source> starts) {
-  // About 5 ms of one core, and under 10 ms of a busy one. A small step gains nothing from more
-  // passes.
+  // About 5 ms of a quiet core. A small step gains nothing from more passes.
   constexpr int64_t actionsInAllPasses = 56'000;
   constexpr int64_t fewestPasses = 20;
   constexpr int64_t mostPasses = 1000;

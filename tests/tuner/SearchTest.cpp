@@ -1,6 +1,7 @@
 // The search's own arithmetic against the verifier and the simulator.
 
 #include "tests/tuner/Problems.h"
+#include "tuner/search/Builders.h"
 #include "tuner/search/Splice.h"
 #include "tuner/search/Sweeper.h"
 
@@ -121,7 +122,7 @@ TEST(Search, SplicesAreSoundFitAndMostlyShortenAnUnevenDraft) {
     const SearchSpace space(graph);
     Random random(seed);
     const Scored host = unevenDraft(space, random);
-    const auto gainsFrom = [&](llvm::ArrayRef<Draft> donors) {
+    const auto gainsFrom = [&](const std::vector<Draft> &donors) {
       const Scored result = withSplices(space, host.draft, donors, 20, random, [] { return true; });
       expectExact(problem, result.draft, result.value);
       EXPECT_THAT(result.value, isAtMost(host.value));

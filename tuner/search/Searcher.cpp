@@ -222,7 +222,7 @@ Scored Searcher::spliceInto(Scored host, int64_t length) {
     return host;
   std::vector<Draft> donors(elites.size());
   std::ranges::transform(elites, donors.begin(), &Elite::draft);
-  return withSplices(space, std::move(host.draft), donors, tries, random,
+  return withSplices(space, std::move(host.draft), std::move(donors), tries, random,
                      [&] { return spendPass(); });
 }
 

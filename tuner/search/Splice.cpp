@@ -30,11 +30,11 @@ public:
 
   void add(Action action, int times) {
     auto &[forwards, inputs, weights] = counts[action.stage];
-    if (action.pass == Pass::Forward)
-      return change(forwards, times);
-    if (action.pass != Pass::Weight)
+    if (action.verb().flow == Flow::Forward)
+      change(forwards, times);
+    if (action.verb().flow == Flow::Backward)
       change(inputs, times);
-    if (action.pass != Pass::Input)
+    if (givesWeightGradient(action.pass))
       change(weights, times);
   }
   bool isEven() const { return uneven == 0; }
@@ -212,11 +212,12 @@ int drawShift(int microbatches, bool isOwn, Random &random) {
 
 } // namespace
 
-Scored withSplices(const SearchSpace &space, Draft draft, llvm::ArrayRef<Draft> donors,
-                   int64_t length, Random &random, SpendPass spendPass) {
-  std::vector<TimedDraft> drafts = {{space, std::move(draft)}};
-  for (const Draft &donor : donors)
-    if (TimedDraft timed(space, donor); timed.value != Costs::unlimited)
+Scored withSplices(const SearchSpace &space, Draft draft, std::vector<Draft> donors, int64_t length,
+                   Random &random, SpendPass spendPass) {
+  std::vector<TimedDraft> drafts;
+  drafts.emplace_back(space, std::move(draft));
+  for (Draft &donor : donors)
+    if (TimedDraft timed(space, std::move(donor)); timed.value != Costs::unlimited)
       drafts.push_back(std::move(timed));
   TimedDraft &host = drafts.front();
   for (int64_t tried = 0; tried < length && spendPass(); ++tried) {

@@ -16,7 +16,7 @@ inline bool maySplice(const SearchSpace &space) {
 
 /// Tries up to `length` stretches of `draft` itself and of `donors`, and keeps each that makes it
 /// no worse. `draft` is sound and fits, and so is the result.
-Scored withSplices(const SearchSpace &space, Draft draft, llvm::ArrayRef<Draft> donors,
-                   int64_t length, Random &random, SpendPass spendPass);
+Scored withSplices(const SearchSpace &space, Draft draft, std::vector<Draft> donors, int64_t length,
+                   Random &random, SpendPass spendPass);
 
 } // namespace schedc::search
