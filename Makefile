@@ -9,8 +9,8 @@ compile = cmake --build $(BUILD) -j $(JOBS) $(if $(1),--target $(1))
 with_runtime = -DSCHEDC_RUNTIME=ON \
   -DSCHEDC_PYTHON="$$(source scripts/environment.sh && torch_python)"
 
-.PHONY: all schedc everything configured demo test test-periodic test-tsan lint bench \
-  gpu-bundle gpu-build gpu-test gpu-time gpu-check gpu-rehearsal clean
+.PHONY: all schedc everything configured demo test test-periodic test-oldest-torch \
+  test-newest-megatron test-tsan lint bench gpu-bundle gpu-build gpu-test gpu-time gpu-check gpu-rehearsal clean
 .NOTPARALLEL:
 
 all:
@@ -38,6 +38,24 @@ test: everything
 
 test-periodic: everything
 	@ctest --test-dir $(BUILD) -L periodic --output-on-failure
+	@$(MAKE) --no-print-directory test-oldest-torch test-newest-megatron
+
+# $(call test_with,TOOLCHAIN,TESTS) runs the tests that match, in a build folder of their own.
+define test_with
+export SCHEDC_TOOLCHAIN=$(1) && scripts/setup.sh compiler runtime test python && \
+  $(call configure,$(with_runtime) -DSCHEDC_PACKAGE=ON -DSCHEDC_SUITES='py*') && \
+  $(call compile,package_parts schedc) && \
+  ctest --test-dir $(BUILD) -j $(JOBS) -L default -R $(2) --output-on-failure
+endef
+
+test-oldest-torch: BUILD := $(BUILD)-oldest-torch
+test-oldest-torch:
+	@$(call test_with,oldest-torch,'^Py')
+
+test-newest-megatron: BUILD := $(BUILD)-newest-megatron
+test-newest-megatron:
+	@if python3.12 -V >/dev/null 2>&1; then $(call test_with,newest-megatron,megatron); \
+	else echo "Skipped: the newest Megatron-Core needs python3.12 on the PATH"; fi
 
 test-tsan: BUILD := $(BUILD)-tsan
 test-tsan:

@@ -9,6 +9,7 @@ add_library(schedc_planner STATIC
   Forecast.cpp
   Gpu.cpp
   Layouts.cpp
+  Megatron.cpp
   Model.cpp
   Plan.cpp
   Profile.cpp
@@ -16,6 +17,7 @@ add_library(schedc_planner STATIC
   SearchSplit.cpp
   Split.cpp
   StageLoads.cpp
+  Torchtitan.cpp
   Training.cpp
   Workload.cpp
 )

@@ -1,20 +1,9 @@
-// A plan in the terms of the trainers that will run it.
+// Writes a plan's files.
 #pragma once
 
 #include "planner/Plan.h"
 
 namespace schedc::planner {
-
-/// The value of Megatron-LM's `--pipeline-model-parallel-layout`, such as "Et*3|t*4|t*3L".
-/// Requires whole layers.
-std::string megatronLayout(const Split &split);
-
-/// Megatron-LM's flags, one a line, quoted for a shell. Requires `Planning::forMegatron`.
-std::string megatronArguments(const Training &training, const Plan &plan);
-
-/// The tables of a torchtitan job file. Requires `Planning::forTorchtitan`.
-std::string torchtitanOptions(const Training &training, const Plan &plan,
-                              llvm::StringRef schedulePath);
 
 /// The winner, lowered for its costs. Unlike the CSV, it holds the order of the transfers.
 inline constexpr llvm::StringLiteral programFileName = "program.json";

@@ -25,14 +25,16 @@ apt_install() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# venv_install FOLDER [--beside PYTHON] REQUIREMENT...
+# venv_install FOLDER [--with PYTHON | --beside PYTHON] REQUIREMENT...
+# With --beside, the environment also sees that Python's packages.
 # The stamp is written last, so a broken install is redone.
 venv_install() {
   local folder=$1 stamp=${*:2} base=python3 beside=
   shift
   [[ $(cat "$folder/installed" 2>/dev/null) == "$stamp" ]] && return
-  if [[ $1 == --beside ]]; then
-    base=$2 beside=yes
+  if [[ $1 == --with || $1 == --beside ]]; then
+    [[ $1 == --with ]] || beside=yes
+    base=$2
     shift 2
   fi
   "$base" -c 'import ensurepip' 2>/dev/null || apt_install python3 python3-venv ca-certificates
@@ -53,15 +55,17 @@ for part; do
       ;;
     runtime)
       apt_install libgloo-dev
-      [[ $(torch_python) != "$torch_venv/bin/python" ]] || venv_install "$torch_venv" "torch==$torch_version" numpy
+      [[ $(torch_python) != "$torch_venv/bin/python" ]] ||
+        venv_install "$torch_venv" --with "$base_python" "torch==$torch_version" numpy
       ;;
     test) apt_install libgtest-dev libgmock-dev chromium iproute2 ;;
     python)
       "$(torch_python)" -c 'import sysconfig, os, sys; sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
         apt_install python3-dev
       # It sees the torch that we build against, and leaves that environment as it is.
-      venv_install "$test_venv" --beside "$(torch_python)" pytest pybind11 scikit-build-core \
-        transformers==5.10.1 peft==0.22.0 torchtitan==0.3.0
+      venv_install "$test_venv" --beside "$(torch_python)" pytest pybind11 scikit-build-core "${trainers[@]}"
+      [[ $toolchain != default ]] ||
+        venv_install "$old_torchtitan_venv" --beside "$(torch_python)" pytest torchtitan==0.3.0
       ;;
     lint)
       apt_install git "clang-format-$llvm_version" "clang-tidy-$tidy_version" "clang-tools-$tidy_version"

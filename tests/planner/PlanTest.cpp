@@ -1,5 +1,6 @@
 #include "planner/Catalogue.h"
-#include "planner/Export.h"
+#include "planner/Megatron.h"
+#include "planner/Torchtitan.h"
 #include "tests/planner/Examples.h"
 
 namespace schedc::planner {

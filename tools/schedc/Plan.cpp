@@ -1,4 +1,5 @@
 #include "planner/Export.h"
+#include "planner/Megatron.h"
 #include "tools/common/TextTable.h"
 #include "tools/schedc/TrainingFlags.h"
 #include "tools/schedc/TrainingReport.h"
