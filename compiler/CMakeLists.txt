@@ -18,6 +18,7 @@ add_library(schedc_compiler STATIC
   formats/Table.cpp
   formats/Targets.cpp
   formats/TorchHazards.cpp
+  formats/TorchWaits.cpp
   formats/UntangleFusedCells.cpp
   formats/Version.cpp
   formats/WriteRows.cpp

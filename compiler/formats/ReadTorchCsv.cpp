@@ -2,6 +2,7 @@
 
 #include "compiler/Limits.h"
 #include "compiler/formats/Table.h"
+#include "compiler/formats/TorchWaits.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"
@@ -51,7 +52,7 @@ bool resemblesAction(StringRef cell) {
 
 struct Census {
   int64_t actions = 0;
-  /// Sends, receives and collectives.
+  /// Sends, receives, collectives and waits.
   int64_t others = 0;
 };
 
@@ -61,9 +62,11 @@ Census censusOf(StringRef text) {
   for (size_t index = 1; index < text.size(); ++index) {
     if (!llvm::isDigit(text[index - 1]) || !llvm::isAlpha(text[index]))
       continue;
-    // R is a verb, but RECV, RESHARD and REDUCE_GRAD are not.
-    const bool isVerb =
-        passOf(llvm::toUpper(text[index])) && !text.substr(index).starts_with_insensitive("RE");
+    // R and W are verbs, but RECV, RESHARD, REDUCE_GRAD and the waits are not.
+    const StringRef kind = text.substr(index);
+    const bool isVerb = passOf(llvm::toUpper(kind.front())) &&
+                        !kind.starts_with_insensitive("RE") &&
+                        !kind.starts_with_insensitive(waitPrefix);
     ++(isVerb ? census.actions : census.others);
   }
   return census;
@@ -73,6 +76,8 @@ struct ParsedCell {
   llvm::SmallVector<Instruction, 2> parts;
   /// Which parts were spelt BW, the transitional dialect's whole backward.
   std::array<bool, 2> isBW = {};
+  /// The cell waits for its part.
+  bool isWait = false;
 };
 
 class Reader {
@@ -101,7 +106,10 @@ public:
                "no actions found: expected a row of cells such as 0F0,0B0 for each rank",
                {file}});
     program.shape.ranks = static_cast<int>(program.ranks.size());
+    waits.resize(program.ranks.size());
     modernize();
+    if (std::optional<Diagnostic> fault = checkWaits(program, waits))
+      warnings.push_back(std::move(*fault));
     return std::move(program);
   }
 
@@ -110,14 +118,17 @@ private:
   bool takePart(StringRef &text, ParsedCell &cell) const {
     const auto offset = static_cast<uint32_t>(text.data() - file->text.data());
     const std::optional<int> stage = takeNumber(text);
-    const StringRef kind = text.take_while(
+    StringRef kind = text.take_while(
         [](char character) { return llvm::isAlpha(character) || character == '_'; });
     text = text.drop_front(kind.size());
     const std::optional<int> microbatch = takeNumber(text);
     const bool isBW = kind.equals_insensitive("BW");
+    const bool isWait = kind.consume_front_insensitive(waitPrefix);
     std::optional<Instruction> part = instructionOfKind(isBW ? "B" : kind);
-    if (!stage || !part || part->hasMicrobatch() != microbatch.has_value())
+    if (!stage || !part || part->hasMicrobatch() != microbatch.has_value() ||
+        (isWait && !needsWait(*part)))
       return false;
+    cell.isWait |= isWait;
     // An Action has room for no stage far past the limit. This one is past it too.
     const int clamped = std::min(*stage, int{limits::stages});
     part->step = {{clamped, part->action().pass, microbatch.value_or(0)}, offset};
@@ -140,11 +151,11 @@ private:
     };
     if (text.front() == '(')
       return skip("(") && takePart(text, cell) && skipSeparator() && takePart(text, cell) &&
-             skip(")") && skip("OVERLAP_F_B") && text.empty();
+             skip(")") && skip("OVERLAP_F_B") && text.empty() && !cell.isWait;
     if (!takePart(text, cell))
       return false;
     if (cell.parts[0].isTransfer() && text.consume_front("_"))
-      return takePart(text, cell) && cell.parts[1].isTransfer() && text.empty();
+      return takePart(text, cell) && cell.parts[1].isTransfer() && text.empty() && !cell.isWait;
     return text.empty();
   }
 
@@ -177,10 +188,11 @@ private:
     const Census census = censusOf(line);
     row.instructions.reserve(census.actions + census.others);
     const int64_t actionsBefore = actions;
+    waits.resize(rank + 1);
     while (!line.empty())
       if (const StringRef cell = takeCell(line); !cell.empty())
         readCell(cell, rank, row.instructions);
-    if (row.instructions.empty() && !label)
+    if (row.instructions.empty() && waits[rank].empty() && !label)
       return;
     if (actions == actionsBefore)
       abandon({Code::Malformed, text("rank {0} has no actions: every rank needs a stage", rank),
@@ -202,6 +214,10 @@ private:
       fail("is not an action",
            "a cell looks like 2F5, 2B5, 2I5, 2W5, (0F7;3B2)OVERLAP_F_B, 2SEND_F5, "
            "2RECV_B5, 2UNSHARD, 2RESHARD or 2REDUCE_GRAD");
+    if (cell.isWait) {
+      waits[rank].push_back({static_cast<int>(row.size()), cell.parts.front()});
+      return;
+    }
     const Instruction &first = cell.parts.front();
     const Instruction &last = cell.parts.back();
     if (spelling.front() == '(' && !first.canOverlapWith(last))
@@ -261,6 +277,7 @@ private:
   const SourcePtr &file;
   Warnings &warnings;
   Program program;
+  Waits waits;
   int64_t actions = 0;
   std::vector<uint32_t> offsetsOfBW;
   bool hasInput = false;

@@ -34,6 +34,26 @@ constexpr auto targets = std::to_array<Target>({
     {"rows", asRows, BadTransfers::Discard},
 });
 
+llvm::Expected<Target> forTorchVersion(Target target, llvm::StringRef version) {
+  using Release = std::pair<unsigned, unsigned>;
+  constexpr Release oldest = {2, 11};
+  constexpr Release firstWithWaits = {2, 15};
+  Release release;
+  llvm::StringRef rest = version;
+  if (rest.consumeInteger(10, release.first) || !rest.consume_front(".") ||
+      rest.consumeInteger(10, release.second) || release < oldest)
+    return refuse({Code::Usage, text("PyTorch's version must be 2.11 or later, as in 2.16 or "
+                                     "2.16.0, not {0}",
+                                     quote(version))});
+  if (!target.name.starts_with("torch-"))
+    return refuse(Diagnostic{Code::Usage,
+                             "PyTorch's version means nothing for the target " + quote(target.name)}
+                      .note("it is for torch-comms-csv and torch-csv"));
+  if (target.write == writeTorchCommsCsv && release >= firstWithWaits)
+    target.write = writeTorchCommsCsvWithWaits;
+  return target;
+}
+
 } // namespace
 
 std::vector<std::string> targetNames() {
@@ -43,12 +63,13 @@ std::vector<std::string> targetNames() {
   return names;
 }
 
-llvm::Expected<Target> targetFor(llvm::StringRef name, llvm::StringRef path) {
+llvm::Expected<Target> targetFor(llvm::StringRef name, llvm::StringRef path,
+                                 std::optional<llvm::StringRef> torchVersion) {
   if (name.empty())
     name = llvm::sys::path::extension(path).equals_insensitive(".csv") ? "torch-csv" : "program";
   for (const Target &target : targets)
     if (target.name == name)
-      return target;
+      return torchVersion ? forTorchVersion(target, *torchVersion) : target;
   return refuse(Diagnostic{Code::Usage, "unknown target " + quote(name)}.note(
       "the targets are " + llvm::join(targetNames(), ", ")));
 }

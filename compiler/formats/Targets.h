@@ -16,6 +16,9 @@ struct Target {
 std::vector<std::string> targetNames();
 
 /// An empty `name` leaves the choice to the extension of `path`: PyTorch's CSV, or else a program.
-llvm::Expected<Target> targetFor(llvm::StringRef name, llvm::StringRef path);
+/// `torchVersion`, such as "2.16" or "2.16.0+cu130", is that of the PyTorch that will load the
+/// file.
+llvm::Expected<Target> targetFor(llvm::StringRef name, llvm::StringRef path,
+                                 std::optional<llvm::StringRef> torchVersion = {});
 
 } // namespace schedc

@@ -5,6 +5,19 @@
 #include "compiler/lowering/Lower.h"
 
 namespace schedc {
+namespace {
+
+llvm::Expected<Program> lowerForTorch(const Source &source, const Costs &costs) {
+  if (llvm::Error error = checkRunsInTorch(source.schedule()))
+    return error;
+  // PyTorch scales gradients only at REDUCE_GRAD, and ignores UNSHARD and RESHARD without FSDP.
+  Program program = orderInstructions(source, costs, {.reduce = true, .shard = true}).program;
+  if (llvm::Error error = proveOrder(program, source.schedule()))
+    return error;
+  return program;
+}
+
+} // namespace
 
 llvm::Error checkRunsInTorch(const SoundSchedule &schedule) {
   if (const std::string features = featuresOfVersion2(*schedule); !features.empty())
@@ -29,14 +42,18 @@ llvm::Error writeTorchCsv(const SoundSchedule &schedule, llvm::raw_ostream &out)
 }
 
 llvm::Error writeTorchCommsCsv(const Source &source, const Costs &costs, llvm::raw_ostream &out) {
-  if (llvm::Error error = checkRunsInTorch(source.schedule()))
-    return error;
-  // PyTorch scales gradients only at REDUCE_GRAD, and ignores UNSHARD and RESHARD without FSDP.
-  const Program program = orderInstructions(source, costs, {.reduce = true, .shard = true}).program;
-  if (llvm::Error error = proveOrder(program, source.schedule()))
-    return error;
-  writeRows(program, out);
-  return llvm::Error::success();
+  llvm::Expected<Program> program = lowerForTorch(source, costs);
+  if (program)
+    writeRows(*program, out);
+  return program.takeError();
+}
+
+llvm::Error writeTorchCommsCsvWithWaits(const Source &source, const Costs &costs,
+                                        llvm::raw_ostream &out) {
+  llvm::Expected<Program> program = lowerForTorch(source, costs);
+  if (program)
+    writeRows(*program, out, placeWaits(*program));
+  return program.takeError();
 }
 
 } // namespace schedc

@@ -96,8 +96,10 @@ py::bytes draw(const Job &, bool, const std::string &, bool) {
 }
 #endif
 
-py::bytes compile(const Job &job, const std::string &target, const std::string &path, bool saves) {
-  return deliver(job, orRaise(targetFor(target, path)).write, path, saves);
+py::bytes compile(const Job &job, const std::string &target,
+                  const std::optional<std::string> &torchVersion, const std::string &path,
+                  bool saves) {
+  return deliver(job, orRaise(targetFor(target, path, torchVersion)).write, path, saves);
 }
 
 std::string drawAsText(const Job &job) {
@@ -160,12 +162,15 @@ void define(py::module_ &module) {
                              [](const Job &job) { return job.source.shape().rankOfStage; })
       .def_property_readonly("stages_by_rank",
                              [](const Job &job) { return job.source.shape().stagesByRank(); })
+      .def_property_readonly(
+          "needs_version_2",
+          [](const Job &job) { return !featuresOfVersion2(*job.source.schedule()).empty(); })
       .def_property_readonly("costs", costsAsJson)
       .def_readonly("warnings", &Job::warnings)
       .def("simulate", simulateJob)
       .def("draw", draw, "as_graph"_a, "path"_a, "saves"_a)
       .def("draw_as_text", drawAsText)
-      .def("compile", compile, "target"_a, "path"_a, "saves"_a);
+      .def("compile", compile, "target"_a, "torch_version"_a, "path"_a, "saves"_a);
   module.def("tune", tuneJob);
   module.def(
       "read_size",

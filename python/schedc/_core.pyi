@@ -18,6 +18,7 @@ class Job:
     microbatches: int
     rank_of_stage: list[int]
     stages_by_rank: list[list[int]]
+    needs_version_2: bool
     warnings: list[tuple[str, str]]
     def __init__(
         self, source: Input, shape: Shape, costs: Input, memory_limit: float, /
@@ -29,7 +30,7 @@ class Job:
     def simulate(self) -> dict[str, Any]: ...
     def draw(self, as_graph: bool, path: str, saves: bool) -> bytes: ...
     def draw_as_text(self) -> str: ...
-    def compile(self, target: str, path: str, saves: bool) -> bytes: ...
+    def compile(self, target: str, torch_version: str | None, path: str, saves: bool) -> bytes: ...
 
 def library() -> dict[str, str]:
     """The built-in schedules' names, each with its trade-off."""

@@ -74,6 +74,8 @@ class CheckedSchedule:
         self.ranks = len(self._stages_by_rank)
         self.stages = len(self.rank_of_stage)
         self.microbatches = job.microbatches
+        #: It has edges, copies, slices, recomputation or offloading, which PyTorch's CSV has not.
+        self.needs_version_2 = job.needs_version_2
         #: The code and the message of each hazard that the schedule would meet in PyTorch.
         self.warnings = job.warnings
 
@@ -94,12 +96,15 @@ class CheckedSchedule:
         """The timeline, or with `graph` the dependencies and the critical path."""
         return Timeline(self._job, graph)
 
-    def compile(self, to: Target = "program") -> str:
-        return self._job.compile(to, "", saves=False).decode()
+    def compile(self, to: Target = "program", *, torch_version: str | None = None) -> str:
+        """For "torch-comms-csv", give the version of the PyTorch that will load it."""
+        return self._job.compile(to, torch_version, "", saves=False).decode()
 
-    def save(self, path: StrPath, to: Target | None = None) -> None:
+    def save(
+        self, path: StrPath, to: Target | None = None, *, torch_version: str | None = None
+    ) -> None:
         """Writes what `compile` gives: by default PyTorch's CSV into a .csv, else a program."""
-        self._job.compile(to or "", os.fspath(path), saves=True)
+        self._job.compile(to or "", torch_version, os.fspath(path), saves=True)
 
     def _repr_svg_(self) -> str:
         return self.draw()._repr_svg_()
