@@ -7,7 +7,6 @@
 
 #include <ATen/ThreadLocalPythonObjects.h>
 #include <ATen/ops/empty.h>
-#include <c10/core/AutogradState.h>
 #include <pybind11/functional.h>
 #include <torch/csrc/PyInterpreter.h>
 #include <torch/csrc/autograd/python_cpp_function.h>
@@ -109,17 +108,19 @@ class PythonFrontend final : public Frontend {
 public:
   void runBackward(llvm::function_ref<void()> body) override {
     using Stash = at::impl::ThreadLocalPythonObjects;
-    c10::AutogradState &state = c10::AutogradState::get_tls_state();
-    const auto restore = llvm::make_scope_exit(
-        [&, stash = Stash::get_state(), group = state.get_graph_exec_group()] {
-          Stash::set_state(stash);
-          state.set_graph_exec_group(group);
-        });
+    const auto stash = Stash::get_state();
+    Held group;
     {
       const py::gil_scoped_acquire gil;
+      group = hold(getGraphExecGroup());
       // As torch.autograd.backward does: the engine's threads read the compiler's settings there.
       Stash::set("context", hold(py::reinterpret_steal<py::object>(PyContext_CopyCurrent())));
     }
+    const auto restore = llvm::make_scope_exit([&] {
+      const py::gil_scoped_acquire gil;
+      Stash::set_state(stash);
+      setGraphExecGroup(handleOf(group));
+    });
     body();
   }
 
@@ -140,7 +141,8 @@ public:
 
   // Only on demand, since the engine takes the GIL at every node to copy the group.
   void shareRecomputation() override {
-    c10::AutogradState::get_tls_state().set_graph_exec_group(*checkpointGroup);
+    const py::gil_scoped_acquire gil;
+    setGraphExecGroup(handleOf(checkpointGroup));
   }
 
   bool isReentrantCheckpoint(const NodePointer &node) override {
@@ -176,6 +178,11 @@ public:
 private:
   const py::module_ module = py::module_::import("schedc.pipelining.backward");
   const py::module_ savedTensorHooks = py::module_::import("torch._C._autograd");
+  /// Through Python, since LibTorch keeps the group in another place from version to version.
+  const py::object getGraphExecGroup =
+      py::module_::import("torch._C").attr("_get_graph_exec_group");
+  const py::object setGraphExecGroup =
+      py::module_::import("torch._C").attr("_set_graph_exec_group");
   /// Within one group, a checkpoint recomputes once for all backwards.
   const Held checkpointGroup =
       hold(py::module_::import("torch.utils.checkpoint").attr("GraphExecGroup")());

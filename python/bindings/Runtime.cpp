@@ -69,11 +69,20 @@ struct Callbacks {
   std::vector<DdpFacts> wrappers;
   /// For a training step, once it is certain to run.
   std::function<void()> begin;
+  /// `Step.build_weight_work`.
+  std::function<std::function<void()>(int stage)> buildWeightWork;
 };
 
-/// A stage's parameters and its tied weights; and whether it splits its backward, takes slices and
-/// overlaps.
-using StageFacts = std::tuple<Tensors, std::map<std::string, at::Tensor>, bool, bool, bool>;
+/// What the runtime needs to know of a PipelineStage.
+struct StageFacts {
+  Tensors parameters;
+  std::map<std::string, at::Tensor> tied;
+  bool splitsBackward;
+  bool takesSlices;
+  bool overlaps;
+  bool buildsWeightWork;
+};
+
 /// The leaves to pass over, and a LeafWatch's listener, which also gets the microbatch.
 using LeafRequest = std::pair<Tensors, std::function<bool(const at::Tensor &, int)>>;
 
@@ -96,6 +105,11 @@ public:
     frontend->beginTraining = [this] { lent->begin(); };
     frontend->findReplicatedWeights = [this] { return groups->weightsOf(lent->wrappers); };
     frontend->copyState = [this](int stage) { return lent->copyState(stage); };
+    for (const auto &[number, facts] : own)
+      if (facts.buildsWeightWork)
+        frontend->weightWorkBuilders[number] = [this, stage = number] {
+          return lent->buildWeightWork(stage);
+        };
     const MeshOptions place{.device = device,
                             .timeout = std::chrono::duration<double>(timeout),
                             .whileWaiting = checkSignals};
@@ -172,14 +186,13 @@ private:
   using Backward = std::function<void()>;
 
   Stage stageOf(const StageFacts &facts) {
-    const auto &[parameters, tied, splitsBackward, takesSlices, overlaps] = facts;
-    Stage stage{[this](const Tensors &inputs) { return forward(inputs); }, parameters, tied,
-                splitsBackward};
-    if (takesSlices)
+    Stage stage{[this](const Tensors &inputs) { return forward(inputs); }, facts.parameters,
+                facts.tied, facts.splitsBackward};
+    if (facts.takesSlices)
       stage.forwardSlice = [this](const Tensors &inputs, Carried &carried) {
         return forward(inputs, &carried);
       };
-    if (overlaps)
+    if (facts.overlaps)
       stage.overlapped = [this](const Tensors &inputs, const Backward &backward) {
         return forward(inputs, nullptr, backward);
       };
@@ -241,6 +254,10 @@ void define(py::module_ &module) {
   py::class_<StepTuning>(module, "StepTuning")
       .def(py::init<uint64_t, bool, bool, std::optional<double>, bool, int, std::string,
                     std::vector<c10d::ProcessGroup *>>());
+  using py::literals::operator""_a;
+  py::class_<StageFacts>(module, "StageFacts")
+      .def(py::init<Tensors, decltype(StageFacts::tied), bool, bool, bool, bool>(), "parameters"_a,
+           "tied"_a, "splits_backward"_a, "takes_slices"_a, "overlaps"_a, "builds_weight_work"_a);
   py::class_<Runner>(module, "Runner")
       .def(py::init<const CompiledSchedule &, const MaybeGroup &, const MaybeGroup &, c10::Device,
                     double, bool, int, const std::map<int, StageFacts> &,
@@ -250,7 +267,8 @@ void define(py::module_ &module) {
           [](Runner &runner, bool trains, const std::vector<Tensors> &inputs,
              const std::vector<Tensors> &targets, const py::function &forward,
              const decltype(Callbacks::loss) &loss, const decltype(Callbacks::copyState) &copyState,
-             const Hook &gather, const Hook &awaitGather, const Hook &release, const Hook &reduce,
+             const decltype(Callbacks::buildWeightWork) &buildWeightWork, const Hook &gather,
+             const Hook &awaitGather, const Hook &release, const Hook &reduce,
              const std::vector<DdpFacts> &wrappers, const std::optional<LeafRequest> &leaves,
              const std::function<void()> &begin, bool measure, const std::string &label,
              const std::vector<std::pair<int64_t, int64_t>> &sizes, bool skipTuning) {
@@ -258,10 +276,15 @@ void define(py::module_ &module) {
                 .keepOutputs = false, .measure = measure, .label = label, .skipTuning = skipTuning};
             for (const auto &[rows, length] : sizes)
               options.sizes.push_back({rows, length});
-            runner.run(
-                trains, inputs, targets,
-                {forward, loss, copyState, {gather, release, reduce, awaitGather}, wrappers, begin},
-                leaves, options);
+            runner.run(trains, inputs, targets,
+                       {forward,
+                        loss,
+                        copyState,
+                        {gather, release, reduce, awaitGather},
+                        wrappers,
+                        begin,
+                        buildWeightWork},
+                       leaves, options);
           })
       .def("any_replica", &Runner::anyReplica)
       .def("synchronize", &Runner::synchronize)

@@ -43,6 +43,17 @@ class StepTuning:
         /,
     ) -> None: ...
 
+class StageFacts:
+    def __init__(
+        self,
+        parameters: _Tensors,
+        tied: dict[str, torch.Tensor],
+        splits_backward: bool,
+        takes_slices: bool,
+        overlaps: bool,
+        builds_weight_work: bool,
+    ) -> None: ...
+
 class Runner:
     def __init__(
         self,
@@ -53,7 +64,7 @@ class Runner:
         timeout: float,
         dynamic_shapes: bool,
         gathered_stages: int,
-        stages: Mapping[int, tuple[_Tensors, dict[str, torch.Tensor], bool, bool, bool]],
+        stages: Mapping[int, StageFacts],
         tuning: StepTuning | None,
         /,
     ) -> None: ...
@@ -68,6 +79,7 @@ class Runner:
         ],
         loss: Callable[[int, int], torch.Tensor],
         copy_state: Callable[[int], _Call],
+        build_weight_work: Callable[[int], _Call],
         gather: _Hook,
         await_gather: _Hook,
         release: _Hook,

@@ -95,8 +95,7 @@ void ActionRunner::run(const Instruction &instruction, Pass pass, CopyTime *copy
     break;
   case Pass::Backward:
   case Pass::Input:
-    giveGradients(instruction,
-                  differentiate(action, pass, flight.tape, takeGradients(instruction)));
+    giveGradients(instruction, differentiate(action, pass, flight, takeGradients(instruction)));
     break;
   case Pass::Weight:
     backwardWeight(action);
@@ -129,10 +128,10 @@ bool ActionRunner::canOverlap(Action forward) const {
 
 void ActionRunner::runOverlapped(const Instruction &forward, const Instruction &backward) {
   const Action action = backward.action();
-  Tape &tape = flightOf(action).tape;
+  Flight &flight = flightOf(action);
   Tensors gradients = takeGradients(backward);
   const auto offer = std::make_shared<OfferedBackward>(
-      [&] { gradients = differentiate(action, action.pass, tape, std::move(gradients)); });
+      [&] { gradients = differentiate(action, action.pass, flight, std::move(gradients)); });
   const auto withdraw = llvm::make_scope_exit([&] { offer->withdraw(); });
 
   current.microbatch = forward.action().microbatch;

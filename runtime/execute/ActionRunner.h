@@ -99,7 +99,7 @@ private:
 
   // In Backward.cpp.
   Tensors takeGradients(const Instruction &instruction);
-  Tensors differentiate(Action action, Pass pass, Tape &tape, Tensors arrived);
+  Tensors differentiate(Action action, Pass pass, Flight &flight, Tensors arrived);
   Tensors backwardInput(Action action, Tape &tape, Tensors arrived);
   void backwardWeight(Action action);
   void giveGradients(const Instruction &instruction, Tensors gradients);

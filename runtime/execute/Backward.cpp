@@ -30,12 +30,19 @@ Tensors ActionRunner::takeGradients(const Instruction &instruction) {
   return sums;
 }
 
-/// It touches nothing but its tape and its stage, so it may run beside a forward.
-Tensors ActionRunner::differentiate(Action action, Pass pass, Tape &tape, Tensors arrived) {
+/// It touches nothing but its flight and its stage, so it may run beside a forward.
+Tensors ActionRunner::differentiate(Action action, Pass pass, Flight &flight, Tensors arrived) {
+  const auto builder = frontend->weightWorkBuilders.find(action.stage);
+  const bool hasBuilder = builder != frontend->weightWorkBuilders.end();
   Tensors gradients;
   runBackward([&] {
-    gradients = pass == Pass::Input ? backwardInput(action, tape, std::move(arrived))
-                                    : tape.backward(std::move(arrived));
+    gradients = pass == Pass::Input && !hasBuilder
+                    ? backwardInput(action, flight.tape, std::move(arrived))
+                    : flight.tape.backward(std::move(arrived));
+    if (hasBuilder && pass == Pass::Input)
+      flight.weightWork = builder->second();
+    else if (hasBuilder)
+      builder->second()();
   });
   return gradients;
 }
@@ -61,9 +68,11 @@ Tensors ActionRunner::backwardInput(Action action, Tape &tape, Tensors arrived) 
 }
 
 void ActionRunner::backwardWeight(Action action) {
+  Flight &flight = flightOf(action);
   runBackward([&] {
-    flightOf(action).tape.backwardWeight(*frontend,
-                                         [&] { separateFirstGradients(withoutGradient); });
+    flight.tape.backwardWeight(*frontend, [&] { separateFirstGradients(withoutGradient); });
+    if (flight.weightWork)
+      flight.weightWork();
   });
 }
 

@@ -44,6 +44,9 @@ struct Flight {
   size_t carriedInputs = 0;
   Tensors carriedGradients;
 
+  /// From I to W: see `Frontend::weightWorkBuilders`.
+  std::function<void()> weightWork;
+
   std::optional<Checkpoint> checkpoint;
   SavedTensors saved;
   std::optional<Offload> offload;

@@ -7,6 +7,8 @@
 
 #include "llvm/ADT/STLFunctionalExtras.h"
 
+#include <map>
+
 namespace schedc {
 
 /// As it stands it is the front end of C++, which has nothing to add.
@@ -26,6 +28,11 @@ public:
   /// Before an F that has an R: copies what a stage's forward may change, beside `Stage::buffers`
   /// and the random state. The result exchanges that copy with the present state, and may be empty.
   std::function<std::function<void()>(int stage)> copyState = [](int) { return nullptr; };
+
+  /// For the stages that compute weight gradients by themselves, as with PyTorch's `dw_builder`.
+  /// Such a stage's I is a whole run of autograd. Its builder is called after each B or I, and what
+  /// that returns is called at the end of the B, or as the W.
+  std::map<int, std::function<std::function<void()>()>> weightWorkBuilders;
 
   /// Calls `body`, which is a forward, with `pack` in charge of the tensors that autograd saves.
   virtual void runWithPack(const Pack &pack, llvm::function_ref<void()> body) {

@@ -96,11 +96,9 @@ def _mesh_of(stage: PipelineStage, names: tuple[str, ...]) -> Any:
     """This rank's counterpart of the sender's mesh."""
     if stage.get_mesh and (mesh := stage.get_mesh(names, None)) is not None:
         return mesh
-    for parameter in stage.submod.parameters():
-        if isinstance(parameter, DTensor) and set(names) <= set(
-            parameter.device_mesh.mesh_dim_names or ()
-        ):
-            return parameter.device_mesh[names]
+    for mesh in stage.meshes():
+        if set(names) <= set(mesh.mesh_dim_names or ()):
+            return mesh[names]
     raise ValueError(
         f"stage {stage.stage_index} receives a DTensor on a mesh {names}, "
         "but has no such mesh: pass get_mesh"

@@ -15,6 +15,7 @@ class Microbatches:
     args: Sequence[tuple[Any, ...]]
     kwargs: Sequence[dict[str, Any]]
     targets: Sequence[Any] | None
+    loss_kwargs: Sequence[dict[str, Any]] | None = None
 
     @classmethod
     def from_batch(
@@ -36,12 +37,13 @@ class Microbatches:
 
     @classmethod
     def from_lists(
-        cls, count: int, arg_mbs: Any, kwarg_mbs: Any, target_mbs: Any
+        cls, count: int, arg_mbs: Any, kwarg_mbs: Any, target_mbs: Any, loss_kwarg_mbs: Any = None
     ) -> "Microbatches":
         lists = {
             "arg_mbs": (arg_mbs, tuple),
             "kwarg_mbs": (kwarg_mbs, dict),
             "target_mbs": (target_mbs, object),
+            "loss_kwarg_mbs": (loss_kwarg_mbs, dict),
         }
         for name, (given, kind) in lists.items():
             if given is None:
@@ -56,7 +58,7 @@ class Microbatches:
                 raise ValueError(
                     f"{name} has {len(given)} entries, but there are {count} microbatches"
                 )
-        return cls(arg_mbs or [()] * count, kwarg_mbs or [{}] * count, target_mbs)
+        return cls(arg_mbs or [()] * count, kwarg_mbs or [{}] * count, target_mbs, loss_kwarg_mbs)
 
     def in_slices(self, slices: int) -> "Microbatches":
         """Cuts each microbatch into pieces, along the second dimension of all that have one."""
@@ -72,7 +74,9 @@ class Microbatches:
         return Microbatches(pieces_of(self.args), pieces_of(self.kwargs), targets)
 
     def target_tensors(self) -> list[list[torch.Tensor]]:
-        return [_tensors_in([target]) for target in self.targets or []]
+        """What each microbatch's loss takes."""
+        given = [listed for listed in (self.targets, self.loss_kwargs) if listed is not None]
+        return [_tensors_in(list(parts)) for parts in zip(*given, strict=True)]
 
     def input_tensors(self) -> list[list[torch.Tensor]]:
         """Their shapes decide the shapes between the stages."""

@@ -14,6 +14,12 @@ if torch.__version__.split(".")[:2] != _built_for.split(".")[:2]:
         f"schedc was built for torch {_built_for}, not {torch.__version__}: {_REINSTALL}"
     )
 
-from schedc._runtime import CompiledSchedule, Runner, StepTuning, peak_memory_of  # noqa: E402
+from schedc._runtime import (  # noqa: E402
+    CompiledSchedule,
+    Runner,
+    StageFacts,
+    StepTuning,
+    peak_memory_of,
+)
 
-__all__ = ["CompiledSchedule", "Runner", "StepTuning", "peak_memory_of"]
+__all__ = ["CompiledSchedule", "Runner", "StageFacts", "StepTuning", "peak_memory_of"]

@@ -13,6 +13,8 @@ from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.hooks import RemovableHandle
 
+from schedc.pipelining.groups import refuse_fake
+
 
 class _Usage(NamedTuple):
     weights: list[torch.Tensor]
@@ -42,8 +44,13 @@ class Replicas:
     has not used. `drop_unused` takes them away again where no replica had more.
     """
 
-    def __init__(self, stage: int, modules: list[torch.nn.Module], step: ExitStack) -> None:
+    def __init__(
+        self, stage: int, modules: list[torch.nn.Module], step: ExitStack, finalizes: bool
+    ) -> None:
+        """Unless it `finalizes`, FSDP keeps the gradients and the whole weights for later."""
         self._stage, self._step = stage, step
+        self._finalizes = finalizes
+        self._stays_whole = False
         self._was_gathered = False
         self._gathers: list[Any] = []
         self._sharded = [module for module in modules if isinstance(module, FSDPModule)]
@@ -56,6 +63,9 @@ class Replicas:
                 raise NotImplementedError(
                     f"{type(module).__name__} is not supported: use the DDP wrapper or fully_shard"
                 )
+        for group in self._fsdp_groups():
+            for replicas in group.mesh_info.mesh.get_all_groups():
+                refuse_fake(replicas)
         for module in self._sharded:
             self._set_fsdp_reduces(module, False)
             # Another microbatch's forward may come between an I and its W, which needs the weights.
@@ -69,6 +79,7 @@ class Replicas:
             raise NotImplementedError(
                 "DDP's static_graph and communication hooks are not supported"
             )
+        refuse_fake(ddp.process_group)
         weights = [
             weight
             for name, weight in ddp.module.named_parameters()
@@ -105,6 +116,8 @@ class Replicas:
         self._was_gathered = True
 
     def release(self) -> None:
+        if self._stays_whole:
+            return
         for module in self._sharded:
             module.reshard()
 
@@ -115,7 +128,8 @@ class Replicas:
                 yield member.sharded_param, member.unsharded_param
 
     def reduce(self) -> None:
-        if not self._sharded:
+        self._stays_whole = not self._finalizes
+        if not self._sharded or not self._finalizes:
             return
         # FSDP offers no public way to reduce without a backward.
         for module in self._sharded:
@@ -163,6 +177,10 @@ class Replicas:
                     member.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
             shards = [member.sharded_param for member in members]
             self._usage.append(_Usage(shards, used, mesh.get_all_groups()))
+
+
+def is_sharded(modules: list[torch.nn.Module]) -> bool:
+    return any(isinstance(module, FSDPModule) for module in modules)
 
 
 def _copy_first_gradient(weight: torch.Tensor) -> RemovableHandle:

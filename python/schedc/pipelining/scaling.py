@@ -81,12 +81,12 @@ class Scaling:
     def add_sharded(self, shard: torch.Tensor, whole: torch.Tensor) -> None:
         """FSDP collects gradients in `whole`, and adds their sum to the shard's."""
         self._known[id(whole)] = whole
+        # If the module was gathered as the step began, `begin` has taken the one for the other.
+        self._exempt_from_end(whole)
         if torch.float16 in (shard.dtype, whole.dtype):
-            self._at_end.pop(id(whole), None)
             self._divide_each_contribution(whole)
-            if self._at_end.pop(id(shard), None) is not None and shard.grad is not None:
-                shard.grad.div_(self._divisor)
-        elif id(shard) not in self._at_end:  # The module was gathered as the step began.
+            self._exempt_from_end(shard)
+        elif id(shard) not in self._at_end:
             self._at_end[id(shard)] = shard
             if shard.grad is not None:
                 shard.grad.mul_(self._divisor)
@@ -114,6 +114,10 @@ class Scaling:
             leaf.grad = tally.before_step
             if tally.total is not None:
                 leaf.grad = _add(leaf.grad, (tally.total / self._divisor).to(kind))
+
+    def _exempt_from_end(self, parameter: torch.Tensor) -> None:
+        if self._at_end.pop(id(parameter), None) is not None and parameter.grad is not None:
+            parameter.grad.div_(self._divisor)
 
     def _divide_each_contribution(self, leaf: torch.Tensor) -> None:
         if leaf.requires_grad and id(leaf) not in self._hooks:

@@ -2,28 +2,30 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from schedc.pipelining.clipping import clip_grad_norm
 from schedc.pipelining.copies import Copies
+from schedc.pipelining.execution import StepOptions, execute, parameters_of
+from schedc.pipelining.groups import refuse_fake
+from schedc.pipelining.internals import PyTorchInternals
 from schedc.pipelining.microbatches import Microbatches
 from schedc.pipelining.native import CompiledSchedule, Runner
 from schedc.pipelining.nccl import transfer_group
 from schedc.pipelining.outputs import join_slices, merge
-from schedc.pipelining.replicas import Replicas
-from schedc.pipelining.scaling import Scaling
+from schedc.pipelining.replicas import is_sharded
 from schedc.pipelining.source import Source, checked_in, origin_for
 from schedc.pipelining.stage import PipelineStage
 from schedc.pipelining.step import Step
 from schedc.pipelining.step_tuning import StepTuning
-from schedc.schedule import CheckedSchedule, Costs, MemoryLimit, StrPath, parse
+from schedc.schedule import CheckedSchedule, Costs, MemoryLimit, Origin, StrPath, parse, prove
 
 
-class Schedule:
+class Schedule(PyTorchInternals):
     """Trains with a library name, a .sched file, a PyTorch CSV, a program, or what `schedc.check`
     or `schedc.tune` returns.
 
@@ -71,16 +73,18 @@ class Schedule:
             raise TypeError("stages must be schedc.pipelining.PipelineStage objects")
         if loss_fn is None and any(stage.loss_fn for stage in given):
             raise ValueError("a stage has a loss_fn of its own, so the schedule needs one too")
-        self._stages = {
+        self._own = {
             stage.stage_index: stage for stage in sorted(given, key=lambda stage: stage.stage_index)
         }
+        super().__init__(given)
         self._any_stage = given[0]
         self._tuning = StepTuning.of(tune_steps, self._any_stage.group_size)
         #: The next step runs the source's own order.
         self._skips_tuning = False
-        self._n_microbatches = n_microbatches
+        self._count = n_microbatches
         self._loss_fn = loss_fn
-        self._chunk_specs = (args_chunk_spec, kwargs_chunk_spec)
+        self._args_chunk_spec = args_chunk_spec
+        self._kwargs_chunk_spec = kwargs_chunk_spec
         self._output_merge_spec = output_merge_spec
         self.scale_grads = scale_grads
         self._params = dict(params or {})
@@ -93,6 +97,7 @@ class Schedule:
         self._dynamic_shapes = dynamic_shapes
         self._gathered_stages = gathered_stages
         self._max_transfer_sms = max_transfer_sms
+        self._origin: Origin | None = None
         self._compiled: CompiledSchedule | None = None
         self._runner: Runner | None = None
         self._stages_with_loss: set[int] = set()
@@ -101,21 +106,25 @@ class Schedule:
         #: Each stage's tied weights, as the runner has them.
         self._ties: dict[int, dict[str, torch.Tensor]] = {}
         self._copies: Copies | None = None
+        #: While FSDP holds gradients that no step has finalized: what they will be divided by.
+        self._pending_divisor: int | None = None
         if source is not None:
             self._load(source)
 
     @property
     def n_microbatches(self) -> int:
         """All ranks may set it between steps. Each count is proved at its first use."""
-        return self._n_microbatches
+        return self._count
 
     @n_microbatches.setter
     def n_microbatches(self, count: int) -> None:
+        self._follow_order()
         if self._runner:
             self._runner.set_microbatches(count)
         elif self._compiled:
             self._compiled = self._compiled.with_microbatches(count)
-        self._n_microbatches = count
+        self._count = count
+        self._forget_order()
 
     def step(
         self,
@@ -127,16 +136,23 @@ class Schedule:
         arg_mbs: Any = None,
         kwarg_mbs: Any = None,
         target_mbs: Any = None,
+        loss_kwarg_mbs: Any = None,
+        finalize_gradients: bool = True,
         **kwargs: Any,
     ) -> Any:
-        """Runs forward and backward, as PyTorch's `step` does, and adds to the gradients."""
-        trains = self._loss_fn is not None
+        """Runs forward and backward, as PyTorch's `step` does, and adds to the gradients.
+
+        Without `finalize_gradients`, stages under FSDP stay whole and keep their gradients, until
+        a later step reduces them.
+        """
+        trains = self._has_backward
         if trains and not torch.is_grad_enabled():
             raise RuntimeError(
                 "step() needs gradients, which are disabled here: call eval() instead"
             )
-        batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
-        return self._run(trains, batch, loss_kwargs, losses, return_outputs)
+        lists = (arg_mbs, kwarg_mbs, target_mbs, loss_kwarg_mbs)
+        batch = self._sort_out(args, kwargs, target, lists)
+        return self._run(trains, batch, loss_kwargs, losses, return_outputs, finalize_gradients)
 
     def eval(
         self,
@@ -148,16 +164,21 @@ class Schedule:
         arg_mbs: Any = None,
         kwarg_mbs: Any = None,
         target_mbs: Any = None,
+        loss_kwarg_mbs: Any = None,
+        finalize_gradients: bool = True,
         **kwargs: Any,
     ) -> Any:
         """Runs the forwards alone, with no gradients. Without a target there is no loss."""
-        batch = self._sort_out(args, kwargs, target, (arg_mbs, kwarg_mbs, target_mbs))
-        return self._run(False, batch, loss_kwargs, losses, return_outputs)
+        lists = (arg_mbs, kwarg_mbs, target_mbs, loss_kwarg_mbs)
+        batch = self._sort_out(args, kwargs, target, lists)
+        return self._run(False, batch, loss_kwargs, losses, return_outputs, finalize_gradients)
 
     def clip_grad_norm_(self, max_norm: float) -> torch.Tensor:
         """Scales all ranks' gradients so that their norm over the whole model is at most
         `max_norm`, and returns the norm from before. A tied weight counts once."""
-        parameters = _parameters_of(stage.modules() for stage in self._stages.values())
+        if self._pending_divisor is not None:
+            raise RuntimeError("FSDP still holds gradients: finalize_gradients in the last step")
+        parameters = parameters_of(stage.modules() for stage in self._own.values())
         return clip_grad_norm(parameters, max_norm, self._connected(), self._any_stage.device)
 
     @contextmanager
@@ -207,14 +228,13 @@ class Schedule:
     def _load(self, source: Source) -> None:
         """Proves the schedule, and sees that it gives this rank the stages that it has."""
         stage = self._any_stage
-        chunks, uneven = divmod(stage.num_stages, stage.group_size)
         origin = origin_for(source, self._params, self._costs, self._memory_limit)
         if origin.costs is None and isinstance(self._memory_limit, str) and not self._tuning:
             raise ValueError(
                 f"a memory_limit of {self._memory_limit} needs costs in bytes: "
                 "pass a profile of measured steps as `costs`"
             )
-        shape = (stage.group_size, stage.num_stages, self._n_microbatches)
+        shape = (stage.group_size, stage.num_stages, self._count)
         checked = checked_in(source)
         if checked and (checked.ranks, checked.stages, checked.microbatches) != shape:
             raise ValueError(
@@ -224,45 +244,55 @@ class Schedule:
             )
         compiled = CompiledSchedule(
             origin.source,
-            stage.group_size,
-            self._n_microbatches,
-            None if uneven else chunks,
+            *self._shape(),
             origin.params,
             origin.costs,
             origin.memory_limit,
         )
         wanted = compiled.stages_of(stage.group_rank)
-        if wanted != list(self._stages) or compiled.stages != stage.num_stages:
+        if wanted != list(self._own) or compiled.stages != stage.num_stages:
             raise ValueError(
                 f"{origin.source[0]} gives rank {stage.group_rank} the stages {wanted} of "
-                f"{compiled.stages}, but it has {list(self._stages)} of {stage.num_stages}"
+                f"{compiled.stages}, but it has {list(self._own)} of {stage.num_stages}"
             )
-        for index, own in self._stages.items():
+        for index, own in self._own.items():
             if own.loss_fn and not compiled.has_loss(index):
                 raise ValueError(
                     f"stage {index} has a loss_fn, but only a stage with no edge out can: "
                     "give that loss a stage, with an edge from this one"
                 )
-        self._compiled, self._runner = compiled, None
+        self._origin, self._compiled, self._runner = origin, compiled, None
+        self._forget_order()
         self._stages_with_loss = {index for index in wanted if compiled.has_loss(index)}
-        is_sliced = any(own.sliced for own in self._stages.values())
+        is_sliced = any(own.sliced for own in self._own.values())
         self._slices = compiled.slices if is_sliced else 1
+
+    def _shape(self) -> tuple[int, int, int | None]:
+        """The ranks, the microbatches and, if the ranks have equally many, the chunks."""
+        chunks, uneven = divmod(self._num_stages, self.pp_group_size)
+        return self.pp_group_size, self._count, None if uneven else chunks
+
+    def _checked(self) -> CheckedSchedule | None:
+        return prove(self._origin, *self._shape()) if self._origin else None
 
     def _sort_out(
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         target: Any,
-        lists: tuple[Any, Any, Any],
+        lists: tuple[Any, Any, Any, Any],
     ) -> Microbatches:
+        self._follow_order()
         if all(listed is None for listed in lists):
-            rows = Microbatches.from_batch(
-                self._n_microbatches // self._slices, args, kwargs, target, self._chunk_specs
-            )
+            specs = (self._args_chunk_spec, self._kwargs_chunk_spec)
+            rows = Microbatches.from_batch(self._count // self._slices, args, kwargs, target, specs)
             return rows if self._slices == 1 else rows.in_slices(self._slices)
         if args or kwargs or target is not None:
-            raise ValueError("give either a whole batch, or arg_mbs, kwarg_mbs and target_mbs")
-        return Microbatches.from_lists(self._n_microbatches, *lists)
+            raise ValueError(
+                "give either a whole batch, or pre-split inputs in arg_mbs, kwarg_mbs, target_mbs "
+                "and loss_kwarg_mbs"
+            )
+        return Microbatches.from_lists(self._count, *lists)
 
     def _connected(self) -> Runner:
         self._runner = self._runner or self._connect()
@@ -271,8 +301,11 @@ class Schedule:
     def _connect(self) -> Runner:
         """Waits for the first step: trainers wrap and initialise a stage after making it."""
         if self._compiled is None:
-            raise RuntimeError("this schedule is empty: call _load_csv first")
-        self._ties = {index: dict(own.checked_ties()) for index, own in self._stages.items()}
+            raise RuntimeError("this schedule is empty: call _load_csv, or set pipeline_order")
+        for each in (self, *self._stages):
+            each._refuse_overrides()
+        refuse_fake(self._any_stage.group)
+        self._ties = {index: dict(own.checked_ties()) for index, own in self._own.items()}
         tied: dict[str, torch.Tensor] = {}
         for own in self._ties.values():
             for name, parameter in own.items():
@@ -280,19 +313,10 @@ class Schedule:
                     raise ValueError(
                         f"stages of one rank must share one tensor for the tied weight {name!r}"
                     )
-        copied = [index for index in self._stages if len(self._compiled.ranks_of(index)) > 1]
-        self._copies = Copies(self._stages, copied) if copied else None
+        copied = [index for index in self._own if len(self._compiled.ranks_of(index)) > 1]
+        self._copies = Copies(self._own, copied) if copied else None
         stage = self._any_stage
-        facts = {
-            index: (
-                own.parameters(),
-                self._ties[index],
-                own.splits_backward(),
-                own.sliced,
-                own.overlap is not None,
-            )
-            for index, own in self._stages.items()
-        }
+        facts = {index: own.facts() for index, own in self._own.items()}
         with transfer_group(stage.group, stage.device, self._max_transfer_sms) as carrier:
             return Runner(
                 self._compiled,
@@ -307,7 +331,7 @@ class Schedule:
             )
 
     def _check_ties(self, index: int) -> None:
-        now, then = self._stages[index].checked_ties(), self._ties[index]
+        now, then = self._own[index].checked_ties(), self._ties[index]
         for name in now.keys() | then.keys():
             if now.get(name) is not then.get(name):
                 raise ValueError(
@@ -322,13 +346,14 @@ class Schedule:
         loss_kwargs: Mapping[str, Any] | None,
         losses: list[torch.Tensor] | None,
         keeps_outputs: bool,
+        finalizes: bool,
     ) -> Any:
         if losses is not None and not isinstance(losses, list):
             raise TypeError(f"losses must be a list, not a {type(losses).__name__}")
         runner = self._connected()
         loss_fn = self._loss_fn if trains or batch.targets is not None else None
         step = Step(
-            self._stages,
+            self._own,
             self._stages_with_loss,
             batch,
             loss_fn,
@@ -337,7 +362,11 @@ class Schedule:
             losses is not None,
             keeps_outputs,
         )
-        self._execute(runner, step)
+        options = self._options_for(step, finalizes)
+        execute(runner, step, options, self._copies, self._check_ties)
+        if trains:
+            is_pending = not finalizes and any(is_sharded(own.modules()) for own in self._stages)
+            self._pending_divisor = options.divisor if is_pending else None
         if losses is not None and step.losses:
             losses[:] = [step.losses[index] for index in sorted(step.losses)]
         merged = [self._merge(step.outputs[index]) for index in sorted(step.outputs)]
@@ -345,75 +374,25 @@ class Schedule:
             return None
         return tuple(merged) if len(merged) > 1 else merged[0]
 
+    def _options_for(self, step: Step, finalizes: bool) -> StepOptions:
+        divisor = self._count if self.scale_grads else 1
+        if step.trains and self._pending_divisor not in (None, divisor):
+            raise ValueError(
+                f"FSDP holds gradients that are to be divided by {self._pending_divisor}, and this "
+                f"step's by {divisor}: finalize_gradients before n_microbatches changes"
+            )
+        return StepOptions(
+            divisor=divisor,
+            finalizes=finalizes,
+            measures=self._is_measuring,
+            label=self._label,
+            sizes=self._tuning.sizes_of(step.batch) if self._tuning and 0 in self._own else [],
+            skips_tuning=self._skips_tuning,
+        )
+
     def _merge(self, by_microbatch: dict[int, Any]) -> Any:
         """One stage's outputs, for the microbatches that this rank's copy of it takes."""
         outputs = [by_microbatch[index] for index in sorted(by_microbatch)]
         if self._slices > 1:
             outputs = join_slices(outputs, self._slices)
         return merge(outputs, self._output_merge_spec)
-
-    def _execute(self, runner: Runner, step: Step) -> None:
-        modules = {index: stage.modules() for index, stage in self._stages.items()}
-        with ExitStack() as stack:
-            replicas = {index: Replicas(index, own, stack) for index, own in modules.items()}
-            scaling = None
-            if step.trains and self.scale_grads and self._n_microbatches > 1:
-                scaling = Scaling(_parameters_of(modules.values()), self._n_microbatches)
-                stack.callback(scaling.finish)
-
-            def gather(index: int) -> None:
-                self._check_ties(index)  # Within the step, so that the other ranks hear of it.
-                replicas[index].gather()
-
-            def await_gather(index: int) -> None:
-                replicas[index].await_gather()
-                if scaling:
-                    for shard, whole in replicas[index].shards_and_wholes():
-                        scaling.add_sharded(shard, whole)
-
-            runner.run(
-                step.trains,
-                step.batch.input_tensors(),
-                step.batch.target_tensors() if step.trains else [],
-                step.forward,
-                step.loss,
-                step.copy_state,
-                gather,
-                await_gather,
-                lambda index: replicas[index].release(),
-                lambda index: replicas[index].reduce(),
-                [wrapper for own in replicas.values() for wrapper in own.ddp],
-                _leaf_watch(scaling, self._copies) if step.trains else None,
-                scaling.begin if scaling else lambda: None,
-                self._is_measuring,
-                self._label,
-                self._tuning.sizes_of(step.batch) if self._tuning and 0 in self._stages else [],
-                self._skips_tuning,
-            )
-            for of_stage in replicas.values():
-                of_stage.drop_unused(runner.any_replica)
-
-
-def _leaf_watch(
-    scaling: Scaling | None, copies: Copies | None
-) -> tuple[list[torch.Tensor], Callable[[torch.Tensor, int], bool]] | None:
-    """The leaves that need no watching, and what to call before any other gets a gradient."""
-    if copies is None:
-        return (scaling.known_leaves(), scaling.before_accumulating) if scaling else None
-
-    def before_accumulating(leaf: torch.Tensor, microbatch: int) -> bool:
-        copies.check_leaf(leaf)
-        return scaling is not None and scaling.before_accumulating(leaf, microbatch)
-
-    return copies.summed(), before_accumulating
-
-
-def _parameters_of(stages: Iterable[list[torch.nn.Module]]) -> list[torch.Tensor]:
-    """From each stage's modules, at a fraction of the time that `parameters()` takes."""
-    modules = (module for own in stages for module in own)
-    return [
-        parameter
-        for module in modules
-        for parameter in module._parameters.values()
-        if parameter is not None
-    ]

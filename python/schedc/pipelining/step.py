@@ -56,11 +56,7 @@ class Step:
         offered = Carried(index, carried or {}) if stage.sliced else None
         if offered is not None:
             kwargs = {**kwargs, "carried": offered}
-        if backward and stage.overlap:
-            output = stage.overlap(backward, *args, **kwargs)
-        else:
-            output = stage.submod(*args, **kwargs)
-        stage.compare_with_examples(args, output)
+        output = stage.run_forward(microbatch, args, kwargs, backward)
         if offered is not None:
             carried = offered.close()
         if index not in self.stages_with_loss:
@@ -82,13 +78,21 @@ class Step:
         assert loss_fn is not None
         output, self._output = self._output, None
         target = None if self.batch.targets is None else self.batch.targets[microbatch]
-        loss = loss_fn(output, target, **self.loss_kwargs)
+        own_kwargs = self.batch.loss_kwargs[microbatch] if self.batch.loss_kwargs else {}
+        loss = loss_fn(output, target, **self.loss_kwargs, **own_kwargs)
         if not isinstance(loss, torch.Tensor):
             raise TypeError(f"loss_fn must return a tensor, not a {type(loss).__name__}")
         if self.keeps_losses and not stage.is_recomputing:
             earlier = self.losses.get(microbatch)
             self.losses[microbatch] = loss.detach() if earlier is None else earlier + loss.detach()
         return loss.full_tensor() if isinstance(loss, DTensor) else loss
+
+    def build_weight_work(self, index: int) -> Callable[[], None]:
+        builder = self.stages[index].dw_builder
+        assert builder is not None
+        if not callable(runner := builder()):
+            raise TypeError(f"dw_builder must return a function, not a {type(runner).__name__}")
+        return runner
 
     def copy_state(self, index: int) -> Callable[[], None]:
         self._recomputed.add(index)

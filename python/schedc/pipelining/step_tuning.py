@@ -8,6 +8,7 @@ from typing import Any
 import torch.distributed as dist
 
 from schedc.pipelining import native
+from schedc.pipelining.groups import refuse_fake
 from schedc.pipelining.microbatches import Microbatches
 from schedc.schedule import MemoryLimit, limit_input
 
@@ -74,6 +75,8 @@ class StepTuning:
 
     def for_runner(self) -> native.StepTuning:
         """It refers to the coupled groups, which this object keeps alive."""
+        for group in self.coupled or []:
+            refuse_fake(group)
         host = self.host_memory_limit
         return native.StepTuning(
             self.seed,

@@ -13,6 +13,7 @@ from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from schedc.errors import Error
+from schedc.pipelining.groups import refuse_fake
 
 Group: TypeAlias = dist.ProcessGroup | DeviceMesh | None
 T = TypeVar("T")
@@ -30,6 +31,8 @@ class Team:
             raise RuntimeError("call torch.distributed.init_process_group() before split()")
         self.group = dist.group.WORLD if group is None else group
         self.replicas = self.replica_mesh.get_group() if self.replica_mesh else None
+        refuse_fake(self.group)
+        refuse_fake(self.replicas)
         self.rank: int = self.group.rank() if self.group else 0
         self.size: int = self.group.size() if self.group else 1
         self.replica: int = self.replicas.rank() if self.replicas else 0
