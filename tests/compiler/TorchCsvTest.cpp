@@ -1,6 +1,7 @@
 // PyTorch's CSV: the forms that it is saved in, its dialects, its hazards and our exports.
 
 #include "compiler/Limits.h"
+#include "compiler/formats/Targets.h"
 #include "compiler/formats/WriteTorchCsv.h"
 #include "dsl/Library.h"
 #include "tests/support/Schedules.h"
@@ -26,6 +27,12 @@ std::string computeOnly(const Source &source) {
 std::string withComms(const Source &source) {
   return outputOf(
       [&](llvm::raw_ostream &out) { return writeTorchCommsCsv(source, costsFor(source), out); });
+}
+
+std::string forTorch(llvm::StringRef version, const Source &source) {
+  const Target target = valueOf(targetFor("torch-comms-csv", "", version));
+  return outputOf(
+      [&](llvm::raw_ostream &out) { return target.write(source, costsFor(source), out); });
 }
 
 TEST(SavedForms, ReadLikeTheCleanFile) {
@@ -166,6 +173,54 @@ TEST(Export, IsSpeltAsPyTorchReadsIt) {
             "1UNSHARD,1RECV_F0,1F0,1B0,1SEND_B0,1REDUCE_GRAD,1RESHARD\n");
 }
 
+TEST(Export, WaitsForASendOnceThePeerHasAnswered) {
+  EXPECT_EQ(
+      forTorch("2.16", sourceNamed("1f1b", {2, 3})),
+      "0UNSHARD,0F0,0SEND_F0,0F1,0SEND_F1,0RECV_B0,0B0,0WAIT_SEND_F0,0WAIT_SEND_F1,0F2,"
+      "0SEND_F2,0RECV_B1,0B1,0WAIT_SEND_F2,0RECV_B2,0B2,0REDUCE_GRAD,0WAIT_REDUCE_GRAD,0RESHARD\n"
+      "1UNSHARD,1RECV_F0,1RECV_F1,1F0,1B0,1SEND_B0,1F1,1RECV_F2,1B1,1SEND_B1,1F2,1WAIT_SEND_B0,"
+      "1B2,1SEND_B2,1REDUCE_GRAD,1WAIT_REDUCE_GRAD,1RESHARD,1WAIT_SEND_B1,1WAIT_SEND_B2\n");
+}
+
+TEST(Export, FollowsPyTorchsVersion) {
+  const Source source = sourceNamed("dualpipe-v", {2, 4});
+  for (const char *version : {"2.11", "2.14.1"})
+    EXPECT_EQ(forTorch(version, source), withComms(source));
+  for (const char *version : {"2.15.0", "2.17.0.dev20270101+cu130", "3.0"})
+    EXPECT_EQ(forTorch(version, source), forTorch("2.16", source));
+  EXPECT_EQ(withComms(valueOf(readCsv(forTorch("2.16", source)))), withComms(source));
+
+  for (const char *version : {"", "2", "2.2", "latest", "2,16"})
+    EXPECT_THAT(verdictOf(targetFor("torch-comms-csv", "", version).takeError()),
+                StartsWith("usage: PyTorch's version must be 2.11 or later"));
+  EXPECT_THAT(verdictOf(targetFor("program", "", "2.16").takeError()), HasSubstr("means nothing"));
+}
+
+TEST(Waits, AreReadAsPeopleTypeThem) {
+  const std::string csv =
+      "0F0;0send_f0;0RECV_B0;0B0;\"0wait_send_f0\";0REDUCE_GRAD; 0WAIT_REDUCE_GRAD\n"
+      "1RECV_F0,1F0,1B0,1SEND_B0,1REDUCE_GRAD,1WAIT_SEND_B0,1WAIT_REDUCE_GRAD";
+  EXPECT_EQ(rowsOf(readCsv(csv)), "0F0 0B0 / 1F0 1B0");
+  EXPECT_THAT(warningsAbout(csv), IsEmpty());
+  for (const std::string cell : {"0WAIT_F0", "0WAIT_RECV_F0", "0WAIT_SEND_F", "0WAIT_REDUCE_GRAD0",
+                                 "0WAIT_SEND_F0_0RECV_B0", "(0F0;0WAIT_SEND_F0)OVERLAP_F_B"})
+    EXPECT_THAT(verdictOf(readCsv("0F0," + cell).takeError()), HasSubstr("is not an action"));
+}
+
+TEST(Waits, ThatPyTorchWouldRefuseGetAWarning) {
+  const auto warningsWith = [](const std::string &end) {
+    return warningsAbout("0F0,1F0,1B0,0B0," + end);
+  };
+  EXPECT_THAT(warningsWith("0WAIT_REDUCE_GRAD,0REDUCE_GRAD,1REDUCE_GRAD"),
+              ElementsAre("dialect 1:17: rank 0: 0WAIT_REDUCE_GRAD (line 1, cell 5) follows no "
+                          "unfinished 0REDUCE_GRAD"));
+  EXPECT_THAT(
+      warningsWith("0REDUCE_GRAD,1REDUCE_GRAD,0WAIT_REDUCE_GRAD,1WAIT_REDUCE_GRAD"),
+      ElementsAre(HasSubstr("1REDUCE_GRAD (line 1, cell 6) comes before the wait for 0REDUCE")));
+  EXPECT_THAT(warningsWith("0REDUCE_GRAD,0WAIT_REDUCE_GRAD,1REDUCE_GRAD"),
+              ElementsAre(HasSubstr("has no later 1WAIT_REDUCE_GRAD")));
+}
+
 TEST(Export, OfTheLibraryReadsBackWithNoHazard) {
   for (const dsl::LibraryEntry &entry : dsl::library()) {
     if (entry.text.contains("version 2"))
@@ -175,7 +230,8 @@ TEST(Export, OfTheLibraryReadsBackWithNoHazard) {
       const Source source = sourceNamed(entry.name, shape);
       if (source.schedule().isInference())
         continue;
-      for (const std::string &csv : {computeOnly(source), withComms(source)}) {
+      for (const std::string &csv :
+           {computeOnly(source), withComms(source), forTorch("2.16", source)}) {
         ASSERT_EQ(rowsOf(readCsv(csv)), rowsOf(*source.schedule())) << entry.name.str();
         ASSERT_THAT(warningsAbout(csv), IsEmpty()) << entry.name.str();
       }

@@ -29,12 +29,14 @@ void readBackProgram(const Source &source, const Costs &costs) {
 void readBackExport(const Source &source, const Costs &costs) {
   if (llvm::errorToBool(checkRunsInTorch(source.schedule())))
     return;
-  std::string csv;
-  llvm::raw_string_ostream out(csv);
-  insist(!llvm::errorToBool(writeTorchCommsCsv(source, costs, out)), "an export is proved");
-  Warnings warnings;
-  orDie(Source::readTable(orDie(decodeText("again.csv", csv)), warnings, BadTransfers::Refuse));
-  insist(warnings.empty(), "an export has no hazard");
+  for (const auto write : {writeTorchCommsCsv, writeTorchCommsCsvWithWaits}) {
+    std::string csv;
+    llvm::raw_string_ostream out(csv);
+    insist(!llvm::errorToBool(write(source, costs, out)), "an export is proved");
+    Warnings warnings;
+    orDie(Source::readTable(orDie(decodeText("again.csv", csv)), warnings, BadTransfers::Refuse));
+    insist(warnings.empty(), "an export has no hazard");
+  }
 }
 
 } // namespace

@@ -5,10 +5,10 @@ from unittest import mock
 
 import pytest
 import torch
+from meshes import mesh_2x2, replicated, sharded
 from rank_pool import DEVICE, on_ranks
 from torch import nn
 from torch.distributed._composable.replicate_with_fsdp import replicate
-from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -18,22 +18,9 @@ from twins import SETTINGS, WIDTH, Block, Twins, assert_close, data, mse
 SOURCES = ["1f1b", "interleaved-1f1b", "zb-h1", "zbv", "dualpipe-v"]
 
 
-@functools.cache
-def mesh_2x2(second):
-    return init_device_mesh(DEVICE, (2, 2), mesh_dim_names=("pp", second))
-
-
 def host_profile():
     """Without the GPU's events, which repeat the names of the calls."""
     return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
-
-
-def replicated(module):
-    return DistributedDataParallel(module, process_group=mesh_2x2("dp").get_group("dp"))
-
-
-def sharded(module):
-    return fully_shard(module, mesh=mesh_2x2("dp")["dp"])
 
 
 def accumulate_on_replicas(source, wrap, **options):
@@ -369,3 +356,41 @@ def test_scale_grads_does_not_overflow_what_fsdp_collects_in_float16(reduces_in)
         twins.call(schedule.step, x, x)
         (twins.forward_unsplit(x[:1]).sum() * 20000).backward()
     twins.assert_equal_gradients(5e-3)
+
+
+@pytest.mark.parametrize("source", ["1f1b", "zbv"])
+@pytest.mark.parametrize("reduce_dtype", [None, torch.double])
+@on_ranks(4)
+def test_fsdp_reduces_only_in_the_step_that_finalizes(source, reduce_dtype):
+    mesh = mesh_2x2("dp")
+    dtype, tolerance = (torch.float, 1e-5) if reduce_dtype else (torch.double, 1e-10)
+    policy = MixedPrecisionPolicy(reduce_dtype=reduce_dtype)
+    wrap = functools.partial(fully_shard, mesh=mesh["dp"], mp_policy=policy)
+    twins = Twins(source, 3, wrap=wrap, group=mesh.get_group("pp"), dtype=dtype)
+    schedule = twins.schedule()
+    share = slice(mesh.get_local_rank("dp"), None, 2)
+
+    def collectives_in_step(seed, finalizes):
+        x, y = data(6, seed, dtype=dtype)
+        with host_profile() as profile:
+            twins.call(schedule.step, x[share], y[share], finalize_gradients=finalizes)
+        mse(twins.forward_unsplit(x), y).backward()
+        names = " ".join(event.name for event in profile.events())
+        return [word for word in ("allgather", "reduce_scatter") if word in names]
+
+    assert collectives_in_step(0, True) == ["allgather", "reduce_scatter"]
+    assert collectives_in_step(1, False) == ["allgather"]
+    assert collectives_in_step(2, False) == []
+    with pytest.raises(RuntimeError, match="finalize_gradients"):
+        schedule.clip_grad_norm_(1.0)
+    schedule.n_microbatches = 1
+    with pytest.raises(ValueError, match="finalize_gradients before n_microbatches changes"):
+        collectives_in_step(3, True)
+    schedule.n_microbatches = 3
+    assert collectives_in_step(3, True) == ["reduce_scatter"]
+    twins.assert_equal_gradients(tolerance)
+
+    collectives_in_step(4, False)
+    twins.call(schedule.eval, *data(3, dtype=dtype))
+    collectives_in_step(5, True)
+    twins.assert_equal_gradients(tolerance)

@@ -253,31 +253,15 @@ def test_a_hook_on_a_stages_input_fires_once():
 @on_ranks(2)
 def test_what_is_not_supported_or_not_sound_is_refused():
     twins = Twins("zbv", 2)
-    module = Block()
     swapped = csv_file(
         "0F0,0SEND_F0,0F1,0SEND_F1,0RECV_B0,0B0,0RECV_B1,0B1\n1RECV_F1,1RECV_F0,1F0,1F1,1B0,1SEND_B0,1B1,1SEND_B1"
     )
     x, _ = data(4)
     for kind, words, attempt in [
         (
-            NotImplementedError,
-            "defer_pp_recv",
-            lambda: ScheduleZBVZeroBubble(twins.stages, 2, defer_pp_recv=True),
-        ),
-        (
-            NotImplementedError,
-            "requires_autograd",
-            lambda: ScheduleZBVZeroBubble(twins.stages, 2, backward_requires_autograd=False),
-        ),
-        (
-            NotImplementedError,
-            "dw_builder",
-            lambda: PipelineStage(module, 0, 2, DEVICE, dw_builder=print),
-        ),
-        (
-            TypeError,
-            "use_full_backward",
-            lambda: ScheduleZBVZeroBubble(twins.stages, 2, use_full_backward=True),
+            ValueError,
+            "max_active_stages must be",
+            lambda: ScheduleZBVZeroBubble(twins.stages, 2, max_active_stages=0),
         ),
         (ValueError, "gives rank . the stages", lambda: Schedule("looped-bfs", twins.stages, 2)),
         (ValueError, "unknown schedule", lambda: pipelining.get_schedule_class("2F2B")),

@@ -99,7 +99,14 @@ def check_exports(schedc: str, source_and_shape: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for target in FORMATS:
-            output = ["--to", target, "-o", folder / f"{target}.csv"]
+            output = [
+                "--to",
+                target,
+                "--torch-version",
+                torch.__version__,
+                "-o",
+                folder / f"{target}.csv",
+            ]
             subprocess.run([schedc, "compile", *source_and_shape, *output], check=True)
         layout = layout_of(folder / "torch-csv.csv")
         # Forking spares each rank the seconds that importing torch takes.

@@ -35,7 +35,13 @@ class Pipe(_IR.Pipe):
         return pipeline(mod, example_args, example_kwargs, split_policy=split_policy)
 
     def info(self) -> PipeInfo:
-        return PipeInfo(**vars(super().info()), inputs=self._inputs, ties=self._ties)
+        return PipeInfo(
+            self.split_gm.graph,
+            self.num_stages,
+            self.has_loss_and_backward,
+            self._inputs,
+            self._ties,
+        )
 
     def build_stage(
         self, stage_index: int, device: torch.device | str, group: dist.ProcessGroup | None = None

@@ -173,14 +173,21 @@ class Replicas:
                 is_fresh = whole.grad is not None or member.unsharded_accumulated_grad is not None
                 used.append(is_fresh or member.sharded_param.grad is not None)
                 if not is_fresh:
-                    whole.grad = torch.zeros_like(whole)
-                    member.to_accumulated_grad_if_needed()  # FSDP wants gradients of one type.
+                    _give_zero_gradient(member)
             shards = [member.sharded_param for member in members]
             self._usage.append(_Usage(shards, used, mesh.get_all_groups()))
 
 
 def is_sharded(modules: list[torch.nn.Module]) -> bool:
     return any(isinstance(module, FSDPModule) for module in modules)
+
+
+def _give_zero_gradient(member: Any) -> None:
+    """In the type in which FSDP accumulates, since it wants gradients of one type."""
+    whole = member.unsharded_param
+    whole.grad = torch.zeros_like(whole, dtype=whole.grad_dtype)
+    if hasattr(member, "to_accumulated_grad_if_needed"):  # Later versions set `grad_dtype` instead.
+        member.to_accumulated_grad_if_needed()
 
 
 def _copy_first_gradient(weight: torch.Tensor) -> RemovableHandle:

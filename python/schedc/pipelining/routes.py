@@ -114,10 +114,13 @@ def _difference(example: Any, value: Any) -> str | None:
     return None
 
 
-@dataclass
-class PipeInfo(_utils.PipeInfo):
-    """What a stage needs to know of the whole traced model."""
+@dataclass(frozen=True)
+class PipeInfo:
+    """What a stage needs to know of the whole traced model. The first three are PyTorch's."""
 
+    graph: fx.Graph
+    num_stages: int
+    has_loss_and_backward: bool
     inputs: TracedInputs
     #: For each stage: the weights that other stages hold too, each with its names in this one.
     ties: list[dict[str, list[str]]]
