@@ -394,3 +394,9 @@ def test_fsdp_reduces_only_in_the_step_that_finalizes(source, reduce_dtype):
     twins.call(schedule.eval, *data(3, dtype=dtype))
     collectives_in_step(5, True)
     twins.assert_equal_gradients(tolerance)
+
+
+@pytest.mark.parametrize("source", ["1f1b", "zbv"])
+@on_ranks(4)
+def test_fsdp_with_a_frozen_stage_that_has_no_backward(source):
+    accumulate_on_replicas(source, sharded, make=lambda stage: Block().requires_grad_(stage > 0))

@@ -140,6 +140,9 @@ class Replicas:
             group.post_backward()
         for module in self._sharded:
             if (state := module._get_fsdp_state())._is_root:
+                # Newer versions assert that a backward has set this, but a frozen stage has none.
+                if getattr(state._state_ctx, "manual_backward_finalization_active", False) is None:
+                    state._state_ctx.manual_backward_finalization_active = False
                 state._root_post_backward_final_callback()
 
     def drop_unused(
