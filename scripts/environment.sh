@@ -8,7 +8,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/schedc
 toolchain=${SCHEDC_TOOLCHAIN:-default}
 base_python=python3
 torch_version=2.16.0
-models=(transformers==5.10.1 peft==0.22.0 accelerate==1.16.0)
+models=(transformers==5.10.1 peft==0.22.0)
 case $toolchain in
   default) trainers=("${models[@]}" torchtitan==0.4.0 megatron-core==0.16.1) ;;
   oldest-torch) torch_version=2.11.0 trainers=("${models[@]}" megatron-core==0.16.1) ;;

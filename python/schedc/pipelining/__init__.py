@@ -54,3 +54,7 @@ __all__ = [
     "pipeline",
     "split",
 ]
+
+# Last, since `schedules` repeats the names above.
+from schedc.pipelining import microbatch as microbatch
+from schedc.pipelining import schedules as schedules

@@ -27,7 +27,9 @@ class PyTorchInternals(RefusesOverrides, ABC):
         self.pp_group_size = stages[0].group_size
         self.rank = stages[0].group_rank
         self._skips_backward = False
-        self._forget_order()
+        #: As the trainer has it, and as it was proved. Few ask, so it is made on demand.
+        self._order: Order | None = None
+        self._loaded_order: Order = {}
 
     @property
     @abstractmethod
@@ -90,9 +92,7 @@ class PyTorchInternals(RefusesOverrides, ABC):
         return RemovableHandle(OrderedDict())
 
     def _forget_order(self) -> None:
-        #: As the trainer has it, and as it was proved. Few ask, so it is made on demand.
-        self._order: Order | None = None
-        self._loaded_order: Order = {}
+        self._order = None
 
     def _follow_order(self) -> None:
         """Loads `pipeline_order` if the trainer has changed it."""

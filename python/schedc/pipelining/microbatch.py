@@ -1,19 +1,11 @@
-"""PyTorch's own chunk specs and their functions, under the path at which it has them."""
+"""PyTorch's chunk specs and their functions, which schedc uses as they are."""
 
-from torch.distributed.pipelining.microbatch import (
-    TensorChunkSpec,
-    _Replicate,
-    merge_chunks,
-    split_args_kwargs_into_chunks,
-    sum_reducer,
-)
-from torch.nn.attention.flex_attention import BlockMask
+from typing import Any
 
-__all__ = [
-    "BlockMask",
-    "TensorChunkSpec",
-    "_Replicate",
-    "merge_chunks",
-    "split_args_kwargs_into_chunks",
-    "sum_reducer",
-]
+from torch.distributed.pipelining import microbatch as _pytorch
+
+__all__ = _pytorch.__all__
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(_pytorch, name)

@@ -11,7 +11,7 @@ from schedc.pipelining.order import Order, order_in, prove_order, read_only
 from schedc.pipelining.overrides import refusal_of
 from schedc.pipelining.schedule import Schedule
 from schedc.pipelining.stage import PipelineStage
-from schedc.schedule import StrPath
+from schedc.schedule import StrPath, Target
 
 Format = Literal["compute_only", "compute_comms"]
 Lookahead = Literal["full", "auto"] | tuple[int, ...]
@@ -103,7 +103,7 @@ class PipelineScheduleMulti(Schedule):
         self._follow_order()
         if (checked := self._checked()) is None:
             return ""
-        target = "torch-csv" if format == "compute_only" else "torch-comms-csv"
+        target: Target = "torch-csv" if format == "compute_only" else "torch-comms-csv"
         return checked.compile(target, torch_version=torch.__version__)
 
 

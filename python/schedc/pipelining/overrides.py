@@ -45,10 +45,13 @@ class RefusesOverrides:
 
     def _refuse_overrides(self) -> None:
         """Finds those in a subclass, and those that were patched into a class."""
-        for name in sorted(_never_called(type(self))):
+        kind: type = type(self)
+        for name in sorted(_never_called(kind)):
             method = inspect.getattr_static(self, name, None)
-            if method is not None and not getattr(method, "__module__", "").startswith(_PACKAGE):
-                raise NotImplementedError(refusal_of(type(self), name))
+            if method is not None and not str(getattr(method, "__module__", "")).startswith(
+                _PACKAGE
+            ):
+                raise NotImplementedError(refusal_of(kind, name))
 
     if not TYPE_CHECKING:  # The type checker would take any attribute for granted.
 
