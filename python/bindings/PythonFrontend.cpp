@@ -28,14 +28,14 @@ py::object objectOf(const NodePointer &node) {
   return py::reinterpret_steal<py::object>(autograd::functionToPyObject(node));
 }
 
-/// W's half of a compiled backward. The gradient that starts it is a dummy.
+/// W's half of a custom function's backward. The gradient that starts it is a dummy.
 class WeightGraph final : public Node {
 public:
   WeightGraph(const Fork &fork, Held call, Tensors operands)
       : Node(fork.node->sequence_nr(), autograd::edge_list(fork.weights)), call(std::move(call)),
         operands(std::move(operands)) {}
 
-  std::string name() const override { return "CompiledWeightBackward"; }
+  std::string name() const override { return "PostponedWeightBackward"; }
 
 private:
   Tensors apply(Tensors &&) override {
@@ -90,9 +90,15 @@ private:
 struct GraphHook final : autograd::FunctionPostHook {
   explicit GraphHook(std::weak_ptr<PostponedGraph> graph) : graph(std::move(graph)) {}
 
-  Tensors operator()(const Tensors &outputs, const Tensors &) override {
-    if (const std::shared_ptr<PostponedGraph> alive = graph.lock())
-      alive->takeOperands();
+  Tensors operator()(const Tensors &outputs, const Tensors &inputs) override {
+    const std::shared_ptr<PostponedGraph> alive = graph.lock();
+    if (!alive)
+      return outputs;
+    // The engine keeps the node's inputs for these hooks alone. Once the last has let go of them, a
+    // gradient that nobody else has can wait for W without a copy.
+    if (alive->fork.node->post_hooks().back().get() == this)
+      const_cast<Tensors &>(inputs).clear();
+    alive->takeOperands();
     return outputs;
   }
 

@@ -1,5 +1,6 @@
 // schedc._runtime: a Pipeline whose stages are Python functions.
 
+#include "compiler/formats/CostsJson.h"
 #include "dsl/Load.h"
 #include "python/bindings/Errors.h"
 #include "python/bindings/Input.h"
@@ -81,6 +82,9 @@ struct StageFacts {
   bool takesSlices;
   bool overlaps;
   bool buildsWeightWork;
+  /// These two are `Frontend::WeightWork`'s.
+  bool splitsToo;
+  bool takesOverProducts;
 };
 
 /// The leaves to pass over, and a LeafWatch's listener, which also gets the microbatch.
@@ -107,9 +111,9 @@ public:
     frontend->copyState = [this](int stage) { return lent->copyState(stage); };
     for (const auto &[number, facts] : own)
       if (facts.buildsWeightWork)
-        frontend->weightWorkBuilders[number] = [this, stage = number] {
-          return lent->buildWeightWork(stage);
-        };
+        frontend->weightWork[number] = {
+            [this, stage = number] { return lent->buildWeightWork(stage); }, facts.splitsToo,
+            facts.takesOverProducts};
     const MeshOptions place{.device = device,
                             .timeout = std::chrono::duration<double>(timeout),
                             .whileWaiting = checkSignals};
@@ -248,6 +252,17 @@ void define(py::module_ &module) {
            })
       .def_property_readonly("stages", &CompiledSchedule::stages)
       .def_property_readonly("slices", &CompiledSchedule::slices)
+      .def_property_readonly("source",
+                             [](const CompiledSchedule &schedule) {
+                               return Input(schedule.impl().file->name, schedule.impl().file->text);
+                             })
+      .def_property_readonly("costs",
+                             [](const CompiledSchedule &schedule) {
+                               std::string json;
+                               llvm::raw_string_ostream out(json);
+                               writeCosts(schedule.impl().costs, out);
+                               return Input("costs", json);
+                             })
       .def("ranks_of", &CompiledSchedule::ranksOf)
       .def("has_loss", &CompiledSchedule::hasLoss)
       .def("stages_of", &CompiledSchedule::stagesOf);
@@ -256,8 +271,9 @@ void define(py::module_ &module) {
                     std::vector<c10d::ProcessGroup *>>());
   using py::literals::operator""_a;
   py::class_<StageFacts>(module, "StageFacts")
-      .def(py::init<Tensors, decltype(StageFacts::tied), bool, bool, bool, bool>(), "parameters"_a,
-           "tied"_a, "splits_backward"_a, "takes_slices"_a, "overlaps"_a, "builds_weight_work"_a);
+      .def(py::init<Tensors, decltype(StageFacts::tied), bool, bool, bool, bool, bool, bool>(),
+           "parameters"_a, "tied"_a, "splits_backward"_a, "takes_slices"_a, "overlaps"_a,
+           "builds_weight_work"_a, "splits_too"_a = false, "takes_over_products"_a = false);
   py::class_<Runner>(module, "Runner")
       .def(py::init<const CompiledSchedule &, const MaybeGroup &, const MaybeGroup &, c10::Device,
                     double, bool, int, const std::map<int, StageFacts> &,

@@ -13,6 +13,9 @@ _Carried = dict[str, torch.Tensor] | None
 class CompiledSchedule:
     stages: int
     slices: int
+    #: These two have their texts, so they outlast their files.
+    source: Input
+    costs: Input
     def __init__(
         self,
         source: Input,
@@ -52,6 +55,8 @@ class StageFacts:
         takes_slices: bool,
         overlaps: bool,
         builds_weight_work: bool,
+        splits_too: bool = False,
+        takes_over_products: bool = False,
     ) -> None: ...
 
 class Runner:

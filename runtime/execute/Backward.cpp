@@ -8,6 +8,14 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 namespace schedc {
+namespace {
+
+const Frontend::WeightWork *weightWorkOf(Action action, const Frontend &frontend) {
+  const auto found = frontend.weightWork.find(action.stage);
+  return found == frontend.weightWork.end() ? nullptr : &found->second;
+}
+
+} // namespace
 
 /// One for each output of the tape: the sum over the edges that the output went along.
 Tensors ActionRunner::takeGradients(const Instruction &instruction) {
@@ -32,17 +40,16 @@ Tensors ActionRunner::takeGradients(const Instruction &instruction) {
 
 /// It touches nothing but its flight and its stage, so it may run beside a forward.
 Tensors ActionRunner::differentiate(Action action, Pass pass, Flight &flight, Tensors arrived) {
-  const auto builder = frontend->weightWorkBuilders.find(action.stage);
-  const bool hasBuilder = builder != frontend->weightWorkBuilders.end();
+  const Frontend::WeightWork *work = weightWorkOf(action, *frontend);
   Tensors gradients;
   runBackward([&] {
-    gradients = pass == Pass::Input && !hasBuilder
+    gradients = pass == Pass::Input && (!work || work->splitsToo)
                     ? backwardInput(action, flight.tape, std::move(arrived))
                     : flight.tape.backward(std::move(arrived));
-    if (hasBuilder && pass == Pass::Input)
-      flight.weightWork = builder->second();
-    else if (hasBuilder)
-      builder->second()();
+    if (work && pass == Pass::Input)
+      flight.weightWork = work->build();
+    else if (work)
+      work->build()();
   });
   return gradients;
 }
@@ -59,6 +66,9 @@ Tensors ActionRunner::backwardInput(Action action, Tape &tape, Tensors arrived) 
   }
   const int64_t writes = gradientWritesOf(stage);
   Tensors gradients = tape.backwardInput(std::move(arrived), *frontend);
+  if (const Frontend::WeightWork *work = weightWorkOf(action, *frontend);
+      work && work->takesOverProducts)
+    return gradients;
   const Remainder &left = tape.remainder();
   if (!left.obstacle.empty())
     reportUnsplit(left.obstacle);

@@ -44,7 +44,7 @@ struct Flight {
   size_t carriedInputs = 0;
   Tensors carriedGradients;
 
-  /// From I to W: see `Frontend::weightWorkBuilders`.
+  /// From I to W: see `Frontend::WeightWork`.
   std::function<void()> weightWork;
 
   std::optional<Checkpoint> checkpoint;

@@ -29,10 +29,17 @@ public:
   /// and the random state. The result exchanges that copy with the present state, and may be empty.
   std::function<std::function<void()>(int stage)> copyState = [](int) { return nullptr; };
 
-  /// For the stages that compute weight gradients by themselves, as with PyTorch's `dw_builder`.
-  /// Such a stage's I is a whole run of autograd. Its builder is called after each B or I, and what
-  /// that returns is called at the end of the B, or as the W.
-  std::map<int, std::function<std::function<void()>()>> weightWorkBuilders;
+  /// What a stage does for its weight gradients by itself, as with PyTorch's `dw_builder`.
+  struct WeightWork {
+    /// Called after each B or I. What it returns is called at the end of the B or of the W.
+    std::function<std::function<void()>()> build;
+    /// The runtime splits the backward as well. Otherwise I is a whole run of autograd.
+    bool splitsToo = false;
+    /// Custom functions leave their products to it, so the stage is never reported as unsplit.
+    bool takesOverProducts = false;
+  };
+  /// By stage.
+  std::map<int, WeightWork> weightWork;
 
   /// Calls `body`, which is a forward, with `pack` in charge of the tensors that autograd saves.
   virtual void runWithPack(const Pack &pack, llvm::function_ref<void()> body) {

@@ -1,10 +1,10 @@
-"""What the runtime's split backward needs to know of PyTorch's own autograd functions.
+"""What the runtime's split backward needs to know of custom autograd functions.
 
 The runtime calls these before an I, with nodes of the stage's graph.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.utils.checkpoint import CheckpointFunction
@@ -14,9 +14,31 @@ from schedc.pipelining.compiled import CompiledCall
 _Tensors = list[torch.Tensor]
 
 
+class PostponedCall(Protocol):
+    """One node's backward, which leaves the gradients of `edges` to W unless it has an obstacle."""
+
+    @property
+    def edges(self) -> Sequence[int]: ...
+
+    @property
+    def obstacle(self) -> str: ...
+
+    def take_operands(self) -> _Tensors | None:
+        """Straight after the node has run: what the runtime keeps for W. None if it ran whole."""
+
+    def run_weight_half(self, taken: _Tensors) -> dict[int, torch.Tensor]:
+        """Gives the gradients by edge."""
+
+
+#: Functions that call their `run_function` again, and then `backward` on its outputs. An unknown
+#: one may call `autograd.grad`, which must find the graph as it is.
+REENTRANT_CHECKPOINTS: set[type] = {CheckpointFunction}
+#: A trainer's own functions that can split, each with its form of `postpone`.
+POSTPONERS: dict[type, Callable[[Any, Sequence[int]], PostponedCall | None]] = {}
+
+
 def is_reentrant_checkpoint(node: Any) -> bool:
-    """Only PyTorch's own. Others may call `autograd.grad`, which must find the graph as it is."""
-    return getattr(node, "_forward_cls", None) is CheckpointFunction
+    return getattr(node, "_forward_cls", None) in REENTRANT_CHECKPOINTS
 
 
 def on_recompute(node: Any, listener: Callable[[_Tensors, _Tensors], None]) -> None:
@@ -31,9 +53,12 @@ def on_recompute(node: Any, listener: Callable[[_Tensors, _Tensors], None]) -> N
     node.run_function = recompute_and_show
 
 
-def postpone(node: Any, weight_edges: Sequence[int]) -> CompiledCall | None:
-    """Has a compiled function leave to W what it can of the gradients of `weight_edges`."""
-    if not hasattr(getattr(node, "_forward_cls", None), "_lazy_backward_info"):
+def postpone(node: Any, weight_edges: Sequence[int]) -> PostponedCall | None:
+    """Has a custom function leave to W what it can of the gradients of `weight_edges`."""
+    function: Any = getattr(node, "_forward_cls", None)
+    if function in POSTPONERS:
+        return POSTPONERS[function](node, weight_edges)
+    if not hasattr(function, "_lazy_backward_info"):
         return None
     call = CompiledCall(node, weight_edges)
     return call if call.edges else None
