@@ -240,6 +240,7 @@ def test_schedules_pass_between_pytorch_and_us_as_files(format):
         theirs._dump_csv(path, format)
         ours._load_csv(path, format)
     assert forwards_of(twins, ours) == [0, 1, 2, 3]
+    assert ours.stage_index_to_group_rank == {0: 0, 1: 1, 2: 1, 3: 0}  # The file is gone by now.
 
 
 @on_ranks(2)

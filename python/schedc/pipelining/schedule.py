@@ -1,6 +1,7 @@
 """Runs any schedule on a rank's stages."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -97,7 +98,7 @@ class Schedule(PyTorchInternals):
         self._dynamic_shapes = dynamic_shapes
         self._gathered_stages = gathered_stages
         self._max_transfer_sms = max_transfer_sms
-        self._origin: Origin | None = None
+        self._params_in_use: dict[str, int] = {}
         self._compiled: CompiledSchedule | None = None
         self._runner: Runner | None = None
         self._stages_with_loss: set[int] = set()
@@ -261,7 +262,7 @@ class Schedule(PyTorchInternals):
                     f"stage {index} has a loss_fn, but only a stage with no edge out can: "
                     "give that loss a stage, with an edge from this one"
                 )
-        self._origin, self._compiled, self._runner = origin, compiled, None
+        self._params_in_use, self._compiled, self._runner = origin.params, compiled, None
         self._forget_order()
         self._stages_with_loss = {index for index in wanted if compiled.has_loss(index)}
         is_sliced = any(own.sliced for own in self._own.values())
@@ -273,7 +274,10 @@ class Schedule(PyTorchInternals):
         return self.pp_group_size, self._count, None if uneven else chunks
 
     def _checked(self) -> CheckedSchedule | None:
-        return prove(self._origin, *self._shape()) if self._origin else None
+        if self._compiled is None:
+            return None
+        origin = Origin(self._compiled.source, self._params_in_use, self._compiled.costs, math.inf)
+        return prove(origin, *self._shape())
 
     def _sort_out(
         self,
