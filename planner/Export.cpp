@@ -53,13 +53,17 @@ llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
     const Plan &winner = planning.winner();
     const Plan &titan = planning.forTorchtitan;
     const StringRef titanScheduleName = "torchtitan-schedule.csv";
-    const std::string titanSchedulePath =
-        pathIn(folder, titan.source == winner.source ? "schedule.csv" : titanScheduleName);
+    const StringRef titanReads = titan.source == winner.source ? "schedule.csv" : titanScheduleName;
+    const std::string titanSchedulePath = pathIn(folder, titanReads);
     const std::string megatronPath = pathIn(folder, "megatron.args");
     std::vector<std::pair<std::string, std::string>> files = {
         {pathIn(folder, "schedule.csv"), csvOf(winner)},
         {pathIn(folder, "costs.json"), costsFileOf(winner)},
-        {pathIn(folder, "torchtitan.toml"), torchtitanOptions(training, titan, titanSchedulePath)}};
+        {pathIn(folder, "torchtitan.toml"), torchtitanOptions(training, titan, titanSchedulePath)},
+        {pathIn(folder, "torchtitan_0_3.py"),
+         torchtitanModule(training, titan, titanReads, TorchtitanRelease::V03)},
+        {pathIn(folder, "torchtitan_0_4.py"),
+         torchtitanModule(training, titan, titanReads, TorchtitanRelease::V04)}};
     if (titan.source != winner.source)
       files.emplace_back(titanSchedulePath, csvOf(titan));
     if (planning.forMegatron)

@@ -46,7 +46,8 @@ struct Planning {
   Plan balancedBaseline;
   /// The winner, if it is in whole layers and would gain from cuts within them.
   std::optional<Plan> inHalfLayers;
-  /// The winner as torchtitan would run it: in whole layers, under FSDP.
+  /// The winner as torchtitan would run it: in whole layers, under FSDP. If torchtitan refuses
+  /// that layout, the best that it takes, provided that one fits.
   Plan forTorchtitan;
   /// The best that Megatron-LM can run: whole layers, a usual schedule, no FSDP. None may fit.
   std::optional<Plan> forMegatron;

@@ -8,15 +8,16 @@ namespace {
 
 using llvm::StringRef;
 
-/// TOML's strings have JSON's escapes, and need one for DEL too.
-std::string tomlString(StringRef value) {
+/// TOML's strings have JSON's escapes, and need one for DEL too. Python reads them as well.
+std::string stringLiteral(StringRef value) {
   const std::string json = text("{0}", llvm::json::Value(llvm::json::fixUTF8(value)));
   llvm::SmallVector<StringRef> pieces;
   StringRef(json).split(pieces, '\x7F');
   return llvm::join(pieces, "\\u007f");
 }
 
-std::string modulesByStage(const Split &split) {
+/// `head` has the names of the last stage's own modules, and `margin` begins each further line.
+std::string modulesByStage(const Split &split, llvm::ArrayRef<StringRef> head, StringRef margin) {
   std::string list = "[\n";
   int layer = 0;
   for (int stage = 0; stage < split.stages(); ++stage) {
@@ -26,10 +27,10 @@ std::string modulesByStage(const Split &split) {
     for (const int end = layer + split.halves[stage] / 2; layer < end; ++layer)
       modules.push_back(text("layers.{0}", layer));
     if (stage == split.stages() - 1)
-      modules.insert(modules.end(), {"norm", "output"});
-    list += "  [\"" + llvm::join(modules, "\", \"") + "\"],\n";
+      modules.insert(modules.end(), head.begin(), head.end());
+    list += text("{0}  [\"{1}\"],\n", margin, llvm::join(modules, "\", \""));
   }
-  return list + "]";
+  return list + margin.str() + "]";
 }
 
 /// torchtitan takes the order from the CSV, but the placement from the name of a PyTorch class.
@@ -42,43 +43,209 @@ StringRef classPlacedLike(const Plan &plan) {
              : "ZBVZeroBubble";
 }
 
+std::string headingOf(const Training &training, const Plan &plan, StringRef release) {
+  std::string heading =
+      text("# For torchtitan {0}. Estimated under FSDP: {1} s a step, {2:F1} GiB at the peak{3}.\n",
+           release, number(plan.seconds(), 4), plan.estimate.peakMemory() / gibibyte,
+           plan.fits ? "" : ", which does not fit");
+  if (const std::optional<std::string> refusal = torchtitanRefusal(training, plan.layout))
+    heading += text("# No layout that fits suits torchtitan: {0}.\n", *refusal);
+  return heading + "\n";
+}
+
+/// Since 0.3, tensor neighbours hold different experts, and not a share of each. This degree leaves
+/// a GPU the same amount of weights.
+int wholeExpertDegree(const Layout &layout) { return layout.expert * layout.tensor; }
+
+/// Collects lines of `key = value`, as both TOML and Python have them.
+struct Settings {
+  std::string lines;
+  /// Stands before each key.
+  std::string prefix;
+
+  void set(StringRef key, const auto &value) {
+    lines += text("{0}{1} = {2}\n", prefix, key, value);
+  }
+
+  void setBatchInSequences(const Training &training, const Layout &layout) {
+    set("seq_len", training.sequence);
+    set("global_batch_size", training.globalBatch);
+    // With no pipeline, microbatches are steps of gradient accumulation.
+    const int inStep = layout.pipeline > 1 ? layout.microbatches(training) : 1;
+    set("local_batch_size", layout.microBatch * inStep);
+  }
+
+  void setBatchInTokens(const Training &training, const Layout &layout) {
+    const int64_t sequence = training.sequence;
+    set("max_context_length", sequence);
+    set("num_tokens_per_train_step", training.globalBatch * sequence);
+    set("num_tokens_per_microbatch_per_dp_rank", layout.microBatch * sequence);
+  }
+
+  void setDegrees(const Training &training, const Layout &layout) {
+    set("data_parallel_replicate_degree", 1);
+    set("data_parallel_shard_degree", layout.data(training));
+    set("tensor_parallel_degree", layout.tensor);
+    set("context_parallel_degree", layout.context);
+    set("pipeline_parallel_degree", layout.pipeline);
+  }
+};
+
+class ModuleWriter {
+public:
+  ModuleWriter(const Training &training, const Plan &plan, TorchtitanRelease release)
+      : training(training), plan(plan), layout(plan.layout),
+        isV03(release == TorchtitanRelease::V03),
+        expertDegree(training.model.experts > 0 ? wholeExpertDegree(layout) : 1) {}
+
+  std::string write(StringRef scheduleName) {
+    checkModel();
+    body.lines += "\n";
+    setTraining();
+    setRecomputation();
+    setParallelism();
+    if (layout.pipeline > 1)
+      setPipeline(scheduleName);
+    return headingOf(training, plan, isV03 ? "0.3" : "0.4") +
+           (imports.empty() ? "" : imports + "\n") + "\ndef apply(config):\n" + body.lines +
+           "    return config\n";
+  }
+
+private:
+  static StringRef boolean(bool value) { return value ? "True" : "False"; }
+
+  void refuseIf(StringRef condition, StringRef message) {
+    body.lines +=
+        text("    if {0}:\n        raise ValueError({1})\n", condition, stringLiteral(message));
+  }
+
+  void checkModel() {
+    // torchtitan would drop the layers that the plan does not name.
+    const int layers = training.model.layers;
+    refuseIf(text("len(config.{0}model.layers) != {1}", isV03 ? "model_spec." : "", layers),
+             "this plan is for a model of " + counted(layers, "layer"));
+    if (isV03)
+      return;
+    // 0.4 builds these two into the model's configuration, so it is too late to change them.
+    const StringRef hasSequenceParallelism = boolean(training.hasSequenceParallelism);
+    if (layout.tensor > 1)
+      refuseIf(text("config.parallelism.enable_sequence_parallel != {0}", hasSequenceParallelism),
+               text("build the model with enable_sequence_parallel={0}", hasSequenceParallelism));
+    if (training.model.experts > 0)
+      refuseIf(
+          text("config.parallelism.expert_parallel_degree {0} 1", expertDegree > 1 ? "==" : ">"),
+          text("build the model with expert_parallel_degree={0}", expertDegree));
+  }
+
+  void setTraining() {
+    body.prefix = "    config.training.";
+    if (isV03)
+      body.setBatchInSequences(training, layout);
+    else
+      body.setBatchInTokens(training, layout);
+    // Neither schedc's step nor the usual dispatcher of tokens to experts can be captured.
+    if (layout.pipeline > 1 || expertDegree > 1)
+      body.set("disable_cuda_graphs", boolean(true));
+  }
+
+  void setRecomputation() {
+    const StringRef field = isV03 ? "activation_checkpoint" : "activation_remat";
+    body.prefix = "    config.";
+    if (layout.recompute == Recompute::None) {
+      body.set(field, "None");
+      return;
+    }
+    imports += text("from torchtitan.distributed import {0}\n", field);
+    const bool isFull = layout.recompute == Recompute::Full;
+    const StringRef policyOfV03 = isFull ? "FullAC.Config()" : "SelectiveAC.Config()";
+    const StringRef policyOfV04 =
+        isFull
+            ? "FullActivationRematConfig()"
+            : R"(ActivationRematConfig(save_regions=["*"], recompute_regions=["*inner_attention"]))";
+    body.set(field, text("{0}.{1}", field, isV03 ? policyOfV03 : policyOfV04));
+  }
+
+  void setParallelism() {
+    body.prefix = "    config.parallelism.";
+    body.setDegrees(training, layout);
+    body.set("expert_parallel_degree", expertDegree);
+    if (isV03 && layout.tensor > 1)
+      body.set("enable_sequence_parallel", boolean(training.hasSequenceParallelism));
+  }
+
+  void setPipeline(StringRef scheduleName) {
+    imports.insert(0, "from pathlib import Path\n");
+    if (isV03)
+      body.set("pipeline_parallel_microbatch_size", layout.microBatch);
+    else
+      body.set("num_pp_microbatches", layout.microbatches(training));
+    body.set("pipeline_parallel_schedule", stringLiteral(classPlacedLike(plan)));
+    body.set("pipeline_parallel_schedule_csv",
+             text("str(Path(__file__).with_name({0}))", stringLiteral(scheduleName)));
+    body.set("pipeline_parallel_layers_per_stage", "None");
+    body.set(isV03 ? "module_fqns_per_model_part" : "pipeline_parallel_module_fqns_per_model_part",
+             modulesByStage(plan.split, {"norm", "lm_head"}, "    "));
+  }
+
+  const Training &training;
+  const Plan &plan;
+  const Layout &layout;
+  const bool isV03;
+  const int expertDegree;
+  std::string imports;
+  Settings body;
+};
+
 } // namespace
+
+std::optional<std::string> torchtitanRefusal(const Training &training, const Layout &layout) {
+  const Model &model = training.model;
+  if (model.isTied && layout.pipeline > 1)
+    return "it has no pipeline for a model whose head is tied to the embedding";
+  if (model.keyValueHeads % layout.tensor != 0)
+    return text("tp {0} does not divide the {1}", layout.tensor,
+                counted(model.keyValueHeads, "key/value head"));
+  if (model.experts % wholeExpertDegree(layout) != 0)
+    return text("ep x tp = {0} does not divide the {1}", wholeExpertDegree(layout),
+                counted(model.experts, "expert"));
+  const int parts = (training.hasSequenceParallelism ? layout.tensor : 1) *
+                    (layout.context > 1 ? 2 * layout.context : 1);
+  if (training.sequence % parts != 0)
+    return text("it cannot cut {0} into {1} equal parts", counted(training.sequence, "token"),
+                parts);
+  return std::nullopt;
+}
 
 std::string torchtitanOptions(const Training &training, const Plan &plan, StringRef schedulePath) {
   const Layout &layout = plan.layout;
-  const bool isPipelined = layout.pipeline > 1;
-  std::string options = text("# Estimated under FSDP: {0} s a step, {1:F1} GiB at the peak{2}.\n\n",
-                             number(plan.seconds(), 4), plan.estimate.peakMemory() / gibibyte,
-                             plan.fits ? "" : ", which does not fit");
-  const auto set = [&](StringRef key, const auto &value) {
-    options += text("{0} = {1}\n", key, value);
-  };
-
-  options += "[training]\n";
-  set("seq_len", training.sequence);
-  set("global_batch_size", training.globalBatch);
-  // With no pipeline, microbatches are steps of gradient accumulation.
-  set("local_batch_size", layout.microBatch * (isPipelined ? layout.microbatches(training) : 1));
-  options += "\n[activation_checkpoint]\n";
-  set("mode", tomlString(wordFor(layout.recompute)));
+  Settings tables;
+  tables.lines = headingOf(training, plan, "0.2") + "[training]\n";
+  tables.setBatchInSequences(training, layout);
+  tables.lines += "\n[activation_checkpoint]\n";
+  tables.set("mode", stringLiteral(wordFor(layout.recompute)));
   if (layout.recompute == Recompute::Selective)
-    set("selective_ac_option", tomlString("op"));
-  options += "\n[parallelism]\n";
-  set("data_parallel_shard_degree", layout.data(training));
-  set("tensor_parallel_degree", layout.tensor);
-  set("context_parallel_degree", layout.context);
+    tables.set("selective_ac_option", stringLiteral("op"));
+  tables.lines += "\n[parallelism]\n";
+  tables.setDegrees(training, layout);
   if (training.model.experts > 0) {
-    set("expert_parallel_degree", layout.expert);
-    set("expert_tensor_parallel_degree", layout.tensor);
+    tables.set("expert_parallel_degree", layout.expert);
+    tables.set("expert_tensor_parallel_degree", layout.tensor);
   }
-  set("pipeline_parallel_degree", layout.pipeline);
-  if (isPipelined) {
-    set("pipeline_parallel_microbatch_size", layout.microBatch);
-    set("pipeline_parallel_schedule", tomlString(classPlacedLike(plan)));
-    set("pipeline_parallel_schedule_csv", tomlString(schedulePath));
-    set("module_fqns_per_model_part", modulesByStage(plan.split));
+  if (layout.pipeline > 1) {
+    tables.set("pipeline_parallel_microbatch_size", layout.microBatch);
+    tables.set("pipeline_parallel_schedule", stringLiteral(classPlacedLike(plan)));
+    tables.set("pipeline_parallel_schedule_csv", stringLiteral(schedulePath));
+    // torchtitan passes over a name that it does not know, and drops a module that has none here.
+    tables.lines += "# The head is `output` in 0.2, and `lm_head` in later releases.\n";
+    tables.set("module_fqns_per_model_part",
+               modulesByStage(plan.split, {"norm", "output", "lm_head"}, ""));
   }
-  return options;
+  return tables.lines;
+}
+
+std::string torchtitanModule(const Training &training, const Plan &plan, StringRef scheduleName,
+                             TorchtitanRelease release) {
+  return ModuleWriter(training, plan, release).write(scheduleName);
 }
 
 } // namespace schedc::planner

@@ -5,8 +5,20 @@
 
 namespace schedc::planner {
 
-/// The tables of a torchtitan job file. Requires `Planning::forTorchtitan`.
+/// Why torchtitan would refuse this layout, if it would.
+std::optional<std::string> torchtitanRefusal(const Training &training, const Layout &layout);
+
+/// The tables of a job file for torchtitan 0.2, the last to read TOML. Requires
+/// `Planning::forTorchtitan`.
 std::string torchtitanOptions(const Training &training, const Plan &plan,
                               llvm::StringRef schedulePath);
+
+/// The releases that are configured in Python.
+enum class TorchtitanRelease : uint8_t { V03, V04 };
+
+/// A Python module whose `apply(config)` sets a trainer's configuration to the plan, likewise. It
+/// needs nothing of schedc, and finds the file `scheduleName` beside itself.
+std::string torchtitanModule(const Training &training, const Plan &plan,
+                             llvm::StringRef scheduleName, TorchtitanRelease release);
 
 } // namespace schedc::planner

@@ -1,5 +1,6 @@
 #include "planner/Export.h"
 #include "planner/Megatron.h"
+#include "planner/Torchtitan.h"
 #include "tools/common/TextTable.h"
 #include "tools/schedc/TrainingFlags.h"
 #include "tools/schedc/TrainingReport.h"
@@ -90,6 +91,12 @@ void print(const Training &training, const Planning &planning, Report &report) {
                 secondsOf(*planning.inHalfLayers));
   out << text("In torchtitan, under FSDP and in whole layers: {0}\n",
               secondsOf(planning.forTorchtitan));
+  if (const std::optional<std::string> refusal = torchtitanRefusal(training, winner.layout)) {
+    const bool hasOther = !torchtitanRefusal(training, planning.forTorchtitan.layout);
+    out << text("  it refuses the best layout, since {0}\n  {1}\n", *refusal,
+                hasOther ? describe(training, planning.forTorchtitan)
+                         : "no layout that it takes fits, so its files are for that one");
+  }
   report.fields["gain"] = planning.gain();
   report.fields["baseline"] = fieldsOf(training, planning.evenBaseline);
   report.fields["torchtitan"] = fieldsOf(training, planning.forTorchtitan);
