@@ -78,7 +78,7 @@ TEST(PlanCommand, WritesFilesThatReproduceItsWinner) {
   EXPECT_GT(numberIn(plan, "gain"), 0);
   EXPECT_THAT(test::readAll(folder.path("my plan/torchtitan.toml")), HasSubstr("\"layers.31\""));
   EXPECT_THAT(test::readAll(folder.path("my plan/megatron.args")),
-              HasSubstr("--pipeline-model-parallel-layout 'E"));
+              HasSubstr("--pipeline-model-parallel-layout E"));
 }
 
 TEST(PlanCommand, WritesAProgramThatTakesThePromisedTime) {

@@ -1,0 +1,183 @@
+"""The flags that `schedc plan` writes for Megatron-LM, through a real shell and into Megatron.
+
+From 0.21 on, Megatron-Core ships Megatron-LM's parser and its validation. With an earlier version,
+a table here puts the flags into Megatron's config.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch.distributed as dist
+from megatron_cases import needs_megatron
+from plan_command import write_plan
+from rank_pool import results_on_ranks
+
+import schedc
+
+pytestmark = needs_megatron
+EXAMPLES = Path(__file__).parents[2] / "examples" / "models"
+TINY = {
+    "model_type": "llama",
+    "num_hidden_layers": 6,
+    "hidden_size": 16,
+    "intermediate_size": 64,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "vocab_size": 64,
+}
+#: The flags that have a field of their own in the config, and their types.
+FIELDS = {
+    "tensor_model_parallel_size": int,
+    "context_parallel_size": int,
+    "pipeline_model_parallel_size": int,
+    "pipeline_model_parallel_layout": str,
+    "recompute_granularity": str,
+    "recompute_method": str,
+    "recompute_num_layers": int,
+}
+GROUP_SIZE = "microbatch_group_size_per_vp_stage"
+
+
+def ships_parser():
+    return importlib.util.find_spec("megatron.training") is not None
+
+
+def plan(folder, model, flags):
+    """The plan for Megatron as JSON, and the words that a shell makes of its file."""
+    report = write_plan(folder, model, f"--top 1 --no-tune {flags}")
+    script = "printf '%s\\n' $(cat megatron.args)"
+    shell = ["bash", "-O", "failglob", "-O", "extglob", "-c", script]
+    words = subprocess.run(
+        shell, cwd=folder / "plan", check=True, capture_output=True, text=True
+    ).stdout
+    return report["megatron"], words.splitlines()
+
+
+def parse_as_megatron_lm(words, model, gpus):
+    from megatron.training.arguments import parse_args, validate_args
+
+    own = (
+        f"--num-layers {model['num_hidden_layers']} --hidden-size {model['hidden_size']} "
+        f"--ffn-hidden-size {model['intermediate_size']} --max-position-embeddings 8192 "
+        f"--num-attention-heads {model['num_attention_heads']} --group-query-attention "
+        f"--num-query-groups {model['num_key_value_heads']} --disable-bias-linear --bf16 "
+        "--transformer-impl local --no-rope-fusion --no-persist-layer-norm"
+    ).split()
+    if experts := model.get("num_local_experts"):
+        own += ["--num-experts", str(experts)]
+    job = {"RANK": "1", "WORLD_SIZE": str(gpus), "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    with (
+        mock.patch.object(sys, "argv", ["pretrain_gpt.py", *own, *words]),
+        mock.patch.dict(os.environ, job),
+    ):
+        return validate_args(parse_args())
+
+
+def parse_by_table(words):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    sizes = dict.fromkeys(["micro_batch_size", "global_batch_size", "seq_length"], int)
+    for name, kind in (FIELDS | sizes).items():
+        parser.add_argument("--" + name.replace("_", "-"), type=kind)
+    parser.add_argument(
+        "--microbatch-group-size-per-virtual-pipeline-stage", dest=GROUP_SIZE, type=int
+    )
+    for name in ("use-distributed-optimizer", "overlap-grad-reduce", "overlap-param-gather"):
+        parser.add_argument("--" + name, action="store_true")
+    parser.add_argument("--sequence-parallel", action="store_true")
+    return parser.parse_args(words)
+
+
+def train(words):
+    """One step under Megatron's own schedule. Gives each stage's layers, and the rank's order."""
+    import megatron_gpt as gpt
+    from megatron.core.transformer.pipeline_parallel_layer_layout import (
+        PipelineParallelLayerLayout,
+    )
+
+    gpus = dist.get_world_size()
+    args = parse_as_megatron_lm(words, TINY, gpus) if ships_parser() else parse_by_table(words)
+    names = [*FIELDS, GROUP_SIZE, "sequence_parallel"]
+    options = {name: getattr(args, name) for name in names} | {"num_layers": 6}
+    ranks, tensor = args.pipeline_model_parallel_size, args.tensor_model_parallel_size
+    stages = PipelineParallelLayerLayout.get_num_stages_from_str(
+        args.pipeline_model_parallel_layout
+    )
+    wrapper = ("use_distributed_optimizer", "overlap_grad_reduce", "overlap_param_gather")
+    options |= {"pipeline": ranks, "chunks": stages // ranks, "tensor": tensor}
+    options["ddp"] = {name: getattr(args, name) for name in wrapper}
+    count = args.global_batch_size // args.micro_batch_size // (gpus // ranks // tensor)
+    step = {"length": args.seq_length, "rows": args.micro_batch_size}
+    trainer, _ = gpt.compare_with_megatron("interleaved-zb", [count], step=step, **options)
+
+    rank = trainer.models[0].pg_collection.pp.rank()
+    layers, order = {}, []
+    for chunk, model in enumerate(trainer.models):
+        stage = chunk * ranks + rank
+        layers[stage] = len(model.decoder.layers)
+
+        def note(_model, _inputs, output, stage=stage):
+            order.append(f"{stage}F")
+            output.register_hook(lambda _: order.append(f"{stage}B"))
+
+        model.register_forward_hook(note)
+    trainer.step(gpt.megatrons_func(), count, **step)
+    return rank, layers, order, count
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "chunks"),
+    [
+        (2, "--tp 1 --chunks 1 --global-batch 3 --recompute full", 1),
+        (2, "--tp 1 --chunks 2 --global-batch 4", 2),
+        (2, "--tp 1 --chunks 2 --global-batch 5", 2),
+        (2, "--tp 1 --chunks 3 --global-batch 3 --recompute selective", 3),
+        (2, "--tp 1 --chunks 2 --global-batch 7", 1),  # Megatron has no rounds of 3, 2 and 2.
+        (2, "--tp 1 --chunks 2 --global-batch 1", 1),
+        (4, "--tp 2 --chunks 2 --global-batch 5", 2),
+        (4, "--tp 1 --chunks 2 --global-batch 6", 2),
+    ],
+)
+def test_megatron_trains_the_planned_layers_in_the_planned_order(tmp_path, gpus, flags, chunks):
+    planned, words = plan(
+        tmp_path, TINY, f"--gpus {gpus} --pp 2 --micro-batch 1 --seq-len 8 {flags}"
+    )
+    assert planned["chunks"] == chunks
+    for rank, layers, order, count in results_on_ranks(gpus, train, words=words):
+        assert layers == {stage: planned["split"][stage] for stage in range(rank, 2 * chunks, 2)}
+        rows = schedc.check(planned["schedule"], 2, count, chunks).compile("rows").splitlines()
+        assert order == re.findall(r"\d+[FB]", rows[rank])
+
+
+def validate(words, model, gpus):
+    import megatron_on_cpu  # noqa: F401
+    from megatron.training.arguments import core_transformer_config_from_args
+
+    args = parse_as_megatron_lm(words, model, gpus)
+    args.padded_vocab_size = model["vocab_size"]
+    config = core_transformer_config_from_args(args)
+    return args.data_parallel_size, config.virtual_pipeline_model_parallel_size or 1
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "flags"),
+    [
+        ("llama-3-8b", 8, "--global-batch 18 --pp 4"),
+        ("llama-3-70b", 64, "--global-batch 128"),
+        ("mixtral-8x7b", 64, "--global-batch 96 --tp 2"),
+    ],
+)
+def test_megatron_lm_accepts_the_plans_of_real_models(tmp_path, name, gpus, flags):
+    if not ships_parser():
+        pytest.skip("this Megatron-Core has no megatron.training")
+    model = json.loads((EXAMPLES / f"{name}.json").read_text())
+    planned, words = plan(tmp_path, model, f"--gpus {gpus} --seq-len 8192 {flags}")
+    (result,) = results_on_ranks(1, validate, words=words, model=model, gpus=gpus)
+    assert result == (planned["dp"], planned["chunks"])
