@@ -19,6 +19,8 @@ PYTHONPATH=${BUILD:-build}/python "$test_venv/bin/python" tools/bench/split_mode
 echo
 PYTHONPATH=${BUILD:-build}/python "$test_venv/bin/python" tools/bench/unequal_lengths.py
 echo
+PYTHONPATH=${BUILD:-build}/python:tests/python "$test_venv/bin/python" tools/bench/megatron_step.py
+echo
 "$bin/bench-tune" "$data"
 echo
 "$bin/bench-estimate" "$data"

@@ -1,13 +1,19 @@
 """What the tests of Megatron-Core share, short of importing it."""
 
 import importlib.util
+import inspect
 
 import pytest
+import torch.distributed as dist
 from rank_pool import DEVICE
 
 needs_megatron = pytest.mark.skipif(
     DEVICE != "cpu" or not importlib.util.find_spec("megatron"),
     reason="needs Megatron-Core, and runs on the CPU",
+)
+needs_v = pytest.mark.skipif(
+    "sort_ranks" not in inspect.signature(dist.new_group).parameters,
+    reason="this torch cannot make a group that runs backwards",
 )
 
 EXPERTS = {

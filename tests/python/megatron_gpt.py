@@ -5,6 +5,7 @@ import megatron_on_cpu  # noqa: F401
 # isort: split
 import copy
 import functools
+import gc
 import zlib
 
 import torch
@@ -28,22 +29,24 @@ from megatron.core.transformer.module import Float16Module
 import schedc.megatron
 
 VOCABULARY = 64
+_GROUPS_OF_OTHERS = len(dist.distributed_c10d._world.pg_map)
 _layout = None
 
 
 def lay_out(tensor, pipeline, chunks, expert):
     """Makes Megatron's process groups, unless it has these already."""
     global _layout
-    if _layout != (wanted := (tensor, pipeline, chunks, expert)):
+    if _layout != (wanted := (tensor, pipeline, expert)):
         parallel_state.destroy_model_parallel()
+        gc.collect()
+        # Megatron only forgets its groups, and each has threads.
+        for group in list(dist.distributed_c10d._world.pg_map)[_GROUPS_OF_OTHERS:]:
+            dist.destroy_process_group(group)
         parallel_state.initialize_model_parallel(
-            tensor,
-            pipeline,
-            chunks if chunks > 1 else None,
-            expert_model_parallel_size=expert,
-            create_gloo_process_groups=False,
+            tensor, pipeline, expert_model_parallel_size=expert, create_gloo_process_groups=False
         )
         _layout = wanted
+    parallel_state.set_virtual_pipeline_model_parallel_world_size(chunks if chunks > 1 else None)
 
 
 class Trainer:
@@ -177,6 +180,7 @@ class Trainer:
         for chunk in self.chunks:
             if isinstance(chunk, DistributedDataParallel):
                 chunk.zero_grad_buffer()
+        torch.manual_seed(0)  # For dropout.
         lengths = lengths or [length] * microbatches
         usual = {
             "forward_step_func": self.forward_step,

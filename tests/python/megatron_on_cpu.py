@@ -27,6 +27,14 @@ def _add_product(activation, gradient, total):
     total.addmm_(gradient.t().to(total.dtype), activation.to(total.dtype))
 
 
+def _all_to_all(*args, exchange=torch.distributed.all_to_all_single, **kwargs):
+    """Megatron turns the sizes into numbers only as it copies them from a GPU."""
+    for name in ("output_split_sizes", "input_split_sizes"):
+        if isinstance(kwargs.get(name), torch.Tensor):
+            kwargs[name] = kwargs[name].tolist()
+    return exchange(*args, **kwargs)
+
+
 class _Stream:
     """On the CPU all work is done once it is issued, so a stream is its own event."""
 
@@ -41,14 +49,19 @@ class _Stream:
 
 for _name in ("zeros", "ones", "empty", "tensor", "full", "arange"):
     setattr(torch, _name, _on_cpu(getattr(torch, _name)))
+torch.Tensor.type = lambda tensor, *args, type=torch.Tensor.type, **kwargs: (
+    type(tensor, *args, **kwargs) if args or kwargs else type(tensor).replace("torch", "torch.cuda")
+)
 torch.Tensor.cuda = lambda tensor, *_, **__: tensor
 torch.cuda.current_device = lambda: "cpu"
 torch.cuda.synchronize = lambda *_: None
 torch.cuda.is_current_stream_capturing = lambda: False
+torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(major=9)
 torch.cuda.Stream = _Stream
 torch.cuda.current_stream = _Stream
 torch.cuda.stream = lambda _: contextlib.nullcontext()
 torch.Tensor.record_stream = lambda *_: None
+torch.distributed.all_to_all_single = _all_to_all
 torch.compile = lambda function=None, **_: function or (lambda function: function)
 if not hasattr(torch.jit, "script"):  # Megatron-Core 0.16 names it, but never calls it.
     torch.jit.script = None
@@ -59,13 +72,15 @@ sys.modules["fused_weight_gradient_mlp_cuda"] = types.SimpleNamespace(
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # They are about the missing libraries.
     from megatron.core.tensor_parallel import random
+    from megatron.core.transformer import multi_token_prediction
     from megatron.core.transformer.moe import moe_utils
     from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
 random.CudaRNGStatesTracker.fork = lambda *_, **__: contextlib.nullcontext()
 random._get_cuda_rng_state = lambda *_, **__: None
 random._set_cuda_rng_state = lambda *_, **__: None
-# Megatron-Core 0.16 uses these names of Transformer Engine's even where that is missing.
+# Megatron-Core uses these parts of Transformer Engine even where that is missing.
+multi_token_prediction.is_inference_column_parallel_linear = lambda _: False
 moe_utils.te_general_gemm = None
 random.FP8GlobalStateManager = types.SimpleNamespace(is_fp8_enabled=lambda: False)
 random.activation_recompute_forward = random.fp8_autocast = lambda **_: contextlib.nullcontext()

@@ -11,7 +11,7 @@ import weakref
 import pytest
 import torch
 import torch.distributed as dist
-from megatron_cases import EXPERTS, FULL_RECOMPUTE, OVERLAP, cases, needs_megatron
+from megatron_cases import EXPERTS, FULL_RECOMPUTE, OVERLAP, cases, needs_megatron, needs_v
 from rank_pool import on_ranks
 from torch.profiler import ProfilerActivity, profile
 
@@ -55,15 +55,16 @@ def test_schedules_give_megatrons_gradients(source, chunks):
     loss_without_tokens={"counts_tokens": False},
     scaled_experts={"grad_scale_func": times_128, **EXPERTS},
     per_token_experts={"calculate_per_token_loss": True, **EXPERTS},
+    idle_experts=EXPERTS | {"num_moe_experts": 16, "step": {"length": 2, "rows": 1}},
     multi_token={"mtp_num_layers": 1, "grad_scale_func": times_128},
     full_recompute=FULL_RECOMPUTE,
+    recomputed_dropout={"hidden_dropout": 0.2, **FULL_RECOMPUTE},
     selective_recompute={"recompute_granularity": "selective"},
     recomputed_parts={
         "recompute_granularity": "selective",
         "recompute_modules": ["layernorm", "mlp"],
         "add_bias_linear": False,  # Megatron's backward of a recomputed MLP with a bias never ends.
     },
-    deallocated={"deallocate_pipeline_outputs": True},
     bf16={"bf16": True, "params_dtype": torch.bfloat16},
 )
 @on_ranks(2)
@@ -96,6 +97,14 @@ def test_counts_of_microbatches_that_megatron_refuses():
 
 
 @on_ranks(2)
+def test_deallocating_outputs_changes_nothing():
+    import megatron_gpt as gpt
+
+    # Megatron's interleaving is no reference here: it frees outputs that Gloo is still sending.
+    gpt.compare_with_unsplit("interleaved-zb", [4], chunks=2, deallocate_pipeline_outputs=True)
+
+
+@on_ranks(2)
 def test_a_layout_with_empty_stages():
     import megatron_gpt as gpt
 
@@ -105,6 +114,7 @@ def test_a_layout_with_empty_stages():
     )
 
 
+@needs_v
 @pytest.mark.parametrize("source", ["zbv", "v-half", "dualpipe-v"])
 @cases(plain={}, per_token={"calculate_per_token_loss": True, **EXPERTS})
 @on_ranks(2)

@@ -8,7 +8,7 @@ import warnings
 import pytest
 import torch
 import torch.distributed as dist
-from megatron_cases import OVERLAP, cases, needs_megatron
+from megatron_cases import OVERLAP, cases, needs_megatron, needs_v
 from rank_pool import on_ranks
 
 import schedc
@@ -17,7 +17,7 @@ pytestmark = needs_megatron
 
 
 def assert_refused(trainer, source, message, microbatches=2, **arguments):
-    with pytest.raises((NotImplementedError, ValueError), match=re.escape(message)):
+    with pytest.raises((NotImplementedError, ValueError, schedc.Error), match=re.escape(message)):
         trainer.step(schedc.megatron.get_forward_backward_func(source), microbatches, **arguments)
 
 
@@ -70,6 +70,7 @@ def test_schedules_that_do_not_suit_the_model():
     recomputes = schedc.parse("version 2 place linear rank r { F R B }", 2, 1)
     assert_refused(trainer, recomputes, "set recompute_granularity instead", 1)
     assert_refused(trainer, "seq-1f1b", "seq-1f1b has slices")
+    assert_refused(trainer, "forward-only", "serves only forward_only=True")
     assert_refused(trainer, "dualpipe", "has copies", 4)
     assert_refused(trainer, "zbv", "Megatron has built 1 chunk on each of 2 ranks")
 
@@ -77,6 +78,13 @@ def test_schedules_that_do_not_suit_the_model():
     assert_refused(trainer, "zb-h1", "Megatron has built 2 chunks on each of 2 ranks")
     assert_refused(trainer, "zbv", "[0, 1, 1, 0], but the model's are on [0, 1, 0, 1]")
     assert_refused(trainer, "pipe-offload", "under a schedule that offloads")
+
+
+@needs_v
+@on_ranks(2)
+def test_what_a_v_cannot_have():
+    import megatron_gpt as gpt
+
     assert_refused(gpt.Trainer(chunks=2, in_v=True), "interleaved-zb", "such as zbv")
     assert_refused(gpt.Trainer(chunks=2, in_v=True, tied=True), "zbv", "ties an embedding only")
     laid_out = gpt.Trainer(chunks=2, in_v=True, pipeline_model_parallel_layout="Et|t|t|tL")

@@ -134,6 +134,10 @@ class Pipeline:
             ) from None
         order = Order(checked, self._rank_of_stage)
         if not call.forward_only:
+            if not order.uses("B") and not order.uses("I"):
+                raise ValueError(
+                    "the schedule has no backward, so it serves only forward_only=True"
+                )
             settings.check_order(call.config, call.chunks, order, len(self._rank_of_stage))
         self._orders[call.microbatches] = order
         return checked

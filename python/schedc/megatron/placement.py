@@ -1,6 +1,7 @@
 """Which stage each model chunk is, and the process groups that make a V of them."""
 
 import copy
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,11 @@ def v_process_groups() -> list[Any]:
     backwards, so the last stage is on the first rank. All processes of the job call this together,
     after `initialize_model_parallel`.
     """
+    if "sort_ranks" not in inspect.signature(dist.new_group).parameters:
+        raise NotImplementedError(
+            f"torch {torch.__version__} cannot make a process group that runs backwards, which a V "
+            "needs: use a later torch, or interleaved-zb"
+        )
     down = ProcessGroupCollection.use_mpu_process_groups()
     down.embd = down.pos_embd = None  # They join the first rank to the last.
     up = copy.copy(down)

@@ -1,7 +1,7 @@
 """One call's forwards, and what Megatron's schedules do around the forwards and the backwards."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,6 +66,8 @@ class Step:
         self._parameter_sync = ParameterSync(call.config, call.chunks)
         self._gradient_sync = GradientSync(call.config, call.chunks)
         self._deferring_head: Any = None
+        #: They go with the step. A result may keep its graph, which would keep the step in turn.
+        self._hooks = ExitStack()
         self._results: list[list[Any]] = [[] for _ in range(call.microbatches)]
         self.tokens = torch.zeros([], dtype=torch.int, device=device)
 
@@ -80,7 +82,7 @@ class Step:
             self._deferring_head = schedules.clear_embedding_activation_buffer(
                 call.config, call.chunks, self._last_stage in self._stages
             )
-        with self._gradient_sync:
+        with self._gradient_sync, self._hooks:
             yield
 
     def forward(self, chunk: int, microbatch: int, inputs: Sequence[Any]) -> Any:
@@ -110,7 +112,8 @@ class Step:
         self.tokens += tokens
         for tensor in as_tuple(output):
             if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
-                tensor.register_hook(lambda _: self._begin_backward(chunk, microbatch))
+                hook = tensor.register_hook(lambda _: self._begin_backward(chunk, microbatch))
+                self._hooks.enter_context(hook)
         return output
 
     def loss(self, output: torch.Tensor) -> Any:

@@ -1,0 +1,80 @@
+"""Times a step of Megatron-Core's GPTModel under Megatron's own schedules, and under schedc's.
+
+It takes the trainer's loop and the stand-ins for CUDA from tests/python, which must be on the path.
+"""
+
+import argparse
+import importlib
+import json
+import statistics
+import sys
+import time
+from typing import Any
+
+from ranks import RANKS, run_ranks
+
+MODEL = {"num_layers": 8, "hidden_size": 384, "num_attention_heads": 6, "vocabulary": 512}
+BATCH = {"length": 64, "rows": 2}
+MICROBATCHES = (4, 8)
+TURNS = 15
+#: Each row's library, schedule and chunks. The first is the one to beat.
+ROWS = [
+    ("Megatron", "1f1b", 1),
+    ("Megatron", "interleaved-1f1b", 2),
+    ("schedc", "1f1b", 1),
+    ("schedc", "zb-h1", 1),
+    ("schedc", "interleaved-zb", 2),
+]
+
+
+def median_milliseconds(microbatches: int) -> list[float]:
+    """The rows take turns, so that all meet the same load on the machine."""
+    import torch.distributed as dist
+
+    gpt: Any = importlib.import_module("megatron_gpt")
+    import schedc.megatron
+
+    trainers = {chunks: gpt.Trainer(RANKS, chunks, **MODEL) for chunks in (1, 2)}
+
+    def step(library: str, schedule: str, chunks: int) -> float:
+        function = (
+            schedc.megatron.get_forward_backward_func(schedule)
+            if library == "schedc"
+            else gpt.megatrons_func(RANKS, chunks if chunks > 1 else None)
+        )
+        dist.barrier()
+        start = time.perf_counter()
+        trainers[chunks].step(function, microbatches, **BATCH)
+        dist.barrier()
+        return time.perf_counter() - start
+
+    warm_up = 3  # schedc orders its transfers by the times of its first three steps.
+    turns = [[step(*row) for row in ROWS] for _ in range(warm_up + TURNS)][warm_up:]
+    return [1e3 * statistics.median(seconds) for seconds in zip(*turns, strict=True)]
+
+
+def run_rank(microbatches: int) -> None:
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    result = median_milliseconds(microbatches)
+    dist.destroy_process_group()
+    print(json.dumps(result))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--as-rank", type=int, help=argparse.SUPPRESS)
+    if microbatches := parser.parse_args().as_rank:
+        return run_rank(microbatches)
+    print("Megatron-Core, a step in ms (target: 1.1 times as fast as Megatron's 1F1B)")
+    print(f"{'microbatches':14}{'run by':10}{'schedule':18}{'step':>7}{'speed-up':>10}", flush=True)
+    for count in MICROBATCHES:
+        output = run_ranks(RANKS, [sys.executable, __file__, "--as-rank", str(count)], 900)
+        times = json.loads(output.splitlines()[-1])
+        for (library, schedule, _), taken in zip(ROWS, times, strict=True):
+            print(f"{count:<14}{library:10}{schedule:18}{taken:7.0f}{times[0] / taken:9.2f}x")
+
+
+if __name__ == "__main__":
+    main()
