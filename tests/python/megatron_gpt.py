@@ -8,6 +8,7 @@ import functools
 import gc
 import zlib
 
+import schedc.megatron
 import torch
 import torch.distributed as dist
 from megatron.core import parallel_state
@@ -25,8 +26,6 @@ from megatron.core.models.gpt.gpt_layer_specs import (
 from megatron.core.pipeline_parallel import get_forward_backward_func as megatrons_func
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.module import Float16Module
-
-import schedc.megatron
 
 VOCABULARY = 64
 _GROUPS_OF_OTHERS = len(dist.distributed_c10d._world.pg_map)
@@ -50,8 +49,8 @@ def lay_out(tensor, pipeline, chunks, expert):
 
 
 class Trainer:
-    """`settings` go to Megatron's config, and `ddp` to its wrapper's. A weight's first value depends
-    on its name in the whole model, so all placements start from one model."""
+    """`settings` go to Megatron's config, and `ddp` to its wrapper's. A weight's first value
+    depends on its name in the whole model, so all placements start from one model."""
 
     def __init__(
         self,
@@ -87,7 +86,7 @@ class Trainer:
             "overlap_p2p_comm": chunks > 1,
             "finalize_model_grads_func": finalize_model_grads,
         }
-        self.config = config = TransformerConfig(**defaults | settings)
+        self.config = TransformerConfig(**defaults | settings)
         self.seed = parallel_state.get_data_parallel_rank()
         self.vocabulary = vocabulary
         self.counts_tokens = counts_tokens

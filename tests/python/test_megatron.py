@@ -9,13 +9,12 @@ import warnings
 import weakref
 
 import pytest
+import schedc
 import torch
 import torch.distributed as dist
 from megatron_cases import EXPERTS, FULL_RECOMPUTE, OVERLAP, cases, needs_megatron, needs_v
 from rank_pool import on_ranks
 from torch.profiler import ProfilerActivity, profile
-
-import schedc
 
 pytestmark = needs_megatron
 

@@ -1,12 +1,11 @@
 """Two pipelines of two ranks, coupled by tensor, data or expert parallelism, and one of four."""
 
 import pytest
+import schedc
 import torch
 import torch.distributed as dist
 from megatron_cases import EXPERTS, FULL_RECOMPUTE, OVERLAP, cases, needs_megatron, needs_v
 from rank_pool import on_ranks
-
-import schedc
 
 pytestmark = needs_megatron
 split_schedules = pytest.mark.parametrize(

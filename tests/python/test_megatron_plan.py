@@ -15,12 +15,11 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import schedc
 import torch.distributed as dist
 from megatron_cases import needs_megatron
 from plan_command import write_plan
 from rank_pool import results_on_ranks
-
-import schedc
 
 pytestmark = needs_megatron
 EXAMPLES = Path(__file__).parents[2] / "examples" / "models"

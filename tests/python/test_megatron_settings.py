@@ -6,12 +6,11 @@ import types
 import warnings
 
 import pytest
+import schedc
 import torch
 import torch.distributed as dist
 from megatron_cases import OVERLAP, cases, needs_megatron, needs_v
 from rank_pool import on_ranks
-
-import schedc
 
 pytestmark = needs_megatron
 
@@ -109,7 +108,6 @@ def test_settings_that_rely_on_backwards_in_the_order_of_the_forwards():
 @on_ranks(2)
 def test_batches_out_of_order_are_drawn_once_and_no_further_than_needed():
     import megatron_gpt  # noqa: F401
-
     from schedc.megatron.data import Batches
 
     numbers = iter(range(10))

@@ -51,7 +51,7 @@ class ForwardBackward:
 
     @property
     def schedule(self) -> Schedule:
-        """That of the latest training step: for `measure`, `profile`, `synchronize` and the like."""
+        """That of the latest training step, for `measure`, `synchronize` and the like."""
         if self._schedule is None:
             raise RuntimeError("there is no schedule until the first training step has run")
         return self._schedule

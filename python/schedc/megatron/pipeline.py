@@ -29,7 +29,7 @@ class Options(NamedTuple):
 
 
 class _ChunkStage(PipelineStage):
-    """The runtime sees the chunk's weights, and not its modules: the wrapper is Megatron's to run."""
+    """The runtime sees the chunk's weights but not its modules, since Megatron runs the wrapper."""
 
     def __init__(self, chunk: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -129,8 +129,8 @@ class Pipeline:
         except Error as error:
             raise Error(
                 error.code,
-                f"{error}\nMegatron has built {chunks} chunk{'s' * (chunks > 1)} on each of {ranks} "
-                f"ranks, and asks for {call.microbatches} microbatches",
+                f"{error}\nMegatron has built {chunks} chunk{'s' * (chunks > 1)} on each of "
+                f"{ranks} ranks, and asks for {call.microbatches} microbatches",
             ) from None
         order = Order(checked, self._rank_of_stage)
         if not call.forward_only:

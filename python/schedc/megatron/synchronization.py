@@ -1,4 +1,4 @@
-"""Starts the data-parallel collectives of each chunk, through the functions in Megatron's config."""
+"""Starts each chunk's data-parallel collectives, through the functions in Megatron's config."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
