@@ -23,8 +23,13 @@ torch_venv=$cache/torch-$torch_version
 [[ $base_python == python3 ]] || torch_venv+=-$base_python
 test_venv=$cache/python-tests
 [[ $toolchain == default ]] || test_venv+=-$toolchain
-old_torchtitan_venv=$cache/torchtitan-0.3 # Two versions cannot share an environment.
+old_torchtitans=(0.2.2 0.3.0) # Two versions cannot share an environment.
 lint_venv=$cache/lint
+
+# Prints the environment for an older torchtitan, such as 0.3. The other toolchains have none.
+torchtitan_venv() {
+  if [[ $toolchain == default ]]; then echo "$cache/torchtitan-$1"; else echo "$test_venv"; fi
+}
 
 # Prints the Python whose torch we build against.
 torch_python() {

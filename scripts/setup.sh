@@ -64,8 +64,9 @@ for part; do
         apt_install python3-dev
       # It sees the torch that we build against, and leaves that environment as it is.
       venv_install "$test_venv" --beside "$(torch_python)" pytest pybind11 scikit-build-core "${trainers[@]}"
-      [[ $toolchain != default ]] ||
-        venv_install "$old_torchtitan_venv" --beside "$(torch_python)" pytest torchtitan==0.3.0
+      [[ $toolchain != default ]] || for version in "${old_torchtitans[@]}"; do
+        venv_install "$(torchtitan_venv "${version%.*}")" --beside "$(torch_python)" pytest "torchtitan==$version"
+      done
       ;;
     lint)
       apt_install git "clang-format-$llvm_version" "clang-tidy-$tidy_version" "clang-tools-$tidy_version"
