@@ -1,6 +1,8 @@
 #include "planner/Plan.h"
 
+#include "planner/Megatron.h"
 #include "planner/Screen.h"
+#include "planner/Torchtitan.h"
 #include "tuner/Tune.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -134,7 +136,7 @@ private:
     std::optional<Plan> best;
     int tried = 0;
     for (const Candidate &candidate : candidates) {
-      if (!candidate.suitsMegatron() || candidate.peakMemory > limit)
+      if (!candidate.suitsMegatron || candidate.peakMemory > limit)
         continue;
       if (++tried > megatronPlansTried)
         break;
@@ -192,7 +194,7 @@ private:
 
     // Screening goes by balanced splits, and so misses a plan that only its own split makes fit.
     if (const Plan &usual = result.balancedBaseline;
-        usual.fits && !usual.split.cutsLayers() && usual.layout.sharding != Sharding::Fsdp &&
+        usual.fits && !usual.split.cutsLayers() && megatronCanRun(training, usual.layout, 1) &&
         (!result.forMegatron || usual.seconds() < result.forMegatron->seconds()))
       result.forMegatron = usual;
 
@@ -209,6 +211,25 @@ private:
     result.forTorchtitan = winner.split.cutsLayers() ? refine(sharded, pattern, Grain::Layers)
                                                      : complete(sharded, winner.scheduleName,
                                                                 winner.source, winner.split);
+    if (torchtitanRefusal(training, winner.layout))
+      result.forTorchtitan = bestForTorchtitan().value_or(result.forTorchtitan);
+  }
+
+  /// A search of its own, since the first one stops before it reaches slow layouts.
+  std::optional<Plan> bestForTorchtitan() {
+    std::vector<PricedLayout> suitable;
+    for (const PricedLayout &priced : layouts) {
+      Layout layout = priced.layout;
+      layout.sharding = Sharding::Fsdp;
+      if (!torchtitanRefusal(training, layout) &&
+          (suitable.empty() || suitable.back().layout != layout))
+        suitable.push_back(price(layout));
+    }
+    for (const Candidate &candidate : screen(training, suitable, catalogue, 1))
+      if (candidate.peakMemory <= limit)
+        if (Plan plan = refine(*candidate.priced, candidate.pattern, Grain::Layers); plan.fits)
+          return plan;
+    return std::nullopt;
   }
 
   /// The fastest that fits, or else the leanest. Requires a layout that was screened.

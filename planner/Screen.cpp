@@ -1,6 +1,7 @@
 #include "planner/Screen.h"
 
 #include "planner/Estimate.h"
+#include "planner/Megatron.h"
 #include "planner/SearchSplit.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -33,11 +34,11 @@ public:
   bool isSet() const { return !bestOfLayout.empty(); }
 
   bool mayMatter(const Candidate &guess) const {
-    return guess.seconds < lastRow || (guess.suitsMegatron() && guess.seconds < megatron);
+    return guess.seconds < lastRow || (guess.suitsMegatron && guess.seconds < megatron);
   }
 
   void admit(const Candidate &fitting) {
-    if (fitting.suitsMegatron())
+    if (fitting.suitsMegatron)
       megatron = std::min(megatron, fitting.seconds);
     double &best = bestOfLayout.try_emplace(fitting.priced, fitting.seconds).first->second;
     best = std::min(best, fitting.seconds);
@@ -73,7 +74,10 @@ std::vector<Candidate> screen(const Training &training, llvm::ArrayRef<PricedLay
     if (leastMemory(training, priced) <= nearMissFactor * limit)
       for (const Pattern pattern :
            catalogue.patternsFor(priced.layout.pipeline, training.model.layers))
-        guesses.push_back({&priced, pattern, optimisticSeconds(training, priced, pattern.chunks)});
+        guesses.push_back(
+            {&priced, pattern,
+             pattern.isUsual() && megatronCanRun(training, priced.layout, pattern.chunks),
+             optimisticSeconds(training, priced, pattern.chunks)});
   std::ranges::stable_sort(guesses, {}, &Candidate::seconds);
 
   std::vector<Candidate> simulated;
@@ -91,8 +95,8 @@ std::vector<Candidate> screen(const Training &training, llvm::ArrayRef<PricedLay
       continue;
     effort += forecaster->effort();
     const Forecast forecast = (*forecaster)(workload, balancedSplit(workload, forecaster->shape()));
-    simulated.push_back(
-        {guess.priced, guess.pattern, forecast.seconds, std::ranges::max(forecast.peaks)});
+    simulated.push_back({guess.priced, guess.pattern, guess.suitsMegatron, forecast.seconds,
+                         std::ranges::max(forecast.peaks)});
     if (simulated.back().peakMemory <= limit)
       bar.admit(simulated.back());
   }

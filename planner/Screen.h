@@ -17,13 +17,10 @@ inline std::pair<float, double> rankingKey(double seconds, double peakMemory) {
 struct Candidate {
   const PricedLayout *priced;
   Pattern pattern;
+  bool suitsMegatron = false;
   /// With the balanced split.
   double seconds = 0;
   double peakMemory = 0;
-
-  bool suitsMegatron() const {
-    return pattern.isUsual() && priced->layout.sharding != Sharding::Fsdp;
-  }
 };
 
 /// What the average rank needs under the leanest of schedules.

@@ -104,11 +104,13 @@ public:
     setTraining();
     setRecomputation();
     setParallelism();
-    if (layout.pipeline > 1)
+    if (layout.pipeline > 1) {
       setPipeline(scheduleName);
+      chooseRuntime();
+    }
     return headingOf(training, plan, isV03 ? "0.3" : "0.4") +
-           (imports.empty() ? "" : imports + "\n") + "\ndef apply(config):\n" + body.lines +
-           "    return config\n";
+           (imports.empty() ? "" : imports + "\n") + "\ndef apply(config, with_schedc=True):\n" +
+           body.lines + "    return config\n";
   }
 
 private:
@@ -185,6 +187,21 @@ private:
     body.set("pipeline_parallel_layers_per_stage", "None");
     body.set(isV03 ? "module_fqns_per_model_part" : "pipeline_parallel_module_fqns_per_model_part",
              modulesByStage(plan.split, {"norm", "lm_head"}, "    "));
+  }
+
+  void chooseRuntime() {
+    body.lines += R"(
+    if with_schedc:
+        import schedc.torchtitan
+
+        return schedc.torchtitan.configure(config)
+)";
+    if (!plan.source->schedule().uses(Pass::Weight))
+      return;
+    imports += "from torchtitan.components.loss import ChunkedLossWrapper\n";
+    refuseIf("isinstance(config.loss, ChunkedLossWrapper.Config)",
+             "under the chunked loss, PyTorch's split backward loses the gradient of the last "
+             "norm: use schedc, or set loss = CrossEntropyLoss.Config(...)");
   }
 
   const Training &training;

@@ -17,7 +17,8 @@ std::string torchtitanOptions(const Training &training, const Plan &plan,
 enum class TorchtitanRelease : uint8_t { V03, V04 };
 
 /// A Python module whose `apply(config)` sets a trainer's configuration to the plan, likewise. It
-/// needs nothing of schedc, and finds the file `scheduleName` beside itself.
+/// has schedc run the pipeline unless `with_schedc=False`, and finds the file `scheduleName` beside
+/// itself.
 std::string torchtitanModule(const Training &training, const Plan &plan,
                              llvm::StringRef scheduleName, TorchtitanRelease release);
 

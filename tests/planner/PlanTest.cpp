@@ -75,6 +75,36 @@ TEST(Plan, SaysWhyThereIsNone) {
               HasSubstr("no schedule can be tried"));
 }
 
+TEST(Plan, MegatronInterleavesOnlyInRoundsThatItCanMake) {
+  const auto forMegatron = [](int microbatches) {
+    const Training training = trainingOf("llama-3-8b", 4, microbatches, 2048);
+    const Planning planning = orAbandon(
+        plan(training, {.fixed = {.tensor = 1, .context = 1, .pipeline = 4, .microBatch = 1},
+                        .chunks = 2,
+                        .rows = 1,
+                        .tunes = false}));
+    const Plan &chosen = planning.forMegatron.value();
+    const std::string flags = megatronArguments(training, chosen);
+    const llvm::StringRef after = llvm::StringRef(flags).split("virtual-pipeline-stage ").second;
+    return std::pair(chosen.chunks(), after.split('\n').first.str());
+  };
+  using Choice = std::pair<int, std::string>;
+  EXPECT_EQ(forMegatron(8), Choice(2, ""));
+  EXPECT_EQ(forMegatron(9), Choice(2, "5"));
+  EXPECT_EQ(forMegatron(10), Choice(2, "5"));
+  EXPECT_EQ(forMegatron(3), Choice(1, ""));  // Fewer than the ranks.
+  EXPECT_EQ(forMegatron(13), Choice(1, "")); // The library's rounds are of 5, 4 and 4.
+}
+
+TEST(Plan, MegatronGetsNoTensorParallelismThatItRefuses) {
+  Training experts = trainingOf("mixtral-8x7b", 16, 16);
+  EXPECT_TRUE(megatronCanRun(experts, {.tensor = 2}, 1));
+  experts.hasSequenceParallelism = false;
+  EXPECT_FALSE(megatronCanRun(experts, {.tensor = 2}, 1));
+  EXPECT_TRUE(megatronCanRun(experts, {}, 1));
+  EXPECT_FALSE(megatronCanRun(trainingOf("llama-3-8b", 4, 8, 1023), {.tensor = 2}, 1));
+}
+
 TEST(Export, MegatronLayoutsAreCompact) {
   EXPECT_EQ(megatronLayout(orAbandon(parseSplit("2,3,3,1"))), "Ett|t*3|t*3|tL");
   EXPECT_EQ(megatronLayout(evenSplit(6, 8)), "E|(t|)*6L");
@@ -96,12 +126,39 @@ TEST(Export, TorchtitanGetsEachModuleOnceAndThePlacement) {
   ["tok_embeddings"],
   ["layers.0", "layers.1"],
   ["layers.2"],
-  ["norm", "output"],
+  ["norm", "output", "lm_head"],
 ])"));
   EXPECT_THAT(options, HasSubstr("local_batch_size = 4\n"));
   EXPECT_THAT(options, HasSubstr(R"(csv = "a \"b\"\\c\u007f.csv")"));
   EXPECT_THAT(options, HasSubstr("ZBVZeroBubble"));
   EXPECT_THAT(optionsFor("looped-bfs"), HasSubstr("Interleaved1F1B"));
+}
+
+TEST(Export, TorchtitanRefusesSomeLayouts) {
+  Training training = trainingOf("llama-3-8b", 64, 64);
+  EXPECT_EQ(torchtitanRefusal(training, {.tensor = 8, .pipeline = 2}), std::nullopt);
+  EXPECT_EQ(torchtitanRefusal(training, {.tensor = 16}),
+            "tp 16 does not divide the 8 key/value heads");
+  training.model.experts = 8;
+  EXPECT_EQ(torchtitanRefusal(training, {.tensor = 2, .expert = 4}), std::nullopt);
+  EXPECT_EQ(torchtitanRefusal(training, {.tensor = 4, .expert = 4}),
+            "ep x tp = 16 does not divide the 8 experts");
+  training.sequence = 1000;
+  EXPECT_EQ(torchtitanRefusal(training, {.tensor = 4, .context = 2}),
+            "it cannot cut 1000 tokens into 16 equal parts");
+}
+
+TEST(Export, TorchtitanGetsNoPipelineForTiedWeightsUnlessNothingElseFits) {
+  Training training = trainingOf("llama-3-8b", 8, 64);
+  training.model.isTied = true;
+  const Planning free = orAbandon(plan(training, {.tunes = false}));
+  ASSERT_GT(free.winner().layout.pipeline, 1);
+  EXPECT_EQ(free.forTorchtitan.layout.pipeline, 1);
+  EXPECT_TRUE(free.forTorchtitan.fits);
+
+  const Planning forced = orAbandon(plan(training, {.fixed = {.pipeline = 2}, .tunes = false}));
+  EXPECT_THAT(torchtitanModule(training, forced.forTorchtitan, "", TorchtitanRelease::V04),
+              HasSubstr("No layout that fits suits torchtitan: it has no pipeline for a model"));
 }
 
 } // namespace
