@@ -97,3 +97,18 @@ def _norm_like_apex(cls, config, *args, make=WrappedTorchNorm.__new__, **kwargs)
 
 
 WrappedTorchNorm.__new__ = staticmethod(_norm_like_apex)
+
+
+def stand_in_for_pretrain():
+    """Megatron-LM's `pretrain` also asks for a GPU, warms kernels up and reports memory."""
+    from megatron.training import initialize, training
+
+    training.initialize_megatron = functools.partial(
+        initialize.initialize_megatron, allow_no_cuda=True
+    )
+    torch.cuda.device_count = lambda: 1
+    torch.cuda.get_rng_state = torch.get_rng_state
+    initialize.tensor_parallel.model_parallel_cuda_manual_seed = lambda *_, **__: None
+    initialize._compile_dependencies = lambda: None
+    for name in ("set_jit_fusion_options", "warmup_training_kernels", "report_memory"):
+        setattr(training, name, lambda *_, **__: None)

@@ -19,7 +19,7 @@ import schedc
 import torch.distributed as dist
 from megatron_cases import needs_megatron
 from plan_command import write_plan
-from rank_pool import results_on_ranks
+from rank_pool import SECONDS_PER_TEST, results_on_ranks
 
 pytestmark = needs_megatron
 EXAMPLES = Path(__file__).parents[2] / "examples" / "models"
@@ -180,3 +180,43 @@ def test_megatron_lm_accepts_the_plans_of_real_models(tmp_path, name, gpus, flag
     planned, words = plan(tmp_path, model, f"--gpus {gpus} --seq-len 8192 {flags}")
     (result,) = results_on_ranks(1, validate, words=words, model=model, gpus=gpus)
     assert result == (planned["dp"], planned["chunks"])
+
+
+def pretrain(folder, schedule):
+    """The losses and the gradients' norms that Megatron-LM logs, with the flags of the plan."""
+    own = (
+        "--num-layers 6 --hidden-size 16 --num-attention-heads 2 --max-position-embeddings 8 "
+        "--train-iters 5 --lr 0.01 --log-interval 1 --eval-iters 1 --eval-interval 3 "
+        "--tokenizer-type NullTokenizer --vocab-size 64 --num-workers 0 --distributed-backend gloo "
+        "--transformer-impl local --use-cpu-initialization --no-masked-softmax-fusion "
+        "--no-rope-fusion --no-persist-layer-norm"
+    )
+    script = Path(__file__).with_name("megatron_pretrain.py")
+    command = ["bash", "-c", f'exec "$0" "$1" {own} $(cat plan/megatron.args)']
+    job = {"WORLD_SIZE": "2", "SCHEDULE": schedule, "STORE": f"file://{folder}/store-{schedule}"}
+    processes = [
+        subprocess.Popen(
+            [*command, sys.executable, script],
+            cwd=folder,
+            env=os.environ | job | {"RANK": str(rank)},
+            stdout=subprocess.PIPE if rank == 1 else subprocess.DEVNULL,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    try:
+        log = processes[1].communicate(timeout=SECONDS_PER_TEST)[0]
+        assert [process.wait(SECONDS_PER_TEST) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    return [float(number) for number in re.findall(r"(?:lm loss|value|grad norm): (\S+)", log)]
+
+
+def test_megatron_lms_pretrain_takes_the_plan_and_trains_alike_under_our_schedule(tmp_path):
+    if not ships_parser():
+        pytest.skip("this Megatron-Core has no megatron.training")
+    plan(tmp_path, TINY, "--gpus 2 --pp 2 --chunks 1 --micro-batch 1 --global-batch 5 --seq-len 8")
+    theirs = pretrain(tmp_path, "")
+    assert len(theirs) == 5 * 2 + 3  # Five steps, and three evaluations.
+    assert pretrain(tmp_path, "zb-h1") == pytest.approx(theirs, rel=1e-5)
