@@ -131,7 +131,8 @@ private:
     // 0.4 builds these two into the model's configuration, so it is too late to change them.
     const StringRef hasSequenceParallelism = boolean(training.hasSequenceParallelism);
     if (layout.tensor > 1)
-      refuseIf(text("config.parallelism.enable_sequence_parallel != {0}", hasSequenceParallelism),
+      refuseIf(text("{0}config.parallelism.enable_sequence_parallel",
+                    training.hasSequenceParallelism ? "not " : ""),
                text("build the model with enable_sequence_parallel={0}", hasSequenceParallelism));
     if (training.model.experts > 0)
       refuseIf(

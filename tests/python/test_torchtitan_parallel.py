@@ -56,5 +56,6 @@ def test_a_plan_with_experts_and_tensor_parallelism(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     flags = "--gpus 4 --pp 2 --tp 2 --ep 1 --micro-batch 1"
     titan_plans.plan_into(folder, flags, titan_plans.WITH_EXPERTS, **titan_plans.EXPERTS)
-    arguments = {"folder": folder, "name": "with_schedc", **titan_plans.WITH_EXPERTS}
-    results_on_ranks(4, titan_plans.train_plan, **arguments)
+    # Experts multiply in bfloat16, so only the same layout gives the same sums.
+    arguments = {"folder": folder, "name": "with_schedc", "tensor_parallel_degree": 2}
+    results_on_ranks(4, titan_plans.train_plan, **arguments, **titan_plans.WITH_EXPERTS)

@@ -146,11 +146,12 @@ def reference(microbatches=4, **options):
 
 def assert_same(run, expected, tolerance=1e-4):
     """Every weight is trained on some rank, and has the expected gradient in every step."""
-    assert _from_all_ranks(dict.fromkeys(run.gradients[0])).keys() == expected.gradients[0].keys()
-    assert min(run.losses) > 0  # A rank without the loss logs -1.
-    assert run.losses == pytest.approx(expected.losses, rel=tolerance / 10)
-    assert run.validation_losses == pytest.approx(expected.validation_losses, rel=tolerance / 10)
-    assert run.norms == pytest.approx(expected.norms, rel=tolerance)
+    names = _from_all_ranks(dict.fromkeys(run.gradients[0])).keys()
+    assert names == expected.gradients[0].keys(), names ^ expected.gradients[0].keys()
+    assert min(run.losses) > 0, "a rank without the loss has logged"
+    for kind, rel in (("losses", 0.1), ("validation_losses", 0.1), ("norms", 1)):
+        ours, theirs = getattr(run, kind), getattr(expected, kind)
+        assert ours == pytest.approx(theirs, rel=rel * tolerance), f"{kind}: {ours}, not {theirs}"
     for step, (own, whole) in enumerate(zip(run.gradients, expected.gradients, strict=True)):
         for name, gradient in own.items():
             error = (gradient - whole[name]).norm() / whole[name].norm()
