@@ -57,6 +57,17 @@ std::string headingOf(const Training &training, const Plan &plan, StringRef rele
 /// a GPU the same amount of weights.
 int wholeExpertDegree(const Layout &layout) { return layout.expert * layout.tensor; }
 
+bool splitsBackward(const Plan &plan) {
+  return plan.layout.pipeline > 1 && plan.source->schedule().uses(Pass::Weight);
+}
+
+/// PyTorch's split backward fails under selective checkpointing. The plan's memory holds without
+/// it, since torchtitan's attention kernels keep no scores.
+Recompute recomputeUnderPyTorch(const Plan &plan) {
+  const bool fails = plan.layout.recompute == Recompute::Selective && splitsBackward(plan);
+  return fails ? Recompute::None : plan.layout.recompute;
+}
+
 /// Collects lines of `key = value`, as both TOML and Python have them.
 struct Settings {
   std::string lines;
@@ -102,7 +113,7 @@ public:
     checkModel();
     body.lines += "\n";
     setTraining();
-    setRecomputation();
+    setRecomputation(layout.recompute);
     setParallelism();
     if (layout.pipeline > 1) {
       setPipeline(scheduleName);
@@ -151,15 +162,15 @@ private:
       body.set("disable_cuda_graphs", boolean(true));
   }
 
-  void setRecomputation() {
+  void setRecomputation(Recompute recompute) {
     const StringRef field = isV03 ? "activation_checkpoint" : "activation_remat";
     body.prefix = "    config.";
-    if (layout.recompute == Recompute::None) {
+    if (recompute == Recompute::None) {
       body.set(field, "None");
       return;
     }
     imports += text("from torchtitan.distributed import {0}\n", field);
-    const bool isFull = layout.recompute == Recompute::Full;
+    const bool isFull = recompute == Recompute::Full;
     const StringRef policyOfV03 = isFull ? "FullAC.Config()" : "SelectiveAC.Config()";
     const StringRef policyOfV04 =
         isFull
@@ -197,7 +208,9 @@ private:
 
         return schedc.torchtitan.configure(config)
 )";
-    if (!plan.source->schedule().uses(Pass::Weight))
+    if (recomputeUnderPyTorch(plan) != layout.recompute)
+      setRecomputation(recomputeUnderPyTorch(plan));
+    if (!splitsBackward(plan))
       return;
     imports += "from torchtitan.components.loss import ChunkedLossWrapper\n";
     refuseIf("isinstance(config.loss, ChunkedLossWrapper.Config)",
@@ -240,8 +253,9 @@ std::string torchtitanOptions(const Training &training, const Plan &plan, String
   tables.lines = headingOf(training, plan, "0.2") + "[training]\n";
   tables.setBatchInSequences(training, layout);
   tables.lines += "\n[activation_checkpoint]\n";
-  tables.set("mode", stringLiteral(wordFor(layout.recompute)));
-  if (layout.recompute == Recompute::Selective)
+  const Recompute recompute = recomputeUnderPyTorch(plan);
+  tables.set("mode", stringLiteral(wordFor(recompute)));
+  if (recompute == Recompute::Selective)
     tables.set("selective_ac_option", stringLiteral("op"));
   tables.lines += "\n[parallelism]\n";
   tables.setDegrees(training, layout);

@@ -36,5 +36,5 @@ test_with_torchtitan(0.3 test_torchtitan test_torchtitan_parallel test_torchtita
 test_with_torchtitan(0.2 test_torchtitan_toml)
 
 python_test(compiled_with_inductor periodic tests/python/test_composition.py
-  tests/python/test_split_backward.py -k compiled)
+  tests/python/test_split_backward.py tests/python/test_torchtitan.py -k compiled)
 set_property(TEST Python.compiled_with_inductor APPEND PROPERTY ENVIRONMENT SCHEDC_TEST_BACKEND=inductor)

@@ -19,6 +19,7 @@ from titan_runs import assert_same, build, reference, reference_of, train
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torchtitan.distributed.pipeline_parallel import pipeline_llm
 from torchtitan.models.common import Linear
+from twins import BACKEND
 
 only_0_3 = pytest.mark.skipif(not IS_0_3, reason="0.4 has no pipelining_fn")
 only_0_4 = pytest.mark.skipif(IS_0_3, reason="0.3 has no such setting")
@@ -170,6 +171,20 @@ def test_mixed_precision():
             linear.inplace_wgrad_accum = False
     ours.training.mixed_precision_param = theirs.training.mixed_precision_param = "bfloat16"
     assert_same(train(configure(ours, "zbv")), reference_of(theirs), tolerance=3e-2)
+
+
+@on_ranks(2)
+def test_compiled():
+    config = recipe()
+    if IS_0_3:
+        config.compile.enable, config.compile.backend = True, BACKEND
+        run = train(configure(config, "zbv"))
+    else:
+        config.model.local_compile_regions = ["loss", "fused_binary_activation", "rope"]
+        with torch.compiler.set_stance(force_backend=BACKEND):
+            run = train(configure(config, "zbv"))
+    assert_same(run, reference())
+    assert run.schedule.unsplit_stages() == {}
 
 
 @on_ranks(2)

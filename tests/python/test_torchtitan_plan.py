@@ -20,6 +20,7 @@ from titan_runs import reference_of
         ("--micro-batch 1 --recompute none", 2, "with_schedc"),
         ("--micro-batch 1 --recompute none", 2, "alone"),
         ("--recompute selective --no-flash-attention --split half-layers", 3, "with_schedc"),
+        ("--recompute selective --no-flash-attention --split half-layers", 3, "alone"),
     ],
 )
 def test_a_plan_trains_the_whole_model_on_the_whole_batch(flags, chunks, name, tmp_path_factory):

@@ -56,7 +56,8 @@ def weights_trained(folder):
     trainer = Trainer(config)
     tokens = torch.randint(MODEL.vocab_size, (config.training.local_batch_size, 17))
     trainer.step = 1
-    trainer.train_step(itertools.repeat(({"input": tokens[:, :-1]}, tokens[:, 1:])))
+    batches = itertools.repeat(({"input": tokens[:, :-1]}, tokens[:, 1:]))
+    trainer.train_step(trainer.batch_generator(batches))
     names = [
         name.replace("_checkpoint_wrapped_module.", "")
         for part in trainer.model_parts

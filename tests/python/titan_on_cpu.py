@@ -1,5 +1,6 @@
-"""Stands in for CUDA and NCCL. Import it before the parts of torchtitan that read the device."""
+"""Stands in for CUDA and NCCL. Import it before torchtitan's trainer."""
 
+import sys
 import types
 
 import torch
@@ -22,7 +23,7 @@ def _all_to_all(outputs, inputs, group):
 
 
 torch.distributed.all_to_all = _all_to_all
-vars(torchtitan.tools.utils).update(
+_STAND_INS = dict(
     device_type="cpu",
     device_module=types.SimpleNamespace(
         set_device=_nothing,
@@ -37,3 +38,8 @@ vars(torchtitan.tools.utils).update(
     get_local_device=lambda: torch.device("cpu"),
     get_peak_flops=lambda _: 1e12,
 )
+vars(torchtitan.tools.utils).update(_STAND_INS)
+# Importing 0.2 already makes some of its modules take these names.
+for _name, _module in list(sys.modules.items()):
+    if _name.startswith("torchtitan."):
+        vars(_module).update({key: _STAND_INS[key] for key in _STAND_INS.keys() & vars(_module)})
