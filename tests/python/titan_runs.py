@@ -146,8 +146,6 @@ def reference(microbatches=4, **options):
 
 def assert_same(run, expected, tolerance=1e-4):
     """Every weight is trained on some rank, and has the expected gradient in every step."""
-    if any("experts" in name for name in expected.gradients[0]):
-        tolerance = 3e-3  # They multiply in bfloat16, where a last bit may round the other way.
     names = _from_all_ranks(dict.fromkeys(run.gradients[0])).keys()
     assert names == expected.gradients[0].keys(), names ^ expected.gradients[0].keys()
     assert min(run.losses) > 0, "a rank without the loss has logged"

@@ -10,7 +10,6 @@ from torch.distributed import pipelining as torch_pipelining
 
 from schedc.pipelining import PipelineStage, Schedule
 from schedc.pipelining.source import Source
-from schedc.torchtitan.parts import prepare_backward, prepare_offloading
 from schedc.torchtitan.placement import Placement, check_split
 from schedc.torchtitan.settings import Settings
 
@@ -50,11 +49,8 @@ def adapt(
             check_split(model, split, settings.split_field)
         stand_in, parts, _, _ = theirs(model, **{**options, "parallelism": parallelism})
 
-        tunes_steps = bool(schedule_options.get("tune_steps"))
-        stages = _stages_like(stand_in, placement, meshes, placement.splits_backward or tunes_steps)
-        if placement.offloads or getattr(schedule_options.get("tune_steps"), "offload", False):
-            for stage in stages:
-                prepare_offloading(stage.submod)
+        may_split = placement.splits_backward or bool(schedule_options.get("tune_steps"))
+        stages = _stages_like(stand_in, placement, meshes, may_split)
         schedule = Schedule(
             chosen,
             stages,
@@ -111,10 +107,25 @@ def _stages_like(
             stage.device,
             group=stage.group,
             get_mesh=get_mesh,
-            split_backward=prepare_backward(stage.submod, may_split),
+            split_backward=_prepare_backward(stage.submod, may_split),
         )
         for index, stage in zip(indices, theirs, strict=False)
     ]
+
+
+def _prepare_backward(part: torch.nn.Module, may_split: bool) -> bool:
+    """Returns whether the part's backward can be split.
+
+    The linear layers of 0.4 add to `.grad` within the backward of their input, which only a whole
+    backward allows. They go on doing so where the schedule has no W. Even a measured step must
+    then leave the backward whole.
+    """
+    in_place = [module for module in part.modules() if getattr(module, "inplace_wgrad_accum", 0)]
+    if not may_split:
+        return not in_place
+    for module in in_place:
+        module.inplace_wgrad_accum = False
+    return True
 
 
 def _refuse_fake_group(group: dist.ProcessGroup, settings: Settings) -> None:

@@ -66,7 +66,6 @@ class Placement:
         ops = {step["op"] for step in steps}
         _refuse_features(program, ops)
         self.splits_backward = "W" in ops
-        self.offloads = "O" in ops
         self.stages = checked.stages
         self.recomputed_stages = {step["stage"] for step in steps if step["op"] == "R"}
         self.stages_by_rank = [checked.stages_of(rank) for rank in range(ranks)]
