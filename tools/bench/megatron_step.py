@@ -13,10 +13,10 @@ from typing import Any
 
 from ranks import RANKS, run_ranks
 
-MODEL = {"num_layers": 8, "hidden_size": 384, "num_attention_heads": 6, "vocabulary": 512}
-BATCH = {"length": 64, "rows": 2}
-MICROBATCHES = (4, 8)
-TURNS = 15
+MODEL = {"num_layers": 8, "hidden_size": 256, "num_attention_heads": 4, "vocabulary": 512}
+BATCH = {"length": 64, "rows": 4}
+MICROBATCHES = (2, 4, 8)
+TURNS = 25
 #: Each row's library, schedule and chunks. The first is the one to beat.
 ROWS = [
     ("Megatron", "1f1b", 1),
@@ -27,7 +27,7 @@ ROWS = [
 ]
 
 
-def median_milliseconds(microbatches: int) -> list[float]:
+def time_turns(microbatches: int) -> list[list[float]]:
     """The rows take turns, so that all meet the same load on the machine."""
     import torch.distributed as dist
 
@@ -49,15 +49,14 @@ def median_milliseconds(microbatches: int) -> list[float]:
         return time.perf_counter() - start
 
     warm_up = 3  # schedc orders its transfers by the times of its first three steps.
-    turns = [[step(*row) for row in ROWS] for _ in range(warm_up + TURNS)][warm_up:]
-    return [1e3 * statistics.median(seconds) for seconds in zip(*turns, strict=True)]
+    return [[step(*row) for row in ROWS] for _ in range(warm_up + TURNS)][warm_up:]
 
 
 def run_rank(microbatches: int) -> None:
     import torch.distributed as dist
 
     dist.init_process_group("gloo")
-    result = median_milliseconds(microbatches)
+    result = time_turns(microbatches)
     dist.destroy_process_group()
     print(json.dumps(result))
 
@@ -71,9 +70,12 @@ def main() -> None:
     print(f"{'microbatches':14}{'run by':10}{'schedule':18}{'step':>7}{'speed-up':>10}", flush=True)
     for count in MICROBATCHES:
         output = run_ranks(RANKS, [sys.executable, __file__, "--as-rank", str(count)], 900)
-        times = json.loads(output.splitlines()[-1])
-        for (library, schedule, _), taken in zip(ROWS, times, strict=True):
-            print(f"{count:<14}{library:10}{schedule:18}{taken:7.0f}{times[0] / taken:9.2f}x")
+        turns = json.loads(output.splitlines()[-1])
+        for row, (library, schedule, _) in enumerate(ROWS):
+            taken = 1e3 * statistics.median(turn[row] for turn in turns)
+            # Within each turn, since the machine's speed drifts.
+            speed_up = statistics.median(turn[0] / turn[row] for turn in turns)
+            print(f"{count:<14}{library:10}{schedule:18}{taken:7.0f}{speed_up:9.2f}x", flush=True)
 
 
 if __name__ == "__main__":
