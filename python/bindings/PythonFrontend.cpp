@@ -136,7 +136,8 @@ public:
       const py::cpp_function packHook(
           [pack](const at::Tensor &tensor) { return py::cast(Packed{pack(tensor)}); });
       const py::cpp_function unpackHook([](const Packed &packed) { return packed.unpack(); });
-      savedTensorHooks.attr("_push_saved_tensors_default_hooks")(packHook, unpackHook);
+      savedTensorHooks.attr("_push_saved_tensors_default_hooks")(
+          module.attr("hidden_from_checkpoints")(packHook), unpackHook);
     }
     const auto pop = llvm::make_scope_exit([&] {
       const py::gil_scoped_acquire gil;

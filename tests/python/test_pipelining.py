@@ -169,8 +169,9 @@ def test_chunk_and_merge_specs_choose_the_dimension():
 
 @on_ranks(2)
 def test_the_docs_examples_train():
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    changed = page.split("```diff\n")[1].split("```")[0].splitlines()
+    docs = Path(__file__).parents[2] / "docs"
+    page, move = ((docs / name).read_text() for name in ("python.md", "pytorch.md"))
+    changed = move.split("```diff\n")[1].split("```")[0].splitlines()
     twins = Twins("1f1b", 8)
     x, y = data(8)
     names = {"module": twins.stages[0].submod, "rank": dist.get_rank(), "world_size": 2}

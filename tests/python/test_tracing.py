@@ -1,6 +1,8 @@
 """Models that PyTorch's tracer cuts into stages."""
 
 import copy
+from collections import OrderedDict
+from pathlib import Path
 
 import pytest
 import schedc
@@ -14,7 +16,6 @@ from schedc.pipelining import (
     Schedule,
     Schedule1F1B,
     ScheduleGPipe,
-    SplitPoint,
     build_stage,
     pipe_split,
     pipeline,
@@ -49,14 +50,17 @@ def assert_equal_gradients(stages, model, unsplit):
 
 
 @on_ranks(2)
-def test_a_split_spec_as_in_pytorchs_tutorial():
-    model, unsplit = twins_of(lambda: nn.Sequential(Block(), Block(), Block()))
+def test_the_docs_example_with_a_split_spec():
+    model, unsplit = twins_of(
+        lambda: nn.Sequential(OrderedDict(layers=nn.Sequential(*(Block() for _ in range(6)))))
+    )
     x, y = data(8)
-    pipe = pipeline(module=model, mb_args=first_microbatch(x), split_spec={"1": SplitPoint.END})
+    page = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text()
+    names = {"model": model, "x": x, "rank": dist.get_rank(), "device": DEVICE, "loss_fn": mse}
+    exec(page.split("```python\n")[1].split("```")[0], names)
+    pipe, stage, schedule = names["pipe"], names["stage"], names["schedule"]
     assert isinstance(pipe, Pipe)
-    assert_close(pipe(x[:2])[0], unsplit(x[:2]))
-    stage = pipe.build_stage(dist.get_rank(), DEVICE, dist.group.WORLD)
-    schedule = ScheduleGPipe(stage, n_microbatches=MICROBATCHES, loss_fn=mse)
+    assert_close(pipe(x[:4])[0], unsplit(x[:4]))
     output = schedule.step(x) if stage.is_first else schedule.step(target=y)
     mse(unsplit(x), y).backward()
     assert_equal_gradients([stage], model, unsplit)

@@ -1,8 +1,9 @@
-"""What the runtime's split backward needs to know of custom autograd functions.
+"""What the runtime needs to know of checkpoints and other custom autograd functions.
 
-The runtime calls these before an I, with nodes of the stage's graph.
+It calls those that take a node before an I, with the nodes of the stage's graph.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -35,6 +36,14 @@ class PostponedCall(Protocol):
 REENTRANT_CHECKPOINTS: set[type] = {CheckpointFunction}
 #: A trainer's own functions that can split, each with its form of `postpone`.
 POSTPONERS: dict[type, Callable[[Any, Sequence[int]], PostponedCall | None]] = {}
+
+
+def hidden_from_checkpoints(pack: Callable[[torch.Tensor], Any]) -> Any:
+    """For the hook of an R or an O. Newer versions of selective checkpointing refuse to run under
+    a hook that they take for the user's, unless the model says whether it may see their cache."""
+    hook: Any = functools.partial(pack)
+    hook._checkpoint_internal, hook._user_hooks = True, None
+    return hook
 
 
 def is_reentrant_checkpoint(node: Any) -> bool:
