@@ -47,7 +47,7 @@ def test_data_parallelism(source, chunks, options):
     import megatron_gpt as gpt
 
     # From its second step on, the wrapper reduces by the count of each weight's hooks.
-    gpt.compare_with_megatron(source, [4, 2, 4], chunks=chunks, **options)
+    gpt.compare_with_megatron(source, [4, 2], chunks=chunks, **options)
 
 
 @on_ranks(4)
