@@ -5,18 +5,6 @@
 namespace schedc::planner {
 namespace {
 
-/// Interleaving takes the microbatches in rounds. Megatron-LM's are of one size, but for a shorter
-/// last one, and each has a microbatch for every rank. The library's differ in size by one at most,
-/// with the longer first. Gives the size where both agree.
-std::optional<int> roundSize(int ranks, int microbatches) {
-  const int rounds = microbatches / ranks;
-  if (rounds == 0)
-    return std::nullopt;
-  const int size = (microbatches + rounds - 1) / rounds;
-  const int shortRounds = size * rounds - microbatches;
-  return shortRounds <= 1 ? std::optional(size) : std::nullopt;
-}
-
 std::string layoutInFull(const Split &split) {
   std::vector<std::string> stages;
   stages.reserve(split.halves.size());
@@ -34,8 +22,8 @@ bool splitsSequences(const Training &training, const Layout &layout) {
 bool megatronCanRun(const Training &training, const Layout &layout, int chunks) {
   if (layout.sharding == Sharding::Fsdp)
     return false;
-  if (chunks > 1 &&
-      (layout.pipeline == 1 || !roundSize(layout.pipeline, layout.microbatches(training))))
+  // It interleaves the microbatches in rounds of one for each rank.
+  if (chunks > 1 && (layout.pipeline == 1 || layout.microbatches(training) % layout.pipeline != 0))
     return false;
   if (splitsSequences(training, layout))
     return training.sequence % (layout.context * layout.tensor) == 0;
@@ -67,10 +55,6 @@ std::string megatronArguments(const Training &training, const Plan &plan) {
       lines.push_back(std::move(line));
   };
   addIf(layout.pipeline > 1, "--pipeline-model-parallel-layout " + layoutInFull(plan.split));
-  const int round =
-      roundSize(layout.pipeline, layout.microbatches(training)).value_or(layout.pipeline);
-  addIf(plan.chunks() > 1 && round != layout.pipeline,
-        text("--microbatch-group-size-per-virtual-pipeline-stage {0}", round));
   addIf(training.model.experts > 0, text("--expert-model-parallel-size {0}", layout.expert));
   addIf(splitsSequences(training, layout), "--sequence-parallel");
   addIf(layout.recompute == Recompute::Selective, "--recompute-granularity selective");

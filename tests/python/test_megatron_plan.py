@@ -42,7 +42,6 @@ FIELDS = {
     "recompute_method": str,
     "recompute_num_layers": int,
 }
-GROUP_SIZE = "microbatch_group_size_per_vp_stage"
 
 
 def ships_parser():
@@ -85,9 +84,6 @@ def parse_by_table(words):
     sizes = dict.fromkeys(["micro_batch_size", "global_batch_size", "seq_length"], int)
     for name, kind in (FIELDS | sizes).items():
         parser.add_argument("--" + name.replace("_", "-"), type=kind)
-    parser.add_argument(
-        "--microbatch-group-size-per-virtual-pipeline-stage", dest=GROUP_SIZE, type=int
-    )
     for name in ("use-distributed-optimizer", "overlap-grad-reduce", "overlap-param-gather"):
         parser.add_argument("--" + name, action="store_true")
     parser.add_argument("--sequence-parallel", action="store_true")
@@ -103,7 +99,7 @@ def train(words):
 
     gpus = dist.get_world_size()
     args = parse_as_megatron_lm(words, TINY, gpus) if ships_parser() else parse_by_table(words)
-    names = [*FIELDS, GROUP_SIZE, "sequence_parallel"]
+    names = [*FIELDS, "sequence_parallel"]
     options = {name: getattr(args, name) for name in names} | {"num_layers": 6}
     ranks, tensor = args.pipeline_model_parallel_size, args.tensor_model_parallel_size
     stages = PipelineParallelLayerLayout.get_num_stages_from_str(
@@ -136,12 +132,11 @@ def train(words):
     [
         (2, "--tp 1 --chunks 1 --global-batch 3 --recompute full", 1),
         (2, "--tp 1 --chunks 2 --global-batch 4", 2),
-        (2, "--tp 1 --chunks 2 --global-batch 5", 2),
-        (2, "--tp 1 --chunks 3 --global-batch 3 --recompute selective", 3),
-        (2, "--tp 1 --chunks 2 --global-batch 7", 1),  # Megatron has no rounds of 3, 2 and 2.
+        (2, "--tp 1 --chunks 3 --global-batch 2 --recompute selective", 3),
+        (2, "--tp 1 --chunks 2 --global-batch 5", 1),  # Its rounds need a microbatch for each rank.
         (2, "--tp 1 --chunks 2 --global-batch 1", 1),
-        (4, "--tp 2 --chunks 2 --global-batch 5", 2),
-        (4, "--tp 1 --chunks 2 --global-batch 6", 2),
+        (4, "--tp 2 --chunks 2 --global-batch 4", 2),
+        (4, "--tp 1 --chunks 2 --global-batch 6", 1),
     ],
 )
 def test_megatron_trains_the_planned_layers_in_the_planned_order(tmp_path, gpus, flags, chunks):
