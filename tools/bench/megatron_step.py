@@ -6,6 +6,7 @@ It takes the trainer's loop and the stand-ins for CUDA from tests/python, which 
 import argparse
 import importlib
 import json
+import random
 import statistics
 import sys
 import time
@@ -13,8 +14,8 @@ from typing import Any
 
 from ranks import RANKS, run_ranks
 
-MODEL = {"num_layers": 8, "hidden_size": 256, "num_attention_heads": 4, "vocabulary": 512}
-BATCH = {"length": 64, "rows": 4}
+MODEL = {"num_layers": 4, "hidden_size": 512, "num_attention_heads": 8, "vocabulary": 512}
+BATCH = {"length": 128, "rows": 2}
 MICROBATCHES = (2, 4, 8)
 TURNS = 25
 #: Each row's library, schedule and chunks. The first is the one to beat.
@@ -48,8 +49,15 @@ def time_turns(microbatches: int) -> list[list[float]]:
         dist.barrier()
         return time.perf_counter() - start
 
+    shuffler = random.Random(0)  # Both ranks draw the same orders.
+
+    def turn() -> list[float]:
+        """In a new order each time, since a row finds the caches as the one before left them."""
+        seconds = {row: step(*row) for row in shuffler.sample(ROWS, len(ROWS))}
+        return [seconds[row] for row in ROWS]
+
     warm_up = 3  # schedc orders its transfers by the times of its first three steps.
-    return [[step(*row) for row in ROWS] for _ in range(warm_up + TURNS)][warm_up:]
+    return [turn() for _ in range(warm_up + TURNS)][warm_up:]
 
 
 def run_rank(microbatches: int) -> None:
