@@ -124,6 +124,7 @@ public:
     }
     const auto restore = llvm::make_scope_exit([&] {
       const py::gil_scoped_acquire gil;
+      const py::error_scope keepError; // A backward that fails leaves its error pending.
       Stash::set_state(stash);
       setGraphExecGroup(handleOf(group));
     });
@@ -141,6 +142,7 @@ public:
     }
     const auto pop = llvm::make_scope_exit([&] {
       const py::gil_scoped_acquire gil;
+      const py::error_scope keepError;
       savedTensorHooks.attr("_pop_saved_tensors_default_hooks")();
     });
     body();
