@@ -120,7 +120,8 @@ def test_a_step_stays_within_the_proved_memory(autocasts, trained):
     peak = peak_memory_of(pipeline.device, lambda: autocast(pipeline.step)(**batch))
     used = peak + sum(each.nbytes for each in pipeline.parameters())
     proved = pipeline.choice.schedule.simulate().peak_memory[dist.get_rank()]
-    assert 0.5 * proved < used <= proved, (used, proved)
+    # The proof counts a buffer for each message in flight, and measured times decide how many.
+    assert proved / 3 < used <= proved, (used, proved)
 
 
 @on_ranks(2)
