@@ -114,6 +114,7 @@ class PythonFrontend final : public Frontend {
 public:
   void runBackward(llvm::function_ref<void()> body) override {
     using Stash = at::impl::ThreadLocalPythonObjects;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the original changes below.
     const auto stash = Stash::get_state();
     Held group;
     {
