@@ -109,6 +109,10 @@ def check_exports(schedc: str, source_and_shape: list[str]) -> None:
             ]
             subprocess.run([schedc, "compile", *source_and_shape, *output], check=True)
         layout = layout_of(folder / "torch-csv.csv")
+        has_neighbours = any(stage + 1 in own for own in layout.stages_of_rank for stage in own)
+        if has_neighbours and torch.__version__ < "2.12":
+            print("Skipped: on Gloo, this PyTorch fails if a rank holds neighbouring stages")
+            sys.exit()
         # Forking spares each rank the seconds that importing torch takes.
         torch.multiprocessing.start_processes(
             run_rank, (layout, folder), len(layout.stages_of_rank), start_method="fork"
