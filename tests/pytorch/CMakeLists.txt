@@ -8,7 +8,7 @@ function(pytorch_test name script)
       ${CMAKE_COMMAND} -E echo "Skipped: it needs schedc, and a Python with torch in SCHEDC_PYTHON")
   endif()
   set_tests_properties(PyTorch.${name} PROPERTIES
-    LABELS default TIMEOUT 600 SKIP_REGULAR_EXPRESSION "^Skipped: ")
+    LABELS default TIMEOUT 600 SKIP_REGULAR_EXPRESSION "(^|\n)Skipped: ")
 endfunction()
 
 pytorch_test(LibraryIsNoWorse compare_library.py)
