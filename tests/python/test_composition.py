@@ -400,3 +400,27 @@ def test_fsdp_reduces_only_in_the_step_that_finalizes(source, reduce_dtype):
 @on_ranks(4)
 def test_fsdp_with_a_frozen_stage_that_has_no_backward(source):
     accumulate_on_replicas(source, sharded, make=lambda stage: Block().requires_grad_(stage > 0))
+
+
+class PartlyUsed(Block):
+    def __init__(self):
+        super().__init__()
+        self.unused = nn.Linear(WIDTH, WIDTH)
+
+
+@on_ranks(4)
+def test_fsdp_reduces_in_one_type_what_only_a_w_has_given():
+    mesh = mesh_2x2("dp")
+    policy = MixedPrecisionPolicy(reduce_dtype=torch.double)
+    twins = Twins(
+        "zb-h1",
+        1,
+        make=lambda stage: PartlyUsed(),
+        wrap=functools.partial(fully_shard, mesh=mesh["dp"], mp_policy=policy),
+        group=mesh.get_group("pp"),
+        dtype=torch.float,
+    )
+    schedule = twins.schedule(costs={"forward": 1})  # No step is measured, so every I has its W.
+    share = slice(mesh.get_local_rank("dp"), None, 2)
+    twins.step(schedule, *data(4, dtype=torch.float), share=share)
+    twins.assert_equal_gradients(1e-5)

@@ -176,7 +176,8 @@ class Replicas:
                 is_fresh = whole.grad is not None or member.unsharded_accumulated_grad is not None
                 used.append(is_fresh or member.sharded_param.grad is not None)
                 if not is_fresh:
-                    _give_zero_gradient(member)
+                    whole.grad = torch.zeros_like(whole, dtype=whole.grad_dtype)
+                _widen_gradient(member)
             shards = [member.sharded_param for member in members]
             self._usage.append(_Usage(shards, used, mesh.get_all_groups()))
 
@@ -185,11 +186,11 @@ def is_sharded(modules: list[torch.nn.Module]) -> bool:
     return any(isinstance(module, FSDPModule) for module in modules)
 
 
-def _give_zero_gradient(member: Any) -> None:
-    """In the type in which FSDP accumulates, since it wants gradients of one type."""
-    whole = member.unsharded_param
-    whole.grad = torch.zeros_like(whole, dtype=whole.grad_dtype)
-    if hasattr(member, "to_accumulated_grad_if_needed"):  # Later versions set `grad_dtype` instead.
+def _widen_gradient(member: Any) -> None:
+    """FSDP reduces gradients of one type, but widens only those that are there by the end of an I.
+    Newer versions set `grad_dtype`, and autograd does it."""
+    if hasattr(member, "to_accumulated_grad_if_needed"):
+        member.accumulate_unsharded_grad_if_needed()
         member.to_accumulated_grad_if_needed()
 
 
