@@ -3,7 +3,6 @@ embed_files(gpus/*.json Gpus.inc)
 
 add_library(schedc_planner STATIC
   Catalogue.cpp
-  Collectives.cpp
   Estimate.cpp
   Export.cpp
   Forecast.cpp
@@ -11,8 +10,10 @@ add_library(schedc_planner STATIC
   Layouts.cpp
   Megatron.cpp
   Model.cpp
+  Modules.cpp
   Plan.cpp
   Profile.cpp
+  ReadModel.cpp
   Screen.cpp
   SearchSplit.cpp
   Split.cpp
@@ -20,6 +21,12 @@ add_library(schedc_planner STATIC
   Torchtitan.cpp
   Training.cpp
   Workload.cpp
+  pricing/Collectives.cpp
+  pricing/Ends.cpp
+  pricing/Mixers.cpp
+  pricing/Mlps.cpp
+  pricing/Parts.cpp
+  pricing/Pricer.cpp
 )
 target_include_directories(schedc_planner PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(schedc_planner PUBLIC schedc_dsl schedc_simulator PRIVATE schedc_tuner)

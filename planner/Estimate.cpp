@@ -1,6 +1,6 @@
 #include "planner/Estimate.h"
 
-#include "planner/Collectives.h"
+#include "planner/pricing/Collectives.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -17,16 +17,17 @@ double exposedGather(const Load &rank) { return exposedPart(rank.gather, rank.fo
 TimeItems timeItems(const Workload &workload, const Load &rank, const Load &embedding,
                     const Load &head, int microbatches, double busy, double step) {
   const auto arithmetic = [&](const Load &load) {
-    return microbatches * (load.time() - load.recomputation - load.communication);
+    return microbatches * (load.time() - load.recomputation - load.communication - load.host);
   };
   TimeItems items{.embedding = arithmetic(embedding),
                   .head = arithmetic(head),
                   .recomputation = microbatches * rank.recomputation,
                   .communication = microbatches * rank.communication,
+                  .host = microbatches * rank.host,
                   .replicaTraffic = exposedReduce(workload, rank) + exposedGather(rank),
                   .optimizer = rank.update};
   items.layers = std::max(0.0, busy - items.embedding - items.head - items.recomputation -
-                                   items.communication);
+                                   items.communication - items.host);
   items.idle = std::max(0.0, step - busy - items.replicaTraffic - rank.update);
   return items;
 }
@@ -80,7 +81,9 @@ llvm::Expected<Estimate> estimate(const Training &training, const Workload &work
   result.stepSeconds = stepSeconds(workload, ranks, ends);
   result.tokensPerSecondPerGpu =
       1.0 * training.globalBatch * training.sequence / training.gpus / result.stepSeconds;
-  result.mfu = 3 * workload.whole().flops * shape.microbatches / shape.ranks /
+  result.stepRange = {result.stepSeconds * 0.9, result.stepSeconds * 1.1};
+  const Load whole = workload.whole();
+  result.mfu = (whole.forwardFlops + whole.backwardFlops) * shape.microbatches / shape.ranks /
                (training.gpu.flops * result.stepSeconds);
 
   const std::vector<double> unbuffered = MemoryModel(source.schedule(), result.costs).peaks();

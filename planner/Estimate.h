@@ -15,6 +15,8 @@ struct TimeItems {
   double recomputation = 0;
   /// Tensor, context and expert traffic, and gathered weights, as far as it holds kernels up.
   double communication = 0;
+  /// Waiting for kernels to be launched, and for offloaded activations.
+  double host = 0;
   double replicaTraffic = 0;
   double optimizer = 0;
   double idle = 0;
@@ -44,9 +46,11 @@ struct Estimate {
   /// The pipeline's part of the step.
   double makespan = 0;
   double stepSeconds = 0;
-  double tokensPerSecondPerGpu = 0;
-  /// Three times the forward's arithmetic, as a share of the GPUs' 16-bit peak.
+  /// Where the step of a real run is likely to lie, with the software that it may have.
+  std::array<double, 2> stepRange = {};
+  /// The arithmetic of the forward and the backward, as a share of the GPUs' 16-bit peak.
   double mfu = 0;
+  double tokensPerSecondPerGpu = 0;
 
   int fullestRank() const;
   int busiestRank() const;

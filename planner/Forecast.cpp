@@ -14,10 +14,13 @@ Forecast Forecaster::operator()(const Workload &workload, const Split &split) co
   const Costs costs = costsOf(workload, stages, shape());
   const auto run = [&](const Source &source) -> Forecast {
     std::vector<double> ends(ranks.size());
+    CollectivePlan collectives = planCollectives(*source.schedule(), collectivesCostedIn(costs));
     runEagerly(
-        source.schedule(), costs, {}, [&](int rank, Cell, Interval time) { ends[rank] = time.end; },
+        source.schedule(), costs, collectives,
+        [&](int rank, Cell, Interval time) { ends[rank] = time.end; },
         [](const Step &, Message, Interval) {});
-    return {stepSeconds(workload, ranks, ends), MemoryModel(source.schedule(), costs).peaks()};
+    return {stepSeconds(workload, ranks, ends),
+            MemoryModel(source.schedule(), costs, {}, std::move(collectives)).peaks()};
   };
 
   Forecast result = run(*sample);

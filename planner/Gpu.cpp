@@ -38,26 +38,30 @@ struct Key {
   double Gpu::*field;
   double unit;
   Range range;
-
-  bool isForFp8() const { return name.starts_with("fp8"); }
+  bool isRequired = true;
 };
 
 constexpr auto keys = std::to_array<Key>({
     {"memory_gib", &Gpu::memory, gibibyte, positive},
     {"reserved_gib", &Gpu::reserved, gibibyte, amount},
     {"tflops", &Gpu::flops, 1e12, positive},
-    {"fp8_tflops", &Gpu::fp8Flops, 1e12, amount},
+    {"fp8_tflops", &Gpu::fp8Flops, 1e12, amount, false},
+    {"fp4_tflops", &Gpu::fp4Flops, 1e12, amount, false},
     {"memory_gb_per_second", &Gpu::memoryBandwidth, 1e9, positive},
     {"node_gb_per_second", &Gpu::nodeBandwidth, 1e9, positive},
     {"network_gb_per_second", &Gpu::networkBandwidth, 1e9, positive},
+    {"host_gb_per_second", &Gpu::hostBandwidth, 1e9, positive, false},
     {"matmul_efficiency", &Gpu::matmulEfficiency, 1, efficiency},
-    {"fp8_efficiency", &Gpu::fp8Efficiency, 1, efficiency},
+    {"fp8_efficiency", &Gpu::fp8Efficiency, 1, efficiency, false},
+    {"mxfp8_efficiency", &Gpu::mxfp8Efficiency, 1, efficiency, false},
+    {"fp4_efficiency", &Gpu::fp4Efficiency, 1, efficiency, false},
     {"attention_efficiency", &Gpu::attentionEfficiency, 1, efficiency},
     {"memory_efficiency", &Gpu::memoryEfficiency, 1, efficiency},
     {"link_efficiency", &Gpu::linkEfficiency, 1, efficiency},
     {"overlap", &Gpu::overlap, 1, share},
     {"kernel_microseconds", &Gpu::kernelLatency, 1e-6, amount},
     {"hop_microseconds", &Gpu::hopLatency, 1e-6, amount},
+    {"launch_microseconds", &Gpu::launchLatency, 1e-6, amount, false},
 });
 
 SourcePtr builtInFile(StringRef name) {
@@ -108,7 +112,7 @@ Gpu describedBy(const SourcePtr &file) {
   std::vector<StringRef> missing = {"gpus_per_node"};
   for (const Key &key : keys) {
     known.push_back(key.name);
-    if (!key.isForFp8())
+    if (key.isRequired)
       missing.push_back(key.name);
   }
   JsonReader json(file);
@@ -131,6 +135,8 @@ Gpu describedBy(const SourcePtr &file) {
   }
   if (gpu.fp8Flops > 0 && gpu.fp8Efficiency == 0)
     JsonReader::fail({file}, "'fp8_tflops' needs 'fp8_efficiency'");
+  if (gpu.fp4Flops > 0 && gpu.fp4Efficiency == 0)
+    JsonReader::fail({file}, "'fp4_tflops' needs 'fp4_efficiency'");
   if (gpu.usableMemory() <= 0)
     JsonReader::fail({file}, "'reserved_gib' must be less than 'memory_gib'");
   return gpu;

@@ -46,13 +46,13 @@ llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const F
     return divisorsOf(gpus, std::min(training.gpu.perNode, largestTensorGroup));
   });
   vary(layouts, &Layout::pipeline, fixed.pipeline, [&](const Layout &layout) {
-    return divisorsOf(gpus / layout.tensor, mostStages(training.model.layers));
+    return divisorsOf(gpus / layout.tensor, mostStages(training.model.depth()));
   });
   vary(layouts, &Layout::context, fixed.context, [&](const Layout &layout) {
     return divisorsOf(layout.replicas(training), training.sequence / leastTokens);
   });
   vary(layouts, &Layout::expert, fixed.expert, [&](const Layout &layout) {
-    return divisorsOf(training.model.experts, layout.replicas(training));
+    return divisorsOf(training.model.experts(), layout.replicas(training));
   });
   vary(layouts, &Layout::microBatch, fixed.microBatch,
        [&](const Layout &) { return divisorsOf(training.globalBatch, largestMicroBatch); });
@@ -71,8 +71,8 @@ llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const F
   // Flash attention keeps no scores, so it leaves selective recomputation nothing to save.
   vary(layouts, &Layout::recompute, fixed.recompute, [&](const Layout &) {
     return training.hasFlashAttention
-               ? std::vector{Recompute::None, Recompute::Full}
-               : std::vector{Recompute::None, Recompute::Selective, Recompute::Full};
+               ? std::vector{Recompute::none(), Recompute::full()}
+               : std::vector{Recompute::none(), Recompute::selective(), Recompute::full()};
   });
   // Sharding the optimizer costs nothing, and in a pipeline FSDP comes to the same.
   vary(layouts, &Layout::sharding, fixed.sharding, [&](const Layout &layout) {

@@ -28,7 +28,7 @@ bool megatronCanRun(const Training &training, const Layout &layout, int chunks) 
   if (splitsSequences(training, layout))
     return training.sequence % (layout.context * layout.tensor) == 0;
   // It trains experts under tensor parallelism only with sequence parallelism.
-  return layout.tensor == 1 || training.model.experts == 0;
+  return layout.tensor == 1 || training.model.experts() == 0;
 }
 
 std::string megatronLayout(const Split &split) {
@@ -55,10 +55,10 @@ std::string megatronArguments(const Training &training, const Plan &plan) {
       lines.push_back(std::move(line));
   };
   addIf(layout.pipeline > 1, "--pipeline-model-parallel-layout " + layoutInFull(plan.split));
-  addIf(training.model.experts > 0, text("--expert-model-parallel-size {0}", layout.expert));
+  addIf(training.model.experts() > 0, text("--expert-model-parallel-size {0}", layout.expert));
   addIf(splitsSequences(training, layout), "--sequence-parallel");
-  addIf(layout.recompute == Recompute::Selective, "--recompute-granularity selective");
-  addIf(layout.recompute == Recompute::Full,
+  addIf(layout.recompute == Recompute::selective(), "--recompute-granularity selective");
+  addIf(layout.recompute == Recompute::full(),
         "--recompute-granularity full --recompute-method uniform --recompute-num-layers 1");
   addIf(layout.sharding == Sharding::Zero1,
         "--use-distributed-optimizer --overlap-grad-reduce --overlap-param-gather");

@@ -190,7 +190,7 @@ private:
     result.balancedBaseline = refine(priced, {usualSchedule(1), 1}, options.grain);
     result.evenBaseline =
         complete(priced, result.balancedBaseline.scheduleName, result.balancedBaseline.source,
-                 evenSplit(training.model.layers, winner.layout.pipeline));
+                 evenSplit(training.model.depth(), winner.layout.pipeline));
 
     // Screening goes by balanced splits, and so misses a plan that only its own split makes fit.
     if (const Plan &usual = result.balancedBaseline;
@@ -268,9 +268,8 @@ llvm::Expected<Planning> plan(const Training &training, const PlanOptions &optio
 
 std::string describe(const Training &training, const Plan &plan) {
   return text("{0}, micro-batch {1}, recompute {2}, sharding {3}, {4} with {5}",
-              degreesOf(training, plan.layout), plan.layout.microBatch,
-              wordFor(plan.layout.recompute), wordFor(plan.layout.sharding), plan.scheduleName,
-              counted(plan.chunks(), "chunk"));
+              degreesOf(training, plan.layout), plan.layout.microBatch, plan.layout.recompute.str(),
+              wordFor(plan.layout.sharding), plan.scheduleName, counted(plan.chunks(), "chunk"));
 }
 
 } // namespace schedc::planner

@@ -32,23 +32,25 @@ void applyToPass(const Profile &profile, double StageCosts::*measured, double Lo
         [&](double sum, const StageCosts &stage) { return sum + stage.*measured; });
   };
   const auto layersOf = [&](int begin, int end) {
-    const Load load = layersLoad(workload, std::reduce(halves.begin(), halves.begin() + begin),
-                                 std::reduce(halves.begin() + begin, halves.begin() + end));
+    const Load load =
+        workload.layersLoad(std::reduce(halves.begin(), halves.begin() + begin),
+                            std::reduce(halves.begin() + begin, halves.begin() + end));
     return load.*pass;
   };
 
   const int count = profile.split.stages();
   const int last = count - 1;
   const bool hasInnerLayers = count > 2 && layersOf(1, last) > 0;
-  const double scale =
-      hasInnerLayers ? timeOf(1, last) / layersOf(1, last)
-                     : timeOf(0, count) /
-                           (workload.embedding.*pass + layersOf(0, count) + workload.head.*pass);
+  const double scale = hasInnerLayers
+                           ? timeOf(1, last) / layersOf(1, last)
+                           : timeOf(0, count) / (workload.embedding.*pass + layersOf(0, count) +
+                                                 workload.prediction.*pass + workload.head.*pass);
   for (Load *piece : workload.pieces())
     piece->*pass *= scale;
   if (hasInnerLayers) {
     workload.embedding.*pass = std::max(0.0, timeOf(0, 1) - layersOf(0, 1));
-    workload.head.*pass = std::max(0.0, timeOf(last, count) - layersOf(last, count));
+    workload.head.*pass =
+        std::max(0.0, timeOf(last, count) - layersOf(last, count) - workload.prediction.*pass);
   }
 }
 
@@ -94,9 +96,11 @@ void applyProfile(const Profile &profile, Workload &workload) {
 
   // A profile does not tell these parts apart, so they keep their estimated shares.
   for (const auto &[piece, before] : llvm::zip(workload.pieces(), estimated.pieces())) {
-    const double scale = piece->time() / before->time();
+    const double scale = before->time() > 0 ? piece->time() / before->time() : 0;
     piece->recomputation *= scale;
     piece->communication *= scale;
+    piece->host *= scale;
+    piece->overlappable *= scale;
   }
 }
 

@@ -73,7 +73,7 @@ std::vector<Candidate> screen(const Training &training, llvm::ArrayRef<PricedLay
   for (const PricedLayout &priced : layouts)
     if (leastMemory(training, priced) <= nearMissFactor * limit)
       for (const Pattern pattern :
-           catalogue.patternsFor(priced.layout.pipeline, training.model.layers))
+           catalogue.patternsFor(priced.layout.pipeline, training.model.depth()))
         guesses.push_back(
             {&priced, pattern,
              pattern.isUsual() && megatronCanRun(training, priced.layout, pattern.chunks),

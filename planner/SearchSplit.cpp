@@ -29,7 +29,7 @@ public:
 
   FoundSplit run() {
     tryOut(Split(best));
-    tryOut(evenSplit(workload.layers, shape.stages()));
+    tryOut(evenSplit(workload.layers(), shape.stages()));
     // Whole layers first, so that a finer grain can only gain.
     while (moveOnce(Grain::Layers)) {
     }
@@ -39,7 +39,7 @@ public:
     Split partial;
     std::vector<double> work(shape.ranks);
     work[shape.rankOfStage.front()] += workload.embedding.time();
-    work[shape.rankOfStage.back()] += workload.head.time();
+    work[shape.rankOfStage.back()] += workload.prediction.time() + workload.head.time();
     tryCompletions(partial, 0, work);
     return {best, effortLeft > 0};
   }
@@ -110,13 +110,13 @@ private:
   /// Branch and bound. `partial` has given out `given` halves, and `work` to each rank.
   void tryCompletions(Split &partial, int given, std::vector<double> &work) {
     const int stage = partial.stages();
-    const int left = 2 * workload.layers - given;
+    const int left = 2 * workload.layers() - given;
     if (stage == shape.stages()) {
       tryOut(partial);
       return;
     }
     effortLeft -= shape.stages();
-    if (layersLoad(workload, given, left).time() > roomFrom(stage, work))
+    if (workload.layersLoad(given, left).time() > roomFrom(stage, work))
       return;
 
     const int step = static_cast<int>(goal.grain);
@@ -126,7 +126,7 @@ private:
     double &own = work[shape.rankOfStage[stage]];
     const double before = own;
     for (int halves = least; halves <= most && effortLeft > 0; halves += step) {
-      own = before + layersLoad(workload, given, halves).time();
+      own = before + workload.layersLoad(given, halves).time();
       if (own > mostWork())
         break;
       partial.halves.push_back(halves);
@@ -167,8 +167,9 @@ Split balancedSplit(const Workload &workload, const Shape &shape) {
   split.halves.front() = split.halves.back() = 0;
   std::vector<Load> stages = stageLoads(workload, split, shape);
   std::vector<Load> ranks = rankLoads(stages, shape);
-  const Load layer = layersLoad(workload, 0, 2);
-  for (int given = std::max(0, shape.stages() - 2); given < workload.layers; ++given) {
+  Load layer;
+  layer.add(workload.layersLoad(0, 2 * workload.layers()), 1.0 / workload.layers());
+  for (int given = std::max(0, shape.stages() - 2); given < workload.layers(); ++given) {
     // Of equals the later stage wins, since it holds its activations for less long.
     const int stage = std::ranges::min(std::views::iota(0, shape.stages()), {}, [&](int other) {
       return std::tuple(static_cast<float>(ranks[shape.rankOfStage[other]].time()),

@@ -9,6 +9,8 @@ namespace schedc::planner {
 /// also has the embedding and the last the head, so these two alone may have no layer.
 struct Split {
   std::vector<int> halves;
+  /// The stage that has the prediction layers, if it is not the last.
+  std::optional<int> predictionStage = {};
 
   auto operator<=>(const Split &) const = default;
   int stages() const { return static_cast<int>(halves.size()); }

@@ -4,16 +4,6 @@
 
 namespace schedc::planner {
 
-Load layersLoad(const Workload &workload, int first, int halves) {
-  const bool startsWithMlp = first % 2 == 1 && halves > 0;
-  const int mlps = (halves + (startsWithMlp ? 1 : 0)) / 2;
-  Load load;
-  load.add(workload.attention, halves - mlps);
-  load.add(workload.mlp, mlps);
-  load.activation += startsWithMlp ? workload.cutActivation : 0;
-  return load;
-}
-
 Load headLoad(const Workload &workload, const Shape &shape) {
   Load load = workload.head;
   if (!workload.isTied || shape.rankOfStage.front() != shape.rankOfStage.back())
@@ -26,11 +16,15 @@ std::vector<Load> stageLoads(const Workload &workload, const Split &split, const
   loads.reserve(split.stages());
   int first = 0;
   for (const int halves : split.halves)
-    loads.push_back(layersLoad(workload, std::exchange(first, first + halves), halves));
+    loads.push_back(workload.layersLoad(std::exchange(first, first + halves), halves));
   for (Load &load : loads)
     load.add(workload.handover);
   loads.front().add(workload.embedding);
+  loads[split.predictionStage.value_or(split.stages() - 1)].add(workload.prediction);
   loads.back().add(headLoad(workload, shape));
+  if (workload.runsOneAhead)
+    for (Load &load : loads)
+      load.workspace += load.activation;
   return loads;
 }
 
@@ -46,6 +40,11 @@ Costs costsOf(const Workload &workload, llvm::ArrayRef<Load> stages, const Shape
   Costs costs(shape.stages());
   costs.latency = workload.latency;
   costs.bandwidth = workload.bandwidth;
+  costs.hostBandwidth = workload.hostBandwidth;
+  Load whole;
+  for (const Load &rank : ranks)
+    whole.add(rank);
+  costs.overlap = 1 - whole.overlappable / (whole.forward + whole.backward);
   for (const auto &[stage, load, rank] : llvm::zip(costs.stages, stages, shape.rankOfStage))
     stage = {.forward = load.forward,
              .backwardInput = load.input,
@@ -54,7 +53,10 @@ Costs costsOf(const Workload &workload, llvm::ArrayRef<Load> stages, const Shape
              .message = workload.message,
              .activation = load.activation,
              .retained = load.retained,
-             .staticMemory = load.state + std::exchange(ranks[rank].workspace, 0)};
+             .staticMemory = load.state + std::exchange(ranks[rank].workspace, 0),
+             .checkpoint = std::min(workload.checkpoint, load.activation),
+             .gathered = load.unsharded,
+             .gather = load.unshard};
   return costs;
 }
 

@@ -7,9 +7,6 @@
 
 namespace schedc::planner {
 
-/// The layers alone: `halves` of them, starting with half number `first`.
-Load layersLoad(const Workload &workload, int first, int halves);
-
 /// The head, with its matrix unless it can use the embedding's.
 Load headLoad(const Workload &workload, const Shape &shape);
 

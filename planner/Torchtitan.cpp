@@ -55,7 +55,7 @@ std::string headingOf(const Training &training, const Plan &plan, StringRef rele
 
 /// Since 0.3, tensor neighbours hold different experts, and not a share of each. This degree leaves
 /// a GPU the same amount of weights.
-int wholeExpertDegree(const Layout &layout) { return layout.expert * layout.tensor; }
+int wholeExpertDegree(const Layout &layout) { return layout.expert * layout.expertTensorDegree(); }
 
 bool splitsBackward(const Plan &plan) {
   return plan.layout.pipeline > 1 && plan.source->schedule().uses(Pass::Weight);
@@ -64,8 +64,8 @@ bool splitsBackward(const Plan &plan) {
 /// PyTorch's split backward fails under selective checkpointing. The plan's memory holds without
 /// it, since torchtitan's attention kernels keep no scores.
 Recompute recomputeUnderPyTorch(const Plan &plan) {
-  const bool fails = plan.layout.recompute == Recompute::Selective && splitsBackward(plan);
-  return fails ? Recompute::None : plan.layout.recompute;
+  const bool fails = plan.layout.recompute == Recompute::selective() && splitsBackward(plan);
+  return fails ? Recompute::none() : plan.layout.recompute;
 }
 
 /// Collects lines of `key = value`, as both TOML and Python have them.
@@ -107,7 +107,7 @@ public:
   ModuleWriter(const Training &training, const Plan &plan, TorchtitanRelease release)
       : training(training), plan(plan), layout(plan.layout),
         isV03(release == TorchtitanRelease::V03),
-        expertDegree(training.model.experts > 0 ? wholeExpertDegree(layout) : 1) {}
+        expertDegree(training.model.experts() > 0 ? wholeExpertDegree(layout) : 1) {}
 
   std::string write(StringRef scheduleName) {
     checkModel();
@@ -134,7 +134,7 @@ private:
 
   void checkModel() {
     // torchtitan would drop the layers that the plan does not name.
-    const int layers = training.model.layers;
+    const int layers = training.model.depth();
     refuseIf(text("len(config.{0}model.layers) != {1}", isV03 ? "model_spec." : "", layers),
              "this plan is for a model of " + counted(layers, "layer"));
     if (isV03)
@@ -145,7 +145,7 @@ private:
       refuseIf(text("{0}config.parallelism.enable_sequence_parallel",
                     training.hasSequenceParallelism ? "not " : ""),
                text("build the model with enable_sequence_parallel={0}", hasSequenceParallelism));
-    if (training.model.experts > 0)
+    if (training.model.experts() > 0)
       refuseIf(
           text("config.parallelism.expert_parallel_degree {0} 1", expertDegree > 1 ? "==" : ">"),
           text("build the model with expert_parallel_degree={0}", expertDegree));
@@ -165,12 +165,12 @@ private:
   void setRecomputation(Recompute recompute) {
     const StringRef field = isV03 ? "activation_checkpoint" : "activation_remat";
     body.prefix = "    config.";
-    if (recompute == Recompute::None) {
+    if (recompute == Recompute::none()) {
       body.set(field, "None");
       return;
     }
     imports += text("from torchtitan.distributed import {0}\n", field);
-    const bool isFull = recompute == Recompute::Full;
+    const bool isFull = recompute == Recompute::full();
     const StringRef policyOfV03 = isFull ? "FullAC.Config()" : "SelectiveAC.Config()";
     const StringRef policyOfV04 =
         isFull
@@ -233,12 +233,13 @@ std::optional<std::string> torchtitanRefusal(const Training &training, const Lay
   const Model &model = training.model;
   if (model.isTied && layout.pipeline > 1)
     return "it has no pipeline for a model whose head is tied to the embedding";
-  if (model.keyValueHeads % layout.tensor != 0)
-    return text("tp {0} does not divide the {1}", layout.tensor,
-                counted(model.keyValueHeads, "key/value head"));
-  if (model.experts % wholeExpertDegree(layout) != 0)
+  for (const Layer &layer : model.layers)
+    if (layer.mixer.keyHeads % layout.tensor != 0)
+      return text("tp {0} does not divide the {1}", layout.tensor,
+                  counted(layer.mixer.keyHeads, "key/value head"));
+  if (model.experts() % wholeExpertDegree(layout) != 0)
     return text("ep x tp = {0} does not divide the {1}", wholeExpertDegree(layout),
-                counted(model.experts, "expert"));
+                counted(model.experts(), "expert"));
   const int parts = (training.hasSequenceParallelism ? layout.tensor : 1) *
                     (layout.context > 1 ? 2 * layout.context : 1);
   if (training.sequence % parts != 0)
@@ -254,12 +255,12 @@ std::string torchtitanOptions(const Training &training, const Plan &plan, String
   tables.setBatchInSequences(training, layout);
   tables.lines += "\n[activation_checkpoint]\n";
   const Recompute recompute = recomputeUnderPyTorch(plan);
-  tables.set("mode", stringLiteral(wordFor(recompute)));
-  if (recompute == Recompute::Selective)
+  tables.set("mode", stringLiteral(recompute.str()));
+  if (recompute == Recompute::selective())
     tables.set("selective_ac_option", stringLiteral("op"));
   tables.lines += "\n[parallelism]\n";
   tables.setDegrees(training, layout);
-  if (training.model.experts > 0) {
+  if (training.model.experts() > 0) {
     tables.set("expert_parallel_degree", layout.expert);
     tables.set("expert_tensor_parallel_degree", layout.tensor);
   }

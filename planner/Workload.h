@@ -1,66 +1,56 @@
-// What each piece of a model costs one GPU under a layout. docs/planning.md has the formulas.
+// What each piece of a model costs one GPU under a layout. docs/estimator.md has the formulas.
 #pragma once
 
+#include "planner/Load.h"
 #include "planner/Training.h"
 
 namespace schedc::planner {
 
-/// The cost of some pieces of a model to one GPU, in seconds and bytes.
-struct Load {
-  /// For each microbatch: the times of F, I, W and B.
-  double forward = 0;
-  double input = 0;
-  double weight = 0;
-  double backward = 0;
-  /// The parts of those that repeat the forward, and that wait for collectives.
-  double recomputation = 0;
-  double communication = 0;
-  /// The arithmetic of the forward, as papers count it: with no discount for the causal mask.
-  double flops = 0;
-
-  /// For each step, before any overlap: summing gradients over the replicas, the optimizer, and
-  /// collecting the new weights.
-  double reduce = 0;
-  double update = 0;
-  double gather = 0;
-
-  /// Weights, gradients and the optimizer's state.
-  double state = 0;
-  /// For each microbatch, as in `StageCosts`.
-  double activation = 0;
-  double retained = 0;
-  /// Needed only while a piece runs, so pieces share it.
-  double workspace = 0;
-
-  /// With the quicker way to run the backward.
-  double time() const { return forward + std::min(backward, input + weight); }
-  void add(const Load &other, double times = 1);
+/// Half of a layer: its mixer, or its MLP.
+struct Block {
+  Load usual;
+  /// In a layer that is recomputed as a whole.
+  Load recomputed;
 };
 
 struct Workload {
-  int layers = 0;
+  /// Each kind of block once, and for each half of each layer its place among them.
+  std::vector<Block> blocks;
+  std::vector<uint16_t> blockOfHalf;
+  /// As in `Recompute`.
+  int recomputedLayers = 0;
+
+  /// With the vision tower, if there is one.
   Load embedding;
-  Load attention;
-  Load mlp;
+  /// The layers of multi-token prediction. `head` has their losses.
+  Load prediction;
   Load head;
   /// The state of the head's matrix, which `head` leaves out because it may be the embedding's.
   Load headTable;
   /// What passing its tensors on costs each stage.
   Load handover;
   bool isTied = false;
-  /// What a stage that starts with an MLP keeps beyond `mlp.activation`: its input, to recompute.
-  double cutActivation = 0;
+  /// The input of a layer, which is all that is needed to recompute it.
+  double checkpoint = 0;
   /// Whether `Load::reduce` and `Load::gather` run beside a microbatch.
   bool overlapsReplicas = false;
+  /// Whether a rank starts one forward more than its schedule says.
+  bool runsOneAhead = false;
 
   /// The tensor between two stages, and the link that it crosses.
   double message = 0;
   double bandwidth = 0;
   double latency = 0;
+  double hostBandwidth = 0;
 
-  std::array<Load *, 4> pieces() { return {&embedding, &attention, &mlp, &head}; }
-  /// The sum of all pieces, with the head's matrix only if it is not the embedding's.
-  Load whole() const;
+  int layers() const { return static_cast<int>(blockOfHalf.size() / 2); }
+  /// All that runs kernels.
+  std::vector<Load *> pieces();
+  /// A stage's layers: `halves` of them, starting with half number `first`.
+  Load layersLoad(int first, int halves) const;
+  /// The sum of all pieces, with the head's matrix only if it is not the embedding's. `stages`
+  /// matters only where some of each stage's layers are recomputed.
+  Load whole(int stages = 1) const;
 };
 
 Workload workloadOf(const Training &training, const Layout &layout);

@@ -1,4 +1,4 @@
-#include "planner/Collectives.h"
+#include "planner/pricing/Collectives.h"
 #include "tests/planner/Examples.h"
 #include "tools/bench/estimate/PublishedRuns.h"
 
@@ -9,16 +9,17 @@ TEST(Workload, FollowsThePublishedFormulasForGpt) {
   Training training = trainingOf("gpt2-xl", 5, 2, 1024);
   training.hasFlashAttention = training.hasSequenceParallelism = false;
   const auto layer = [&](int tensor, Recompute recompute) {
-    return layersLoad(
-        workloadOf(training, {.tensor = tensor, .microBatch = 2, .recompute = recompute}), 0, 2);
+    return workloadOf(training, {.tensor = tensor, .microBatch = 2, .recompute = recompute})
+        .layersLoad(0, 2);
   };
   const double s = 1024, h = 1600, a = 25, t = 5, sbh = s * 2 * h;
-  EXPECT_DOUBLE_EQ(layer(5, Recompute::None).flops, sbh * (24 * h + 4 * s) / t);
-  EXPECT_DOUBLE_EQ(layer(5, Recompute::None).activation, sbh * (10 + 24 / t + 5 * a * s / (h * t)));
+  EXPECT_DOUBLE_EQ(layer(5, Recompute::none()).forwardFlops, sbh * (24 * h + 4 * s) / t);
+  EXPECT_DOUBLE_EQ(layer(5, Recompute::none()).activation,
+                   sbh * (10 + 24 / t + 5 * a * s / (h * t)));
   training.hasSequenceParallelism = true;
-  EXPECT_DOUBLE_EQ(layer(5, Recompute::Selective).activation, sbh * 34 / t);
-  EXPECT_DOUBLE_EQ(layer(5, Recompute::Full).activation, sbh * 2 / t);
-  EXPECT_DOUBLE_EQ(layer(5, Recompute::Full).retained, sbh * 32 / t);
+  EXPECT_DOUBLE_EQ(layer(5, Recompute::selective()).activation, sbh * 34 / t);
+  EXPECT_DOUBLE_EQ(layer(5, Recompute::full()).activation, sbh * 2 / t);
+  EXPECT_DOUBLE_EQ(layer(5, Recompute::full()).retained, sbh * 32 / t);
 }
 
 TEST(Workload, StateIsEighteenBytesAParameterBeforeSharding) {
@@ -36,39 +37,40 @@ TEST(Workload, StateIsEighteenBytesAParameterBeforeSharding) {
 
 TEST(Workload, ExpertParallelismTradesMemoryForTraffic) {
   const Training training = trainingOf("mixtral-8x7b", 8, 8);
-  const Load whole = workloadOf(training, {}).mlp;
-  const Load spread = workloadOf(training, {.expert = 8}).mlp;
+  const Load whole = workloadOf(training, {}).layersLoad(1, 1);
+  const Load spread = workloadOf(training, {.expert = 8}).layersLoad(1, 1);
   EXPECT_NEAR(spread.state / whole.state, 1.0 / 8, 1e-3);
-  EXPECT_EQ(spread.flops, whole.flops);
+  EXPECT_EQ(spread.forwardFlops, whole.forwardFlops);
   EXPECT_EQ(whole.communication, 0);
   EXPECT_GT(spread.communication, 0);
 }
 
 TEST(Workload, ContextParallelismSharesOutASequence) {
   const Training training = trainingOf("llama-3-8b", 4, 4);
-  const Load whole = workloadOf(training, {}).attention;
-  const Load quarter = workloadOf(training, {.context = 4}).attention;
+  const Load whole = workloadOf(training, {}).layersLoad(0, 1);
+  const Load quarter = workloadOf(training, {.context = 4}).layersLoad(0, 1);
   EXPECT_DOUBLE_EQ(quarter.activation, whole.activation / 4);
-  EXPECT_DOUBLE_EQ(quarter.flops, whole.flops / 4);
+  EXPECT_DOUBLE_EQ(quarter.forwardFlops, whole.forwardFlops / 4);
   EXPECT_GT(quarter.communication, 0);
 }
 
 TEST(Collectives, AreSlowerBetweenNodes) {
-  const Gpu gpu = orAbandon(loadGpu("h100-80gb"));
-  EXPECT_EQ(Group(gpu, 1, 8).gather(1e9), 0);
-  EXPECT_NEAR(Group(gpu, 8, 8).gather(1e12) / Group(gpu, 8, 1).gather(1e12), 450.0 / 50, 0.01);
+  const Training training = trainingOf("llama-3-8b", 64, 64);
+  EXPECT_EQ(Group(training, 1, 8).gather(1e9), 0);
+  EXPECT_NEAR(Group(training, 8, 8).gather(1e12) / Group(training, 8, 1).gather(1e12), 450.0 / 50,
+              0.01);
 }
 
 TEST(Estimate, ItemsAddUpOnEveryRank) {
   const Layout layout{.tensor = 4,
                       .context = 2,
                       .pipeline = 4,
-                      .recompute = Recompute::Full,
+                      .recompute = Recompute::full(),
                       .sharding = Sharding::Zero1};
   const Estimate estimate = estimateOf(trainingOf("llama-3-70b", 64, 32), layout, "zbv");
   for (const auto &[time, memory, peak] : estimate.ranks) {
     EXPECT_NEAR(time.layers + time.embedding + time.head + time.recomputation + time.communication +
-                    time.replicaTraffic + time.optimizer + time.idle,
+                    time.host + time.replicaTraffic + time.optimizer + time.idle,
                 estimate.stepSeconds, 1e-9);
     EXPECT_NEAR(memory.layers + memory.embedding + memory.head + memory.activations +
                     memory.workspace + memory.buffers,
@@ -112,8 +114,8 @@ Workload profiled(const std::string &costs, const std::string &layers) {
 TEST(Profile, TellsLayersFromTheEmbeddingAndTheHead) {
   const Workload workload =
       profiled(R"({"forward": [0.011, 0.02, 0.005], "backward": [0.03, 0.04, 0.01]})", "1,2,0");
-  EXPECT_NEAR(layersLoad(workload, 0, 2).forward, 0.01, 1e-12);
-  EXPECT_NEAR(layersLoad(workload, 0, 2).backward, 0.02, 1e-12);
+  EXPECT_NEAR(workload.layersLoad(0, 2).forward, 0.01, 1e-12);
+  EXPECT_NEAR(workload.layersLoad(0, 2).backward, 0.02, 1e-12);
   EXPECT_NEAR(workload.embedding.forward, 0.001, 1e-12);
   EXPECT_NEAR(workload.head.backward, 0.01, 1e-12);
 }

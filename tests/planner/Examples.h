@@ -3,6 +3,7 @@
 
 #include "dsl/Load.h"
 #include "planner/Plan.h"
+#include "planner/ReadModel.h"
 #include "tests/support/Files.h"
 
 #include <gmock/gmock.h>
@@ -32,7 +33,7 @@ inline Estimate estimateOf(const Training &training, const Layout &layout,
                            llvm::StringRef schedule = "1f1b") {
   const auto source = scheduleOf(schedule, layout.pipeline, layout.microbatches(training));
   return orAbandon(estimate(training, workloadOf(training, layout),
-                            evenSplit(training.model.layers, source->shape().stages()), *source));
+                            evenSplit(training.model.depth(), source->shape().stages()), *source));
 }
 
 /// "line: code: message", or "accepted".

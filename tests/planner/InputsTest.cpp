@@ -48,7 +48,7 @@ TEST(Model, ReadsSharedAndRoutedExperts) {
 TEST(Model, IsFoundInAFolder) {
   const test::ScratchFolder folder;
   folder.write("config.json", llamaWith(R"("head_dim": 16)"));
-  EXPECT_EQ(orAbandon(loadModel(folder.path())).headWidth, 16);
+  EXPECT_EQ(orAbandon(loadModel(folder.path())).layers[0].mixer.keyWidth, 16);
 }
 
 TEST(Model, IsNeverGuessed) {
@@ -71,7 +71,7 @@ TEST(Model, MistakesHaveAPlace) {
 }
 
 TEST(Gpu, EveryBuiltInOneLoads) {
-  EXPECT_EQ(builtInGpus().size(), 4U);
+  EXPECT_EQ(builtInGpus().size(), 7U);
   for (const llvm::StringRef name : builtInGpus())
     EXPECT_GE(orAbandon(loadGpu(name)).usableMemory(), 70 * gibibyte);
 }

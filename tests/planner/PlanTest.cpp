@@ -107,7 +107,7 @@ TEST(Export, MegatronLayoutsAreCompact) {
 
 TEST(Export, TorchtitanGetsEachModuleOnceAndThePlacement) {
   Training training = trainingOf("llama-3-8b", 4, 8);
-  training.model.layers = 3;
+  training.model.layers.resize(3);
   const Layout layout{.pipeline = 2, .sharding = Sharding::Fsdp};
   const auto optionsFor = [&](llvm::StringRef name) {
     return torchtitanOptions(training,
@@ -133,7 +133,7 @@ TEST(Export, TorchtitanRefusesSomeLayouts) {
   EXPECT_EQ(torchtitanRefusal(training, {.tensor = 8, .pipeline = 2}), std::nullopt);
   EXPECT_EQ(torchtitanRefusal(training, {.tensor = 16}),
             "tp 16 does not divide the 8 key/value heads");
-  training.model.experts = 8;
+  training.model.layers.front().mlp.experts = 8;
   EXPECT_EQ(torchtitanRefusal(training, {.tensor = 2, .expert = 4}), std::nullopt);
   EXPECT_EQ(torchtitanRefusal(training, {.tensor = 4, .expert = 4}),
             "ep x tp = 16 does not divide the 8 experts");

@@ -33,7 +33,7 @@ TEST(Split, EvenOnesSpareTheEnds) {
 TEST(Split, CoversEachLayerOnce) {
   Training training = trainingOf("llama-3-8b", 1, 1);
   for (int layers = 1; layers <= 33; ++layers) {
-    training.model.layers = layers;
+    training.model.layers.resize(layers);
     const Workload workload = workloadOf(training, {});
     for (int stages = 1; stages <= layers + 2; ++stages) {
       const Shape shape = Shape::placed(Placement::Linear, stages, 1, 1);
@@ -50,11 +50,11 @@ TEST(Split, ACutWithinALayerLosesNothing) {
   const std::vector<Load> stages =
       stageLoads(workload, orAbandon(parseSplit("0.5, 0.5, 15.5, 15.5")),
                  Shape::placed(Placement::Linear, 4, 1, 1));
-  EXPECT_EQ(stages[1].state, workload.mlp.state);
+  EXPECT_EQ(stages[1].state, workload.layersLoad(1, 1).state);
   Load sum;
   for (const Load &stage : stages)
     sum.add(stage);
-  EXPECT_DOUBLE_EQ(sum.flops, workload.whole().flops);
+  EXPECT_DOUBLE_EQ(sum.forwardFlops, workload.whole().forwardFlops);
   EXPECT_DOUBLE_EQ(sum.state, workload.whole().state);
 }
 
@@ -78,7 +78,7 @@ TEST(SearchSplit, EqualsExhaustiveSearch) {
   for (int round = 0; round < 60; ++round) {
     const int ranks = round % 5 < 3 ? 1 + upTo(3) : 2;
     Training training = trainingOf("llama-3-8b", ranks, upTo(8), 512 << upTo(5));
-    training.model.layers = 2 + upTo(5);
+    training.model.layers.resize(2 + upTo(5));
     training.model.vocabulary = 10'000 * upTo(20);
     const Workload workload =
         workloadOf(training, {.pipeline = ranks, .recompute = Recompute(upTo(3) - 1)});
@@ -89,17 +89,17 @@ TEST(SearchSplit, EqualsExhaustiveSearch) {
       return orAbandon(estimate(training, workload, split, *source));
     };
     const double limit = round % 3 == 0
-                             ? 1.1 * judge(evenSplit(training.model.layers, stages)).peakMemory()
+                             ? 1.1 * judge(evenSplit(training.model.depth(), stages)).peakMemory()
                              : Costs::unlimited;
 
     double best = Costs::unlimited;
-    forEachSplit(training.model.layers, stages, static_cast<int>(grain), [&](const Split &split) {
+    forEachSplit(training.model.depth(), stages, static_cast<int>(grain), [&](const Split &split) {
       if (const Estimate each = judge(split); each.peakMemory() <= limit)
         best = std::min(best, each.stepSeconds);
     });
     const FoundSplit found = searchSplit(workload, Forecaster(source), {grain, limit});
     EXPECT_TRUE(found.isBest) << round;
-    EXPECT_EQ(verdictOn(checkCovers(found.split, training.model.layers, stages)), "accepted");
+    EXPECT_EQ(verdictOn(checkCovers(found.split, training.model.depth(), stages)), "accepted");
     EXPECT_LE(judge(found.split).peakMemory(), limit) << round;
     EXPECT_NEAR(judge(found.split).stepSeconds / best, 1, 1e-12) << round;
   }

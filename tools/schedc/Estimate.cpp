@@ -25,6 +25,7 @@ constexpr auto timeColumns = std::to_array<Column<TimeItems>>({
     {"head", &TimeItems::head},
     {"recompute", &TimeItems::recomputation},
     {"collectives", &TimeItems::communication},
+    {"host", &TimeItems::host},
     {"replicas", &TimeItems::replicaTraffic},
     {"optimizer", &TimeItems::optimizer},
     {"idle", &TimeItems::idle},
@@ -121,15 +122,15 @@ llvm::Expected<Split> chooseSplit(llvm::StringRef word, const Workload &workload
   const int stages = source->shape().stages();
   const std::optional<Grain> grain = grainNamed(word);
   if (grain || word == "even") {
-    if (llvm::Error error = checkStageCount(workload.layers, stages))
+    if (llvm::Error error = checkStageCount(workload.layers(), stages))
       return error;
     return grain ? searchSplit(workload, Forecaster(source), {*grain, memoryLimit}).split
-                 : evenSplit(workload.layers, stages);
+                 : evenSplit(workload.layers(), stages);
   }
   llvm::Expected<Split> split = parseSplit(word);
   if (!split)
     return refuse(diagnosticOf(split.takeError()).note("or it is even, layers or half-layers"));
-  if (llvm::Error error = checkCovers(*split, workload.layers, stages))
+  if (llvm::Error error = checkCovers(*split, workload.layers(), stages))
     return error;
   return split;
 }
@@ -151,7 +152,7 @@ llvm::Error runEstimate(const EstimateFlags &flags, Report &report) {
   const auto source = std::make_shared<const Source>(std::move(*loaded));
 
   Workload workload = workloadOf(*training, layout);
-  auto profile = flags.loadProfile(workload.layers, source->shape().stages());
+  auto profile = flags.loadProfile(workload.layers(), source->shape().stages());
   if (!profile)
     return profile.takeError();
   if (*profile)

@@ -22,7 +22,7 @@ struct PlanFlags : TrainingFlags {
 /// Prints a row for each plan, and returns the same for JSON.
 llvm::json::Array tabulate(const Training &training, llvm::ArrayRef<Plan> plans,
                            llvm::raw_ostream &out) {
-  const bool hasExperts = training.model.experts > 0;
+  const bool hasExperts = training.model.experts() > 0;
   const bool areMisses = !plans.front().fits;
   TextTable table(std::string("rrrrrlllrrr") + (areMisses ? "l" : "rr"));
   std::vector<std::string> heading = {
@@ -44,7 +44,7 @@ llvm::json::Array tabulate(const Training &training, llvm::ArrayRef<Plan> plans,
                                     std::to_string(layout.data(training)) +
                                         (hasExperts ? text("/{0}", layout.expert) : ""),
                                     std::to_string(layout.microBatch),
-                                    wordFor(layout.recompute).str(),
+                                    layout.recompute.str(),
                                     wordFor(layout.sharding).str(),
                                     plan.scheduleName,
                                     std::to_string(plan.chunks()),
@@ -124,10 +124,10 @@ llvm::Error runPlan(const PlanFlags &flags, Report &report) {
   llvm::Expected<Training> training = flags.load();
   if (!training)
     return training.takeError();
-  if (!flags.profilePath.empty() && training->model.experts > 0 && !fixed.expert)
+  if (!flags.profilePath.empty() && training->model.experts() > 0 && !fixed.expert)
     return refuse({Code::Usage, "a profile holds only for the expert parallelism that it was "
                                 "measured with: give --ep"});
-  auto profile = flags.loadProfile(training->model.layers, std::nullopt);
+  auto profile = flags.loadProfile(training->model.depth(), std::nullopt);
   if (!profile)
     return profile.takeError();
 

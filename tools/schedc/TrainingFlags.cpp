@@ -1,5 +1,7 @@
 #include "tools/schedc/TrainingFlags.h"
 
+#include "planner/ReadModel.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 
@@ -53,7 +55,14 @@ void TrainingFlags::addTo(CLI::App &command) {
   addCount(command, "--ep", fixed.expert, "Degree of expert parallelism");
   addCount(command, "--chunks", chunks, "Stages on each rank");
   addCount(command, "--micro-batch", fixed.microBatch, "Sequences in a microbatch");
-  addChoice(command, "--recompute", fixed.recompute, "What the backward computes again");
+  const auto storeRecompute = [this](const std::string &word) {
+    llvm::Expected<Recompute> recompute = parseRecompute(word);
+    if (!recompute)
+      throw CLI::ValidationError("--recompute", diagnosticOf(recompute.takeError()).fullMessage());
+    fixed.recompute = *recompute;
+  };
+  command.add_option_function<std::string>("--recompute", storeRecompute,
+                                           "What the backward computes again");
   addChoice(command, "--optimizer-sharding", fixed.sharding, "What replicas share out");
 
   CLI::Option *profile =

@@ -27,7 +27,7 @@ llvm::json::Object fieldsOf(const Training &training, const Plan &plan) {
                             {"chunks", plan.chunks()},
                             {"micro_batch", layout.microBatch},
                             {"microbatches", layout.microbatches(training)},
-                            {"recompute", wordFor(layout.recompute)},
+                            {"recompute", layout.recompute.str()},
                             {"optimizer_sharding", wordFor(layout.sharding)},
                             {"schedule", plan.scheduleName},
                             {"split", std::move(layers)},

@@ -52,7 +52,7 @@ PublishedRun readRun(const Object &fields, const Object &standIns) {
       .context = count("cp"),
       .pipeline = count("pp"),
       .microBatch = count("micro_batch"),
-      .recompute = present(valueNamed<Recompute>(word("recompute")), "recompute"),
+      .recompute = orAbandon(parseRecompute(word("recompute"))),
       .sharding = present(valueNamed<Sharding>(word("optimizer_sharding")), "optimizer_sharding")};
   if (std::optional<Diagnostic> mistake = checkLayout(run.training, run.layout))
     abandon(std::move(*mistake).note("in " + run.name));
@@ -61,7 +61,7 @@ PublishedRun readRun(const Object &fields, const Object &standIns) {
   run.source = std::make_shared<const Source>(orAbandon(loadSource(
       standIns.getString(word("schedule")).value_or(word("schedule")),
       {run.layout.pipeline, run.layout.microbatches(run.training), count("chunks")}, warnings)));
-  if (llvm::Error error = checkStageCount(run.training.model.layers, run.source->shape().stages()))
+  if (llvm::Error error = checkStageCount(run.training.model.depth(), run.source->shape().stages()))
     abandon(diagnosticOf(std::move(error)).note("in " + run.name));
   run.seconds = present(fields.getNumber("measured_step_seconds"), "measured_step_seconds");
   if (const std::optional<double> peak = fields.getNumber("measured_peak_memory_gib"))
@@ -75,7 +75,7 @@ PublishedRun readRun(const Object &fields, const Object &standIns) {
 Estimate PublishedRun::estimate() const {
   return llvm::cantFail(
       planner::estimate(training, workloadOf(training, layout),
-                        evenSplit(training.model.layers, source->shape().stages()), *source));
+                        evenSplit(training.model.depth(), source->shape().stages()), *source));
 }
 
 llvm::Expected<std::vector<PublishedRun>> loadPublishedRuns(StringRef path,

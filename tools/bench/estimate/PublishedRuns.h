@@ -2,6 +2,7 @@
 #pragma once
 
 #include "planner/Plan.h"
+#include "planner/ReadModel.h"
 
 namespace schedc::bench {
 

@@ -1,0 +1,70 @@
+#include "planner/pricing/Collectives.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+double K[32];
+
+namespace schedc::planner {
+namespace {
+
+/// How many GPUs of each NVLink domain a job uses. It fills nodes of 4 or 8, but takes an equal
+/// share of each rack of 72: 256 GPUs are four times 64.
+int usedOfDomain(int domain, int gpus) {
+  if (!std::has_single_bit(static_cast<unsigned>(domain)))
+    for (int used = domain; used > domain / 2; --used)
+      if (gpus % used == 0)
+        return used;
+  return domain;
+}
+
+/// The fewest members that some such group has in one domain.
+int membersInDomain(const Training &training, int size, int stride) {
+  if (training.gpus <= training.gpu.perNode)
+    return size;
+  const int used = usedOfDomain(training.gpu.perNode, training.gpus);
+  return std::clamp(std::gcd(used, size * stride) / stride, 1, size);
+}
+
+/// How many of `places` a token reaches, on average, if each of its `experts` may be in any.
+double placesReached(double places, int experts) {
+  return places * (1 - std::pow(1 - 1 / places, experts));
+}
+
+} // namespace
+
+Group::Group(const Training &training, int size, int stride)
+    : members(size), inNode(membersInDomain(training, size, stride)),
+      node(training.gpu.nodeBandwidth * training.gpu.linkEfficiency),
+      network(training.gpu.networkBandwidth * training.gpu.linkEfficiency),
+      // A ring while the group is small, and a tree after that.
+      latency(training.gpu.hopLatency * std::min(size - 1.0, 2 * std::log2(size))) {}
+
+double Group::gather(double bytes) const {
+  // A ring that leaves a node can use the network card of each of its members there.
+  const double bandwidth = inNode == members ? node : std::min(node, inNode * network);
+  return latency + bytes * (members - 1) / members / bandwidth;
+}
+
+double Group::dispatch(double bytes, int experts, Dispatcher dispatcher) const {
+  const double elsewhere = 1 - 1.0 * inNode / members;
+  if (dispatcher == Dispatcher::AllToAll)
+    return latency + (1 + K[0]) * bytes * experts *
+                         std::max((inNode - 1.0) / members / node, elsewhere / network);
+  // The others send a token once to each domain that needs it, and there once to each GPU.
+  const double overNetwork = placesReached(1.0 * members / inNode, experts) * elsewhere;
+  const double overNode = placesReached(members, experts) * (1 - 1.0 / inNode);
+  return latency +
+         bytes * std::max((1 + K[dispatcher == Dispatcher::DeepEp ? 1 : 2]) * overNode / node,
+                          (1 + K[3]) * overNetwork / network);
+}
+
+double exposedPart(double traffic, double compute) {
+  // Even hidden traffic takes processors and memory bandwidth from the kernels beside it.
+  constexpr double interference = 0.2;
+  return std::max(interference * traffic, traffic - (1 - interference) * compute);
+}
+
+} // namespace schedc::planner
