@@ -81,7 +81,7 @@ TEST(SearchSplit, EqualsExhaustiveSearch) {
     training.model.layers.resize(2 + upTo(5));
     training.model.vocabulary = 10'000 * upTo(20);
     const Workload workload =
-        workloadOf(training, {.pipeline = ranks, .recompute = Recompute(upTo(3) - 1)});
+        workloadOf(training, {.pipeline = ranks, .recompute = Recompute::full(upTo(3) - 1)});
     const auto source = scheduleOf(schedules[round % 5], ranks, training.globalBatch);
     const Grain grain = round % 2 == 0 ? Grain::Layers : Grain::HalfLayers;
     const int stages = source->shape().stages();
