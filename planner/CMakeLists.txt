@@ -4,16 +4,23 @@ embed_files(gpus/*.json Gpus.inc)
 add_library(schedc_planner STATIC
   Catalogue.cpp
   Estimate.cpp
+  EstimateRequest.cpp
   Export.cpp
+  Fields.cpp
+  Flags.cpp
   Forecast.cpp
   Gpu.cpp
+  LayoutString.cpp
   Layouts.cpp
   Megatron.cpp
   Model.cpp
   Modules.cpp
   Plan.cpp
+  PlanFields.cpp
+  PlanRequest.cpp
   Profile.cpp
   ReadModel.cpp
+  Request.cpp
   Screen.cpp
   SearchSplit.cpp
   Split.cpp

@@ -33,15 +33,21 @@ void vary(std::vector<Layout> &layouts, Value Layout::*field, std::optional<Valu
 
 Layout Fixed::completed() const {
   const Layout usual;
-  return {tensor.value_or(usual.tensor),         context.value_or(usual.context),
-          pipeline.value_or(usual.pipeline),     expert.value_or(usual.expert),
-          microBatch.value_or(usual.microBatch), recompute.value_or(usual.recompute),
-          sharding.value_or(usual.sharding)};
+  return {tensor.value_or(usual.tensor),
+          context.value_or(usual.context),
+          pipeline.value_or(usual.pipeline),
+          expert.value_or(usual.expert),
+          microBatch.value_or(usual.microBatch),
+          recompute.value_or(usual.recompute),
+          sharding.value_or(usual.sharding),
+          expertTensor,
+          expertOverlap.value_or(usual.expertOverlap),
+          offloaded.value_or(usual.offloaded)};
 }
 
 llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const Fixed &fixed) {
   const int gpus = training.gpus;
-  std::vector<Layout> layouts(1);
+  std::vector<Layout> layouts = {fixed.completed()};
   vary(layouts, &Layout::tensor, fixed.tensor, [&](const Layout &) {
     return divisorsOf(gpus, std::min(training.gpu.perNode, largestTensorGroup));
   });

@@ -14,6 +14,10 @@ struct Fixed {
   std::optional<int> microBatch = {};
   std::optional<Recompute> recompute = {};
   std::optional<Sharding> sharding = {};
+  std::optional<int> expertTensor = {};
+  /// `--ep-overlap` gives `Paired`. Under a schedule with overlapped cells, that means `InCells`.
+  std::optional<ExpertOverlap> expertOverlap = {};
+  std::optional<Modules> offloaded = {};
 
   /// With `Layout`'s defaults for the rest.
   Layout completed() const;

@@ -70,9 +70,6 @@ llvm::Error checkCovers(const Split &split, int layers, int stages) {
   if (covered != layers)
     return refuse({Code::Usage, text("the split covers {0} layers, but the model has {1}",
                                      number(covered), layers)});
-  for (int stage = 0; stage < stages; ++stage)
-    if (split.halves[stage] == 0 && !split.mayBeEmpty(stage))
-      return refuse({Code::Usage, text("the split leaves stage {0} with nothing", stage)});
   return llvm::Error::success();
 }
 

@@ -6,7 +6,7 @@
 namespace schedc::planner {
 
 /// Stages take consecutive halves of layers: an attention, then an MLP, and so on. The first stage
-/// also has the embedding and the last the head, so these two alone may have no layer.
+/// also has the embedding and the last the head. Any stage may have no layer.
 struct Split {
   std::vector<int> halves;
   /// The stage that has the prediction layers, if it is not the last.
@@ -14,6 +14,7 @@ struct Split {
 
   auto operator<=>(const Split &) const = default;
   int stages() const { return static_cast<int>(halves.size()); }
+  /// Whether it has something to do without layers. A search leaves no other stage empty.
   bool mayBeEmpty(int stage) const { return stage == 0 || stage == stages() - 1; }
   bool cutsLayers() const;
   /// Layers for each stage, as `parseSplit` takes them: "19.5,20.5,4*20".

@@ -65,7 +65,7 @@ TEST(Split, MistakesAreRefused) {
   };
   EXPECT_THAT(verdict("4*7"), HasSubstr("covers 28 layers, but the model has 30"));
   EXPECT_THAT(verdict("15,15"), HasSubstr("has 2 stages"));
-  EXPECT_THAT(verdict("10,0,10,10"), HasSubstr("leaves stage 1 with nothing"));
+  EXPECT_EQ(verdict("10,0,10,10"), "accepted");
   for (const char *list : {"", "7,,8", "7.25", "-1", "0*3", "1e9"})
     EXPECT_THAT(verdict(list), HasSubstr("is not a number of layers")) << list;
   EXPECT_THAT(verdictOn(checkStageCount(2, 5)), HasSubstr("cannot fill 5 stages"));

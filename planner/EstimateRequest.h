@@ -1,0 +1,34 @@
+// All that `estimate` does between its flags and its output.
+#pragma once
+
+#include "planner/Plan.h"
+#include "planner/Request.h"
+
+namespace schedc::planner {
+
+/// How a training is run. What is not given has the default of `Layout`.
+struct RunRequest : LayoutRequest {
+  /// Any SOURCE. Without one, the `usualSchedule`.
+  std::string schedule = {};
+  /// "even", which is the default; a `Grain`; a list for `parseSplit`; or a layout string.
+  std::string split = {};
+};
+
+struct EstimateRequest {
+  TrainingRequest training;
+  RunRequest run;
+};
+
+Flags flagsOf(EstimateRequest &request);
+
+struct EstimateAnswer {
+  /// With as many prediction layers as a layout string has.
+  Training training;
+  Plan plan;
+};
+
+/// A run that does not fit is answered, with a warning.
+llvm::Expected<EstimateAnswer> answer(const EstimateRequest &request, Warnings &warnings);
+llvm::Expected<EstimateAnswer> answer(Training training, const RunRequest &run, Warnings &warnings);
+
+} // namespace schedc::planner
