@@ -70,6 +70,21 @@ void addLayers(const Pricer &trained, const Pricer &frozen, Workload &workload) 
   }
 }
 
+/// Sets B to what the kernels of I and W take, and then charges those two for running apart. B sums
+/// the input's gradient among the tensor neighbours while it makes the weights' gradient, and I has
+/// nothing to hide that behind.
+void priceSplitting(const Pricer &pricer, Load &piece) {
+  // Two walks of the graph in place of one. docs/benchmarks.md has measured up to 3%.
+  constexpr double overhead = 0.02;
+  piece.backward = piece.input + piece.weight;
+  if (piece.weight == 0)
+    return;
+  const double sum = pricer.tensorGroup.gather(half * pricer.tokens * pricer.stream.hidden) *
+                     (pricer.training.hasSequenceParallelism ? 1 : 2);
+  piece.input += std::min(pricer.gpu.overlap * sum, piece.weight);
+  piece.weight += overhead * piece.backward;
+}
+
 } // namespace
 
 std::vector<Load *> Workload::pieces() {
@@ -142,7 +157,7 @@ Workload workloadOf(const Training &training, const Layout &layout) {
   workload.hostBandwidth = training.gpu.hostBandwidth;
   workload.handover = priceHandover(pricer, workload.message / workload.bandwidth);
   for (Load *piece : workload.pieces())
-    piece->backward = piece->input + piece->weight;
+    priceSplitting(pricer, *piece);
   return workload;
 }
 
