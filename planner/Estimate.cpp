@@ -1,5 +1,6 @@
 #include "planner/Estimate.h"
 
+#include "compiler/lowering/PlanCollectives.h"
 #include "planner/pricing/Collectives.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -13,23 +14,70 @@ double exposedReduce(const Workload &workload, const Load &rank) {
 
 double exposedGather(const Load &rank) { return exposedPart(rank.gather, rank.forward); }
 
-/// `rank` is the sum of `embedding`, `head` and its layers.
-TimeItems timeItems(const Workload &workload, const Load &rank, const Load &embedding,
-                    const Load &head, int microbatches, double busy, double step) {
+/// The loads of one rank. `all` is the sum of the two ends of the model, if it has them, and its
+/// layers.
+struct RankLoads {
+  Load all;
+  Load embedding;
+  Load head;
+};
+
+/// Seconds that the actions of a row take one after another.
+struct RowTimes {
+  double all = 0;
+  double recomputing = 0;
+
+  RowTimes(llvm::ArrayRef<Step> row, const Costs &costs) {
+    for (const Step &step : row) {
+      all += computes(step.action.pass) ? costs.timeOf(step.action) : 0;
+      recomputing += step.action.pass == Pass::Recompute ? costs.timeOf(step.action) : 0;
+    }
+  }
+};
+
+TimeItems timeItems(const Workload &workload, const RankLoads &rank, int microbatches, RowTimes row,
+                    double busy, double step) {
   const auto arithmetic = [&](const Load &load) {
     return microbatches * (load.time() - load.recomputation - load.communication - load.host);
   };
-  TimeItems items{.embedding = arithmetic(embedding),
-                  .head = arithmetic(head),
-                  .recomputation = microbatches * rank.recomputation,
-                  .communication = microbatches * rank.communication,
-                  .host = microbatches * rank.host,
-                  .replicaTraffic = exposedReduce(workload, rank) + exposedGather(rank),
-                  .optimizer = rank.update};
+  const double hiddenInCells = row.all - busy;
+  TimeItems items{.embedding = arithmetic(rank.embedding),
+                  .head = arithmetic(rank.head),
+                  .recomputation = microbatches * rank.all.recomputation + row.recomputing,
+                  .communication =
+                      rank.all.communication > 0
+                          ? std::max(0.0, microbatches * rank.all.communication - hiddenInCells)
+                          : 0,
+                  .host = microbatches * rank.all.host,
+                  .replicaTraffic = exposedReduce(workload, rank.all) + exposedGather(rank.all),
+                  .optimizer = rank.all.update};
   items.layers = std::max(0.0, busy - items.embedding - items.head - items.recomputation -
                                    items.communication - items.host);
-  items.idle = std::max(0.0, step - busy - items.replicaTraffic - rank.update);
+  items.idle = std::max(0.0, step - busy - items.replicaTraffic - items.optimizer);
   return items;
+}
+
+/// Three peaks of a rank: of its row alone, with the weights that it gathers, and with its buffers.
+MemoryItems memoryItems(const RankLoads &rank, double alone, double gathering, double peak) {
+  const Load &all = rank.all;
+  const double gathered = (gathering - alone) / allocatedPerByte;
+  return {.layers = std::max(0.0, all.state - rank.embedding.state - rank.head.state) + gathered,
+          .embedding = rank.embedding.state,
+          .head = rank.head.state,
+          .activations = std::max(0.0, alone / allocatedPerByte - all.state - all.workspace),
+          .workspace = all.workspace,
+          .buffers = peak - gathering,
+          .allocator = gathering - gathering / allocatedPerByte};
+}
+
+/// Each rank's peak of the activations that its layers offload themselves, with no O in the row.
+std::vector<double> offloadedByModule(const SoundSchedule &schedule, llvm::ArrayRef<Load> stages) {
+  if (llvm::none_of(stages, [](const Load &stage) { return stage.offloaded > 0; }))
+    return std::vector<double>(schedule->shape.ranks);
+  Costs costs(0);
+  for (const Load &stage : stages)
+    costs.stages.push_back({.activation = stage.offloaded, .retained = 0});
+  return MemoryModel(schedule, costs).peaks();
 }
 
 template <typename Measure> int highestRank(const Estimate &estimate, Measure measure) {
@@ -81,27 +129,30 @@ llvm::Expected<Estimate> estimate(const Training &training, const Workload &work
   result.stepSeconds = stepSeconds(workload, ranks, ends);
   result.tokensPerSecondPerGpu =
       1.0 * training.globalBatch * training.sequence / training.gpus / result.stepSeconds;
-  result.stepRange = {result.stepSeconds * 0.9, result.stepSeconds * 1.1};
+  const double uncertainty = uncertaintyOf(training.model);
+  result.stepRange = {result.stepSeconds / uncertainty, result.stepSeconds * uncertainty};
   const Load whole = workload.whole();
   result.mfu = (whole.forwardFlops + whole.backwardFlops) * shape.microbatches / shape.ranks /
                (training.gpu.flops * result.stepSeconds);
 
-  const std::vector<double> unbuffered = MemoryModel(source.schedule(), result.costs).peaks();
-  for (int rank = 0; rank < shape.ranks; ++rank) {
-    const Load &load = ranks[rank];
-    const Load embedding = rank == shape.rankOfStage.front() ? workload.embedding : Load();
-    const Load head = rank == shape.rankOfStage.back() ? headLoad(workload, shape) : Load();
-    const double peak = figures->ranks[rank].peakMemory;
-    result.ranks.push_back(
-        {timeItems(workload, load, embedding, head, shape.microbatches, figures->ranks[rank].busy,
-                   result.stepSeconds),
-         {.layers = std::max(0.0, load.state - embedding.state - head.state),
-          .embedding = embedding.state,
-          .head = head.state,
-          .activations = std::max(0.0, unbuffered[rank] - load.state - load.workspace),
-          .workspace = load.workspace,
-          .buffers = peak - unbuffered[rank]},
-         peak});
+  const SoundSchedule &schedule = source.schedule();
+  const std::vector<double> alone = MemoryModel(schedule, result.costs).peaks();
+  const std::vector<double> gathering =
+      result.costs.hasGathers()
+          ? MemoryModel(schedule, result.costs, {}, planCollectives(*schedule, {.shard = true}))
+                .peaks()
+          : alone;
+  const std::vector<double> onHost = offloadedByModule(schedule, stages);
+  for (const auto [rank, own] : llvm::enumerate(figures->ranks)) {
+    const auto holds = [&](int end) { return std::cmp_equal(rank, end); };
+    const RankLoads loads = {ranks[rank],
+                             holds(shape.rankOfStage.front()) ? workload.embedding : Load(),
+                             holds(shape.rankOfStage.back()) ? headLoad(workload, shape) : Load()};
+    result.ranks.push_back({timeItems(workload, loads, shape.microbatches,
+                                      {schedule->row(static_cast<int>(rank)), result.costs},
+                                      own.busy, result.stepSeconds),
+                            memoryItems(loads, alone[rank], gathering[rank], own.peakMemory),
+                            own.peakMemory, own.peakHostMemory + onHost[rank]});
   }
   return result;
 }

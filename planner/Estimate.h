@@ -31,12 +31,16 @@ struct MemoryItems {
   double activations = 0;
   double workspace = 0;
   double buffers = 0;
+  /// What the allocator holds beyond the tensors.
+  double allocator = 0;
 };
 
 struct RankEstimate {
   TimeItems time;
   MemoryItems memory;
   double peakMemory = 0;
+  /// Of offloaded activations.
+  double peakHostMemory = 0;
 };
 
 struct Estimate {
@@ -57,6 +61,10 @@ struct Estimate {
   double peakMemory() const { return ranks[fullestRank()].peakMemory; }
   double idleShare() const;
 };
+
+/// Real steps are likely to be within this factor of the estimate, either way. With experts, far
+/// more depends on the software's kernels.
+inline double uncertaintyOf(const Model &model) { return model.experts() > 0 ? 1.25 : 1.1; }
 
 /// Simulates a training schedule, which must have the split's stages.
 llvm::Expected<Estimate> estimate(const Training &training, const Workload &workload,

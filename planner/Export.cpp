@@ -1,5 +1,6 @@
 #include "planner/Export.h"
 
+#include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
 #include "compiler/formats/Targets.h"
 #include "compiler/formats/WriteTorchCsv.h"
@@ -33,7 +34,7 @@ std::string programOf(const Plan &plan) {
 std::string costsFileOf(const Plan &plan) {
   std::string json;
   llvm::raw_string_ostream out(json);
-  writeCosts(plan.model, out);
+  writeCosts(plan.estimate.costs, out);
   return json;
 }
 

@@ -32,6 +32,7 @@ inline constexpr auto memoryColumns = std::to_array<Column<MemoryItems>>({
     {"activations", &MemoryItems::activations},
     {"workspace", &MemoryItems::workspace},
     {"buffers", &MemoryItems::buffers},
+    {"allocator", &MemoryItems::allocator},
 });
 
 /// A plan's settings and totals.

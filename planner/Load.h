@@ -39,6 +39,8 @@ struct Load {
   /// For each microbatch, as in `StageCosts`.
   double activation = 0;
   double retained = 0;
+  /// What the host holds for each microbatch, from its F to its backward.
+  double offloaded = 0;
   /// Needed only while a piece runs, so pieces share it.
   double workspace = 0;
 
@@ -47,10 +49,11 @@ struct Load {
 
   void add(const Load &other, double times = 1) {
     for (const auto field :
-         {&Load::forward, &Load::input, &Load::weight, &Load::backward, &Load::recomputation,
-          &Load::communication, &Load::host, &Load::overlappable, &Load::forwardFlops,
-          &Load::backwardFlops, &Load::launches, &Load::reduce, &Load::update, &Load::gather,
-          &Load::unsharded, &Load::unshard, &Load::state, &Load::activation, &Load::retained})
+         {&Load::forward,       &Load::input,         &Load::weight,    &Load::backward,
+          &Load::recomputation, &Load::communication, &Load::host,      &Load::overlappable,
+          &Load::forwardFlops,  &Load::backwardFlops, &Load::launches,  &Load::reduce,
+          &Load::update,        &Load::gather,        &Load::unsharded, &Load::unshard,
+          &Load::state,         &Load::activation,    &Load::retained,  &Load::offloaded})
       this->*field += other.*field * times;
     if (times > 0)
       workspace = std::max(workspace, other.workspace);

@@ -51,11 +51,12 @@ Costs costsOf(const Workload &workload, llvm::ArrayRef<Load> stages, const Shape
              .backwardWeight = load.weight,
              .backward = load.backward,
              .message = workload.message,
-             .activation = load.activation,
-             .retained = load.retained,
-             .staticMemory = load.state + std::exchange(ranks[rank].workspace, 0),
-             .checkpoint = std::min(workload.checkpoint, load.activation),
-             .gathered = load.unsharded,
+             .activation = allocatedPerByte * load.activation,
+             .retained = allocatedPerByte * load.retained,
+             .staticMemory =
+                 allocatedPerByte * (load.state + std::exchange(ranks[rank].workspace, 0)),
+             .checkpoint = allocatedPerByte * std::min(workload.checkpoint, load.activation),
+             .gathered = allocatedPerByte * load.unsharded,
              .gather = load.unshard};
   return costs;
 }

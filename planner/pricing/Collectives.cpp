@@ -5,8 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-double K[32];
-
 namespace schedc::planner {
 namespace {
 
@@ -28,9 +26,10 @@ int membersInDomain(const Training &training, int size, int stride) {
   return std::clamp(std::gcd(used, size * stride) / stride, 1, size);
 }
 
-/// How many of `places` a token reaches, on average, if each of its `experts` may be in any.
-double placesReached(double places, int experts) {
-  return places * (1 - std::pow(1 - 1 / places, experts));
+/// The experts are spread over `places`. How many of those does a token reach on average?
+double placesReached(double places, const Mlp &mlp) {
+  // GROUPS
+  return places * (1 - std::pow(1 - 1 / places, mlp.expertsPerToken));
 }
 
 } // namespace
@@ -48,17 +47,15 @@ double Group::gather(double bytes) const {
   return latency + bytes * (members - 1) / members / bandwidth;
 }
 
-double Group::dispatch(double bytes, int experts, Dispatcher dispatcher) const {
-  const double elsewhere = 1 - 1.0 * inNode / members;
-  if (dispatcher == Dispatcher::AllToAll)
-    return latency + (1 + K[0]) * bytes * experts *
-                         std::max((inNode - 1.0) / members / node, elsewhere / network);
-  // The others send a token once to each domain that needs it, and there once to each GPU.
-  const double overNetwork = placesReached(1.0 * members / inNode, experts) * elsewhere;
-  const double overNode = placesReached(members, experts) * (1 - 1.0 / inNode);
-  return latency +
-         bytes * std::max((1 + K[dispatcher == Dispatcher::DeepEp ? 1 : 2]) * overNode / node,
-                          (1 + K[3]) * overNetwork / network);
+double Group::allToAll(double bytes) const {
+  return latency + bytes / members * std::max((inNode - 1) / node, (members - inNode) / network);
+}
+
+double Group::dispatchOnce(double bytes, const Mlp &mlp) const {
+  const double overNetwork =
+      placesReached(1.0 * members / inNode, mlp) * (members - inNode) / members;
+  const double overNode = placesReached(members, mlp) * (inNode - 1) / inNode;
+  return latency + bytes * std::max(overNode / node, overNetwork / network);
 }
 
 double exposedPart(double traffic, double compute) {

@@ -14,9 +14,11 @@ public:
   int size() const { return members; }
   /// Seconds for an all-gather or a reduce-scatter of `bytes` in all. An all-reduce is one of each.
   double gather(double bytes) const;
-  /// Seconds for each member to send tokens of `bytes` in all to `experts` experts each, which are
-  /// spread evenly over the group.
-  double dispatch(double bytes, int experts, Dispatcher dispatcher) const;
+  /// Seconds for each member to deal `bytes` out among all.
+  double allToAll(double bytes) const;
+  /// Seconds for each member to send tokens of `bytes` in all to their experts in `mlp`: once to
+  /// each NVLink domain that needs a token, and there once to each GPU.
+  double dispatchOnce(double bytes, const Mlp &mlp) const;
   /// Bytes a second between neighbours, on the slowest link.
   double pairBandwidth() const { return inNode == members ? node : network; }
 

@@ -40,8 +40,7 @@ Load priceHead(const Pricer &pricer) {
   const Weights table = pricer.addLinear(
       once, {pricer.tokens, 1.0 * pricer.stream.hidden, vocabularyOf(pricer), Linear::Kind::Wide});
   // The loss is in single precision.
-  pricer.addElementwise(once, (1 + K[17]) * (half + 5 * single) * logits,
-                        (1 + K[17]) * (half + 3 * single) * logits);
+  pricer.addElementwise(once, (half + 5 * single) * logits, (half + 3 * single) * logits);
   pricer.addTensorTraffic(once, 1, 2);
   once.activation = 2 * half * residual + single * logits;
   once.retained = half * (residual + logits);

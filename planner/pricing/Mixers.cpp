@@ -11,6 +11,9 @@ using Role = Matrix::Role;
 /// A recurrence runs as matmuls over pieces of so many tokens, and stores its state after each.
 constexpr double recurrenceChunk = 64;
 
+/// With narrower heads the softmax sets the pace, and it costs the same at any width.
+constexpr double narrowestFastHead = 128;
+
 class MixerPricer {
 public:
   MixerPricer(const Pricer &pricer, const Mixer &mixer)
@@ -85,9 +88,8 @@ private:
   /// From queries, keys and values to their weighted sum.
   Load attention() const {
     const double flopsForKey = 2 * tokens * heads * headWidths;
-    Load load = pricer.training.hasFlashAttention
-                    ? flashAttention(flopsForKey * (keysSeen() + K[13] * 128))
-                    : writtenScores(flopsForKey * length);
+    Load load = pricer.training.hasFlashAttention ? flashAttention(flopsForKey * keysSeen())
+                                                  : writtenScores(flopsForKey * length);
     load.forwardFlops = flopsForKey * reach();
     load.backwardFlops = 2 * load.forwardFlops;
     if (mixer.indexerWidth > 0) {
@@ -105,7 +107,8 @@ private:
 
   /// It skips what the mask hides. Its backward has five matmuls to the forward's two.
   Load flashAttention(double flops) const {
-    const double time = flops / (pricer.gpu.flops * pricer.gpu.attentionEfficiency);
+    const double slowdown = std::max(1.0, 2 * narrowestFastHead / headWidths);
+    const double time = slowdown * flops / (pricer.gpu.flops * pricer.gpu.attentionEfficiency);
     const double moving = pricer.streaming(half * tokens * (heads + keyHeads) * headWidths);
     return {.forward = time + moving, .input = 2.5 * time + 2 * moving, .launches = 1};
   }
@@ -140,7 +143,7 @@ private:
     load.activation = 2 * half * numbers;
     load.workspace = 2 * states;
     // Context neighbours trade their tokens for heads, and back.
-    const double trade = 2 * contextGroup.dispatch(half * numbers, 1, Dispatcher::AllToAll);
+    const double trade = 2 * contextGroup.allToAll(half * numbers);
     pricer.addTraffic(load, trade, trade);
     return load;
   }

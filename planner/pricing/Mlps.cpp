@@ -5,6 +5,9 @@
 namespace schedc::planner {
 namespace {
 
+/// Choosing experts, counting and sorting tokens, and the balance loss take many tiny kernels.
+constexpr double routingLaunches = 35;
+
 /// The three parts of a feed-forward network, of which `up` gives the first matrix.
 struct FeedForward {
   Load up;
@@ -71,18 +74,14 @@ private:
     Load exchange{.activation = pricer.operandBytes * rows * width,
                   .retained = 2 * half * rows * width};
     const double sorted = half * rows * width;
-    const double passes = training.dispatcher == Dispatcher::AllToAll ? 4 + K[9]
-                          : training.dispatcher == Dispatcher::DeepEp ? 2 + K[14]
-                                                                      : 2 + K[10];
+    // With plain all-to-alls they are sorted for each way, by rank and then by expert. The other
+    // dispatchers do most of that while they send.
+    const double passes = training.dispatcher == Dispatcher::AllToAll ? 6 : 1;
     pricer.addElementwise(exchange, passes * sorted, passes * sorted);
-    exchange.launches += 10 + K[15];
-    const double sending =
-        2 * Group(training, layout.expert, expertTensor)
-                .dispatch(half * ownTokens * width, mlp.expertsPerToken, training.dispatcher);
     // With all experts at hand, neighbours share their tokens before each is copied for them.
     const double sharing = 2 * Group(training, expertTensor, 1)
                                    .gather(sorted / (layout.expert > 1 ? 1 : mlp.expertsPerToken));
-    exchangeTime = sending + sharing;
+    exchangeTime = roundTrip(ownTokens * width) + sharing;
     pricer.addTraffic(exchange, exchangeTime, exchangeTime);
     parts.add(exchange, {Module::Moe}, {Module::ExpertFc1});
 
@@ -96,10 +95,20 @@ private:
     expertWeights = network.weights;
   }
 
+  /// Seconds for tokens of so many `numbers` to reach their experts and to come back.
+  double roundTrip(double numbers) const {
+    const Group group(training, layout.expert, layout.expertTensorDegree());
+    if (training.dispatcher == Dispatcher::AllToAll)
+      return 2 * group.allToAll(half * numbers * mlp.expertsPerToken);
+    // These send in 8 bits if the experts compute in so few, but sum in 16.
+    return group.dispatchOnce(std::max(pricer.operandBytes, 1.0) * numbers, mlp) +
+           group.dispatchOnce(half * numbers, mlp);
+  }
+
   /// With the projections into the experts' latent and back, if they have one.
   Load router() {
     const double rows = pricer.ownTokens;
-    Load load;
+    Load load{.launches = routingLaunches};
     weights += pricer.addLinear(load, {rows, hidden, 1.0 * mlp.experts, Linear::Kind::Wide});
     if (mlp.latentWidth > 0) {
       weights += pricer.addLinear(load, {rows, hidden, 1.0 * mlp.latentWidth});
@@ -115,7 +124,7 @@ private:
     const double traffic = 2 * exchangeTime;
     const double compute = load.forward + load.input + load.weight - traffic + mixer.forward +
                            mixer.input + mixer.weight;
-    const double hiddenTime = (1 + K[16]) * (traffic - exposedPart(traffic, compute));
+    const double hiddenTime = traffic - exposedPart(traffic, compute);
     if (layout.expertOverlap == ExpertOverlap::InCells) {
       load.overlappable = hiddenTime;
       return;

@@ -4,6 +4,12 @@
 #include <utility>
 
 namespace schedc::planner {
+namespace {
+
+/// For each launch of the forward. A matmul has two in the backward, and most other kernels one.
+constexpr double backwardLaunches = 1.5;
+
+} // namespace
 
 Parts::Parts(const Pricer &pricer, Modules input, Modules normed) : pricer(pricer) {
   const double residual = pricer.residual;
@@ -24,7 +30,7 @@ void Parts::add(Load part, Modules recomputedBy, Modules offloadedBy) {
     relaunches += part.launches;
     rebuilt += std::exchange(part.activation, 0);
   } else if (pricer.hasBackward() && layout.offloaded.hasAnyOf(offloadedBy)) {
-    offloaded += std::exchange(part.activation, 0);
+    part.offloaded = std::exchange(part.activation, 0);
   }
   total.add(part);
 }
@@ -36,29 +42,27 @@ Load Parts::tensorTraffic() const {
   return load;
 }
 
-Load Parts::sum(bool waitsForGpu) const {
+Load Parts::sum(bool isRouted) const {
   Load load = total;
   // One block's activations are on their way out or back while another's are in use.
-  load.workspace += rebuilt + 2 * offloaded;
+  load.workspace += rebuilt + 2 * load.offloaded;
 
   const CudaGraphs graphs = pricer.training.cudaGraphs;
-  const double share = graphs == CudaGraphs::None   ? 1
-                       : graphs == CudaGraphs::Full ? 0
-                       : waitsForGpu                ? K[6]
-                                                    : 0;
-  const double launch = pricer.gpu.launchLatency * share;
-  const double copy = offloaded / pricer.gpu.hostBandwidth;
+  const bool isCaptured =
+      graphs == CudaGraphs::Full || (graphs == CudaGraphs::Partial && !isRouted);
+  const double launch = isCaptured ? 0 : pricer.gpu.launchLatency;
+  const double copy = load.offloaded / pricer.gpu.hostBandwidth;
   const auto waitOf = [&](double kernels, double launches) {
+    // A host that runs ahead delays the GPU only if it is the slower. One that must wait for the
+    // router's counts loses its lead in every layer, and the two then overlap only in part.
     const double host = launch * launches;
-    const double p = 2 + K[7];
-    const double launched = waitsForGpu ? std::pow(std::pow(kernels, p) + std::pow(host, p), 1 / p)
-                                        : std::max(kernels, host);
-    return std::max(launched, copy) - kernels;
+    return std::max(isRouted ? std::hypot(kernels, host) : host, std::max(kernels, copy)) - kernels;
   };
   const double forward = waitOf(load.forward, load.launches);
-  const double backward = pricer.hasBackward() ? waitOf(load.input + load.weight,
-                                                        (1 + K[8]) * load.launches + relaunches)
-                                               : 0;
+  const double backward =
+      pricer.hasBackward()
+          ? waitOf(load.input + load.weight, backwardLaunches * load.launches + relaunches)
+          : 0;
   load.forward += forward;
   load.input += backward;
   load.host += forward + backward;

@@ -17,15 +17,13 @@ public:
   /// The traffic around a pair of matrices that tensor neighbours share out.
   Load tensorTraffic() const;
 
-  /// With the time that the GPU waits for the host. A block that `waitsForGpu` reads a result in
-  /// its middle, so its host cannot run ahead.
-  Load sum(bool waitsForGpu = false) const;
+  /// With the time that the GPU waits for the host. A block `isRouted` if it has experts.
+  Load sum(bool isRouted = false) const;
 
 private:
   const Pricer &pricer;
   Load total;
   double rebuilt = 0;
-  double offloaded = 0;
   double relaunches = 0;
 };
 

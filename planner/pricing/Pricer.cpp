@@ -44,17 +44,16 @@ Weights Pricer::addLinear(Load &load, const Linear &linear) const {
   const Precision precision = kind == Linear::Kind::Wide ? Precision::Bf16 : training.precision;
   Weights weights = weightsOf(copies * in * out);
   const double flops = 2 * rows * in * out;
-  const double rowBytes = half * rows * (in + out);
-  const double slow =
-      kind == Linear::Kind::Expert ? 1 + K[training.cudaGraphs == CudaGraphs::Full ? 11 : 4] : 1;
-  const double time = slow * matmul(flops, rowBytes + half * weights.all(), precision);
+  // An expert's rows are also padded to whole tiles before, and cut back after.
+  const double rowBytes = half * rows * (in + out) * (kind == Linear::Kind::Expert ? 3 : 1);
+  const double time = matmul(flops, rowBytes + half * weights.all(), precision);
   load.forward += time;
   load.input += time;
   load.forwardFlops += flops;
   load.backwardFlops += flops;
-  load.launches += 1 + K[5] * (copies - 1) * (bytesOf(precision) < half ? 1 + K[12] : 1);
+  ++load.launches;
   if (update == Update::Trained) {
-    load.weight += slow * matmul(flops, rowBytes + single * weights.all(), precision);
+    load.weight += matmul(flops, rowBytes + single * weights.all(), precision);
     load.backwardFlops += flops;
   }
   // The input and the output's gradient are cast, and also transposed.

@@ -4,8 +4,6 @@
 #include "planner/Load.h"
 #include "planner/pricing/Collectives.h"
 
-extern double K[32];
-
 namespace schedc::planner {
 
 // Bytes of one number.

@@ -68,12 +68,12 @@ TEST(Estimate, ItemsAddUpOnEveryRank) {
                       .recompute = Recompute::full(),
                       .sharding = Sharding::Zero1};
   const Estimate estimate = estimateOf(trainingOf("llama-3-70b", 64, 32), layout, "zbv");
-  for (const auto &[time, memory, peak] : estimate.ranks) {
+  for (const auto &[time, memory, peak, onHost] : estimate.ranks) {
     EXPECT_NEAR(time.layers + time.embedding + time.head + time.recomputation + time.communication +
                     time.host + time.replicaTraffic + time.optimizer + time.idle,
                 estimate.stepSeconds, 1e-9);
     EXPECT_NEAR(memory.layers + memory.embedding + memory.head + memory.activations +
-                    memory.workspace + memory.buffers,
+                    memory.workspace + memory.buffers + memory.allocator,
                 peak, 1);
   }
   // A V puts both ends of the model on rank 0.
@@ -87,20 +87,35 @@ TEST(Estimate, ATiedHeadNeedsACopyOnlyOnAnotherRank) {
   EXPECT_EQ(estimateOf(training, {.pipeline = 2}).ranks[1].memory.head, 18.0 * 50257 * 1600);
 }
 
-TEST(Estimate, IsWithinEightPercentOfPublishedRuns) {
-  SKIP_WITHOUT_SHARED_DATA();
+std::vector<bench::PublishedRun> publishedRuns(const std::string &file) {
   std::vector<std::string> skipped;
-  double sum = 0;
-  int count = 0;
-  for (const bench::PublishedRun &run :
-       orAbandon(bench::loadPublishedRuns(test::sharedPath("estimates/runs.json"), skipped))) {
-    const double error = std::abs(run.estimate().stepSeconds / run.seconds - 1);
-    EXPECT_LT(error, 0.15) << run.name;
-    sum += run.is16Bit() ? error : 0;
-    count += run.is16Bit() ? 1 : 0;
+  return orAbandon(bench::loadPublishedRuns(test::sharedPath("estimates/" + file), skipped));
+}
+
+TEST(Estimate, IsWithinThreePercentOfDenseRunsOnAmpereAndHopper) {
+  SKIP_WITHOUT_SHARED_DATA();
+  bench::Errors time;
+  std::vector<double> memory;
+  for (const bench::PublishedRun &run : publishedRuns("runs.json")) {
+    time.add(run.error());
+    if (run.peakMemory)
+      memory.push_back(run.plan.estimate.peakMemory() / *run.peakMemory - 1);
   }
-  ASSERT_GE(count, 20);
-  EXPECT_LT(sum / count, 0.08);
+  ASSERT_GE(time.sizes.size(), 20U);
+  EXPECT_LT(time.mean(), 0.03);
+  EXPECT_LT(time.worst(), 0.08);
+  EXPECT_THAT(memory, testing::Each(testing::DoubleNear(0, 0.1)));
+  EXPECT_THAT(memory, testing::Contains(testing::Gt(0)));
+}
+
+TEST(Estimate, IsWithinTenPercentOfMostRunsWithExpertsAndOnBlackwell) {
+  SKIP_WITHOUT_SHARED_DATA();
+  bench::Errors time;
+  for (const bench::PublishedRun &run : publishedRuns("runs-2026.json"))
+    time.add(run.error());
+  ASSERT_GE(time.sizes.size(), 50U);
+  EXPECT_LT(time.median(), 0.1);
+  EXPECT_LT(time.mean(), 0.15);
 }
 
 Workload profiled(const std::string &costs, const std::string &layers) {

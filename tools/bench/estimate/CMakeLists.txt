@@ -1,4 +1,4 @@
-add_library(published_runs STATIC PublishedRuns.cpp)
+add_library(published_runs STATIC Fit.cpp PublishedRuns.cpp)
 target_link_libraries(published_runs PUBLIC schedc_planner)
 target_compile_definitions(published_runs PRIVATE
   SCHEDC_STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand-ins.json")

@@ -1,10 +1,14 @@
-// bench-estimate DATA: the error of `estimate` on published runs, and the time that `plan` takes.
+// bench-estimate DATA: the error of `estimate` on published runs, the fit of the GPUs' constants to
+// them, and the time that `plan` takes.
 
-#include "tools/bench/estimate/PublishedRuns.h"
+#include "planner/ReadModel.h"
+#include "tools/bench/estimate/Fit.h"
 #include "tools/common/CommandLine.h"
 #include "tools/common/TextTable.h"
 #include "tuner/Stopwatch.h"
 
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <ctime>
@@ -14,61 +18,118 @@ namespace {
 
 using namespace planner;
 
-class Errors {
+using llvm::StringRef;
+
+constexpr std::array files = {"runs.json", "runs-2026.json"};
+
+std::string withSign(double error) { return text("{0}{1:P1}", error < 0 ? "" : "+", error); }
+
+/// Errors under headings, in the order in which those first came.
+class Summary {
 public:
   /// Returns the error in words.
-  std::string add(double estimated, double measured) {
-    const double error = estimated / measured - 1;
-    sum += std::abs(error);
-    worst = std::max(worst, std::abs(error));
-    ++count;
-    return text("{0}{1:P1}", error < 0 ? "" : "+", error);
+  std::string add(const std::string &heading, double error) {
+    rows[heading].add(error);
+    return withSign(error);
   }
 
-  std::vector<std::string> row(const char *what) const {
-    return {what, std::to_string(count), text("{0:P2}", sum / std::max(count, 1)),
-            text("{0:P2}", worst)};
+  void print(const char *title) const {
+    TextTable table("lrrrr");
+    table.addRow({title, "runs", "median", "mean", "worst"});
+    for (const auto &[heading, errors] : rows)
+      table.addRow({heading, std::to_string(errors.sizes.size()), text("{0:P2}", errors.median()),
+                    text("{0:P2}", errors.mean()), text("{0:P2}", errors.worst())});
+    table.print(llvm::outs() << '\n');
   }
 
 private:
-  double sum = 0;
-  double worst = 0;
-  int count = 0;
+  llvm::MapVector<std::string, Errors, std::map<std::string, unsigned>> rows;
 };
 
-void printAccuracy(const std::string &path) {
-  std::vector<std::string> skipped;
-  Errors wide, fp8, shared, peer, memory;
-  TextTable table("lrrrrr");
-  table.addRow({"run", "measured s", "estimated s", "error", "Calculon", "memory error"});
-  for (const PublishedRun &run : orAbandon(loadPublishedRuns(path, skipped))) {
-    const Estimate estimate = run.estimate();
+void printAccuracy(StringRef file, llvm::ArrayRef<PublishedRun> runs) {
+  Summary summary;
+  TextTable table("lrrrrrl");
+  table.addRow({"run", "measured s", "estimated s", "error", "Calculon", "memory error", ""});
+  for (const PublishedRun &run : runs) {
+    std::vector<std::string> row = {run.name, number(run.seconds), number(run.plan.seconds(), 4),
+                                    summary.add("step time", run.error())};
+    summary.add(run.is16Bit() ? "  in 16 bits" : "  in 8 or 4 bits", run.error());
+    summary.add(run.training.model.experts() > 0 ? "  with experts" : "  dense", run.error());
     if (run.peerSeconds)
-      shared.add(estimate.stepSeconds, run.seconds);
-    table.addRow({run.name, number(run.seconds), number(estimate.stepSeconds, 4),
-                  (run.is16Bit() ? wide : fp8).add(estimate.stepSeconds, run.seconds),
-                  run.peerSeconds ? peer.add(*run.peerSeconds, run.seconds) : "",
-                  run.peakMemory ? memory.add(estimate.peakMemory(), *run.peakMemory) : ""});
+      summary.add("the runs that Calculon also has", run.error());
+    row.push_back(run.peerSeconds
+                      ? summary.add("Calculon on those", *run.peerSeconds / run.seconds - 1)
+                      : "");
+    row.push_back(run.peakMemory ? summary.add("peak memory",
+                                               run.plan.estimate.peakMemory() / *run.peakMemory - 1)
+                                 : "");
+    row.emplace_back(run.plan.fits ? "" : "said not to fit");
+    table.addRow(std::move(row));
   }
   table.print(llvm::outs());
-  for (const std::string &name : skipped)
-    llvm::outs() << "skipped " << name << ": its GPU is not built in\n";
-
-  TextTable means("lrrr");
-  means.addRow({"absolute error", "runs", "mean", "worst"});
-  means.addRow(wide.row("step time, 16-bit"));
-  means.addRow(fp8.row("step time, fp8"));
-  means.addRow(shared.row("step time, the runs that Calculon also has"));
-  means.addRow(peer.row("Calculon on those"));
-  means.addRow({"Calculon on all of its own, as published", "8", "3.65%", "8.87%"});
-  means.addRow(memory.row("peak memory"));
-  means.print(llvm::outs() << '\n');
-  llvm::outs() << "The GPUs' efficiencies were calibrated on the published runs.\n\n";
+  summary.print(text("absolute error in {0}", file).c_str());
+  llvm::outs() << text("{0} of {1} lie in the estimate's range\n\n",
+                       llvm::count_if(runs, std::mem_fn(&PublishedRun::isInRange)), runs.size());
 }
 
-void timePlan(const std::string &model, int gpus, int globalBatch) {
+void printFit(llvm::ArrayRef<const Trial *> trials) {
+  TextTable table("llrr");
+  table.addRow({"constant", "GPUs", "fitted", "built in"});
+  for (const auto &[constant, value] : llvm::zip(fittedConstants(), fit(trials)))
+    table.addRow({constant.key.str(), llvm::join(constant.gpus, " "), number(value, 3),
+                  number(constant.builtInValue(), 3)});
+  table.print(llvm::outs());
+}
+
+/// Estimates each source's runs with constants that were fitted to the other sources alone.
+void printLeftOut(llvm::ArrayRef<const Trial *> trials, size_t olderRuns) {
+  llvm::SetVector<StringRef> sources;
+  for (const Trial *trial : trials)
+    sources.insert(trial->run.source());
+  Summary bySource;
+  Summary byFile;
+  for (const StringRef source : sources) {
+    const auto isOther = [&](const Trial *trial) { return trial->run.source() != source; };
+    const Calibration calibration = fit(llvm::to_vector(llvm::make_filter_range(trials, isOther)));
+    for (const auto [index, trial] : llvm::enumerate(trials)) {
+      if (isOther(trial))
+        continue;
+      const double error = trial->error(calibration);
+      bySource.add(source.str(), error);
+      byFile.add(files[index < olderRuns ? 0 : 1], error);
+    }
+  }
+  bySource.print("left out of the fit");
+  byFile.print("each with its source left out");
+  llvm::outs() << '\n';
+}
+
+void checkEstimates(const std::string &data) {
+  std::vector<PublishedRun> runs;
+  size_t olderRuns = 0;
+  for (const char *file : files) {
+    const std::string path = data + "/estimates/" + file;
+    if (!llvm::sys::fs::exists(path)) {
+      llvm::outs() << "skipping the accuracy of estimate: " << quote(path) << " is absent\n";
+      return;
+    }
+    std::vector<std::string> skipped;
+    const std::vector<PublishedRun> own = orAbandon(loadPublishedRuns(path, skipped));
+    for (const std::string &name : skipped)
+      llvm::outs() << "skipped " << name << ": its GPU is not built in\n";
+    printAccuracy(file, own);
+    olderRuns = runs.size();
+    llvm::append_range(runs, own);
+  }
+  const std::vector<Trial> trials(runs.begin(), runs.end());
+  const auto all = llvm::to_vector(llvm::make_pointer_range(trials));
+  printFit(all);
+  printLeftOut(all, olderRuns);
+}
+
+void timePlan(const std::string &model, int gpus, int globalBatch, int sequence) {
   const Training training{orAbandon(loadModel(SCHEDC_MODELS + model + ".json")),
-                          orAbandon(loadGpu("h100-80gb")), gpus, globalBatch, 8192};
+                          orAbandon(loadGpu("h100-80gb")), gpus, globalBatch, sequence};
   const Stopwatch stopwatch;
   const std::clock_t ticks = std::clock();
   const Planning planning = orAbandon(plan(training, {}));
@@ -81,17 +142,15 @@ void timePlan(const std::string &model, int gpus, int globalBatch) {
 llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   std::string data;
   CLI::App app("Holds `estimate` against published runs, and times `plan`", "bench-estimate");
-  app.add_option("DATA", data, "The folder that holds estimates/runs.json")->required();
+  app.add_option("DATA", data, "The folder that holds estimates/")->required();
   llvm::Expected<bool> hasWork = parseCommandLine(app, words, report);
   if (!hasWork || !*hasWork)
     return hasWork.takeError();
   return attempt([&] {
-    if (const std::string runs = data + "/estimates/runs.json"; llvm::sys::fs::exists(runs))
-      printAccuracy(runs);
-    else
-      llvm::outs() << "skipping the accuracy of estimate: " << quote(runs) << " is absent\n";
-    timePlan("llama-3-70b", 64, 512);
-    timePlan("llama-3-405b", 16'384, 2'048);
+    checkEstimates(data);
+    timePlan("llama-3-70b", 64, 512, 8192);
+    timePlan("llama-3-405b", 16'384, 2'048, 8192);
+    timePlan("deepseek-v3", 2'048, 15'360, 4096);
   });
 }
 

@@ -1,10 +1,12 @@
 #include "tools/bench/estimate/PublishedRuns.h"
 
 #include "compiler/formats/Files.h"
-#include "dsl/Load.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/JSON.h"
+
+#include <numeric>
 
 namespace schedc::bench {
 namespace {
@@ -26,56 +28,62 @@ llvm::json::Value readJson(StringRef path) {
   return std::move(*value);
 }
 
-PublishedRun readRun(const Object &fields, const Object &standIns) {
-  const auto word = [&](StringRef key) { return present(fields.getString(key), key); };
-  const auto flag = [&](StringRef key) { return present(fields.getBoolean(key), key); };
-  const auto count = [&](StringRef key) {
-    const int64_t value = fields.getInteger(key).value_or(0);
-    return present(value >= 1 && value <= mostCount ? std::optional<int>(value) : std::nullopt,
-                   key);
-  };
-  const llvm::json::Value *model = fields.get("model");
+/// A value as a flag takes it.
+std::string wordOf(const llvm::json::Value &value) {
+  if (const llvm::json::Array *list = value.getAsArray())
+    return llvm::join(llvm::map_range(*list, wordOf), ",");
+  return value.getAsString() ? value.getAsString()->str() : text("{0}", value);
+}
 
-  PublishedRun run;
-  run.name = printable(word("name"));
-  run.training = {
-      orAbandon(readModel(orAbandon(decodeText(run.name, model ? text("{0}", *model) : "")))),
-      orAbandon(loadGpu(word("gpu"))),
-      count("gpus"),
-      count("global_batch"),
-      count("seq_len"),
-      present(valueNamed<Precision>(word("precision")), "precision"),
-      flag("sequence_parallel"),
-      flag("flash_attention")};
-  run.layout = {
-      .tensor = count("tp"),
-      .context = count("cp"),
-      .pipeline = count("pp"),
-      .microBatch = count("micro_batch"),
-      .recompute = orAbandon(parseRecompute(word("recompute"))),
-      .sharding = present(valueNamed<Sharding>(word("optimizer_sharding")), "optimizer_sharding")};
-  if (std::optional<Diagnostic> mistake = checkLayout(run.training, run.layout))
-    abandon(std::move(*mistake).note("in " + run.name));
+/// Most keys are named as a flag is.
+std::string flagFor(StringRef key) {
+  static const llvm::StringMap<StringRef> renamed = {
+      {"recompute_modules", "recompute"}, {"offload_modules", "offload"}, {"layout", "split"}};
+  std::string name = "--" + (renamed.contains(key) ? renamed.at(key) : key).str();
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+PublishedRun readRun(Object fields, const Object &standIns) {
+  const std::string name = printable(present(fields.getString("name"), "name"));
+  EstimateRequest request;
+  request.training.config = orAbandon(decodeText(name, wordOf(fields["model"])));
+  fields.erase("model");
+  if (fields.getString("recompute") == "modules")
+    fields.erase("recompute");
+  if (const llvm::json::Value *standIn = standIns.get(wordOf(fields["schedule"])))
+    fields["schedule"] = *standIn;
 
   Warnings warnings;
-  run.source = std::make_shared<const Source>(orAbandon(loadSource(
-      standIns.getString(word("schedule")).value_or(word("schedule")),
-      {run.layout.pipeline, run.layout.microbatches(run.training), count("chunks")}, warnings)));
-  if (llvm::Error error = checkStageCount(run.training.model.depth(), run.source->shape().stages()))
-    abandon(diagnosticOf(std::move(error)).note("in " + run.name));
-  run.seconds = present(fields.getNumber("measured_step_seconds"), "measured_step_seconds");
-  if (const std::optional<double> peak = fields.getNumber("measured_peak_memory_gib"))
-    run.peakMemory = *peak * gibibyte;
-  run.peerSeconds = fields.getNumber("peer_estimate_seconds");
-  return run;
+  llvm::Expected<EstimateAnswer> answered = attempt([&] {
+    for (const Flag &flag : flagsOf(request))
+      for (const auto &[key, value] : fields)
+        if (flagFor(key) == flag.name)
+          flag.store(wordOf(value));
+    return orAbandon(answer(request, warnings));
+  });
+  if (!answered)
+    abandon(diagnosticOf(answered.takeError()).note("in " + name));
+
+  const std::optional<double> peak = fields.getNumber("measured_peak_memory_gib");
+  return {name,
+          std::move(answered->training),
+          std::move(answered->plan),
+          present(fields.getNumber("measured_step_seconds"), "measured_step_seconds"),
+          peak ? std::optional(*peak * gibibyte) : std::nullopt,
+          fields.getNumber("peer_estimate_seconds")};
 }
 
 } // namespace
 
-Estimate PublishedRun::estimate() const {
-  return llvm::cantFail(
-      planner::estimate(training, workloadOf(training, layout),
-                        evenSplit(training.model.depth(), source->shape().stages()), *source));
+double Errors::mean() const {
+  return std::reduce(sizes.begin(), sizes.end()) / static_cast<double>(sizes.size());
+}
+
+double Errors::median() const {
+  std::vector<double> sorted = sizes;
+  std::ranges::sort(sorted);
+  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
 }
 
 llvm::Expected<std::vector<PublishedRun>> loadPublishedRuns(StringRef path,
