@@ -1,5 +1,7 @@
 # Every file in gpus/ becomes a built-in GPU, named after the file.
 embed_files(gpus/*.json Gpus.inc)
+# And every file in families/ describes the models whose `model_type` is its name.
+embed_files(families/*.json Families.inc)
 
 add_library(schedc_planner STATIC
   Catalogue.cpp
@@ -14,6 +16,11 @@ add_library(schedc_planner STATIC
   Layouts.cpp
   Megatron.cpp
   Model.cpp
+  models/EvaluateFormula.cpp
+  models/Family.cpp
+  models/ParseFormula.cpp
+  models/Scope.cpp
+  models/Value.cpp
   Modules.cpp
   Plan.cpp
   PlanFields.cpp

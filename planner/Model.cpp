@@ -39,7 +39,7 @@ int Model::experts() const {
 
 double Model::parameters() const {
   return parametersOf(layers, hidden) + hidden * ((isTied ? 1.0 : 2.0) * vocabulary + positions) +
-         (visionTower ? visionTower->parameters() : 0);
+         (visionTower ? visionTower->parameters() : 0) + otherParameters;
 }
 
 double Model::predictionParameters() const {

@@ -51,6 +51,8 @@ struct Mixer {
   int keyWidth = 0;
   int valueWidth = 0;
   int reach = 0;
+  /// If not 0, it also attends to one summary of every so many earlier tokens.
+  int summaryStride = 0;
   /// Heads times their width, of the indexer that scores every earlier token.
   int indexerWidth = 0;
   /// Latent attention differs from the usual only in these.
@@ -72,6 +74,9 @@ struct Mlp {
   int latentWidth = 0;
   /// It has three matrices, as SwiGLU does, and not two.
   bool isGated = true;
+  /// A token's experts come from `groupsPerToken` of so many groups. 0 if routing is not limited.
+  int expertGroups = 0;
+  int groupsPerToken = 0;
 
   bool operator==(const Mlp &) const = default;
   bool isPresent() const { return width > 0 || experts > 0; }
@@ -92,7 +97,8 @@ struct VisionTower {
   std::vector<Layer> layers;
   /// How many patches become one token of the language model.
   int patchesPerToken = 1;
-  /// Its patch embedding, its positions and its projection into the language model.
+  /// Its patch embedding, its positions, norms and biases, and its projection into the language
+  /// model.
   double otherParameters = 0;
 
   bool operator==(const VisionTower &) const = default;
@@ -111,14 +117,17 @@ struct Model {
   /// For multi-token prediction. Each also joins two streams by a matrix, and runs the head again.
   std::vector<Layer> predictionLayers;
   std::optional<VisionTower> visionTower;
+  /// With hyper-connections, this many streams of width `hidden` pass from layer to layer.
+  int residualStreams = 1;
+  /// Norms, biases, convolutions and the like, which are too few to be priced.
+  double otherParameters = 0;
 
   bool operator==(const Model &) const = default;
   int depth() const { return static_cast<int>(layers.size()); }
   /// The routed experts of a layer that has them, or 0 for a dense model.
   int experts() const;
 
-  /// As transformers counts them, and so without the prediction layers. Norms and biases are too
-  /// few to matter.
+  /// As transformers counts them, and so without the prediction layers.
   double parameters() const;
   double predictionParameters() const;
 };

@@ -1,12 +1,11 @@
 #include "planner/ReadModel.h"
 
-#include "compiler/Limits.h"
 #include "compiler/formats/Files.h"
-#include "compiler/formats/JsonReader.h"
+#include "planner/models/Family.h"
+#include "planner/models/Formula.h"
+#include "planner/models/Scope.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/JSON.h"
 
 namespace schedc::planner {
 namespace {
@@ -15,248 +14,240 @@ using llvm::StringRef;
 
 constexpr int mostLayers = 1'024;
 constexpr int mostWidth = 1 << 24;
+/// For a count of tokens, and for the heads of a matrix times their width.
+constexpr int mostLength = 1 << 30;
 
-/// A config has any number of keys that mean nothing here, so it is read as a tree.
-llvm::json::Object parseObject(const SourcePtr &file) {
-  int64_t depth = 0;
-  for (const char character : file->text) {
-    depth = std::max<int64_t>(0, depth + (character == '{' || character == '[') -
-                                     (character == '}' || character == ']'));
-    if (depth > limits::nesting)
-      abandon(pastLimit(limits::nesting, "levels of nesting", {file}));
-  }
-  llvm::Expected<llvm::json::Value> value = llvm::json::parse(file->text);
-  if (!value) {
-    // LLVM words it "[line:column, byte=offset]: reason".
-    const std::string message = llvm::toString(value.takeError());
-    const auto [place, reason] = StringRef(message).split("]: ");
-    uint32_t offset = 0;
-    place.split("byte=").second.getAsInteger(10, offset);
-    JsonReader::fail({file, offset}, "this is not JSON: " + printable(reason.lower()));
-  }
-  if (!value->getAsObject())
-    JsonReader::fail({file}, "expected an object, as in a Hugging Face config.json");
-  return std::move(*value->getAsObject());
+int sizeOf(const Value &value, int most = mostWidth) { return value.wholeNumber(1, most); }
+int sizeOrZero(const Value &value, int most = mostWidth) {
+  return value.isNull() ? 0 : value.wholeNumber(0, most);
 }
 
-class Config {
+/// A section of a family, whose members can be used in each other's formulas.
+class Section {
 public:
-  explicit Config(const SourcePtr &file) : file(file), members(parseObject(file)) {}
+  Section(const Scope &outer, const Value &members)
+      : scope(outer.within(members)), members(members) {}
 
-  /// Null if `key` is absent or `null`.
-  const llvm::json::Value *find(StringRef key) const {
-    const llvm::json::Value *value = members.get(key);
-    return value && !value->getAsNull() ? value : nullptr;
+  /// Null if the family leaves it out, whatever keys the config has.
+  Value operator[](StringRef key) { return members.has(key) ? scope[key] : members[key]; }
+
+  double otherParameters() {
+    const Value terms = members["other_parameters"];
+    double sum = 0;
+    for (const StringRef name : terms.keys())
+      if (const Value term = scope.evaluate(terms[name]); !term.isNull())
+        sum += term.wholeNumber(0, std::numeric_limits<int>::max());
+    return sum;
   }
 
-  /// `key` if the file has it, and `otherwise` if not.
-  StringRef either(StringRef key, StringRef otherwise) const { return find(key) ? key : otherwise; }
+  Scope scope;
+  const Value members;
+};
 
-  int size(StringRef key, int most = mostWidth) const {
-    const std::optional<int64_t> value = required(key).getAsInteger();
-    if (!value || *value < 1 || *value > most)
-      fail(key, text("must be a whole number from 1 to {0}", most));
-    return static_cast<int>(*value);
+/// Each is a role, its inputs, its outputs, and perhaps its heads. An empty one is left out.
+std::vector<Matrix> readMatrices(Section &mixer) {
+  const Value entries = mixer.members["matrices"];
+  std::vector<Matrix> matrices;
+  for (const StringRef name : entries.keys()) {
+    const Value entry = entries[name];
+    if (entry.isNull())
+      continue;
+    if (!entry.json().getAsArray() || entry.length() < 3 || entry.length() > 4)
+      entry.reject("be [role, inputs, outputs] or [role, inputs, outputs, heads]");
+    const auto size = [&](size_t index) {
+      return index < entry.length()
+                 ? mixer.scope.evaluate(entry.element(index)).wholeNumber(0, mostLength)
+                 : 0;
+    };
+    const size_t role = entry.element(0).indexIn({"in", "down", "up", "out"});
+    const Matrix matrix{static_cast<Matrix::Role>(role), size(1), size(2), size(3)};
+    if (matrix.inputs > 0 && matrix.outputs > 0)
+      matrices.push_back(matrix);
   }
-  int sizeOr(StringRef key, int fallback) const { return find(key) ? size(key) : fallback; }
+  // Neighbours of one role that read the same width are priced as one matmul.
+  std::ranges::stable_sort(
+      matrices, {}, [](const Matrix &matrix) { return std::pair(matrix.role, matrix.inputs); });
+  return matrices;
+}
 
-  bool flagOr(StringRef key, bool fallback) const {
-    const std::optional<bool> value = find(key) ? find(key)->getAsBoolean() : fallback;
-    if (!value)
-      fail(key, "must be true or false");
-    return *value;
-  }
+Mixer readMixer(Section &section) {
+  using enum Mixer::Kind;
+  constexpr std::array kinds = {Full, Sliding, Chunked, Sparse, Linear, Mamba};
+  Mixer mixer;
+  mixer.kind = kinds[section.members["kind"].indexIn(
+      {"full", "sliding", "chunked", "sparse", "linear", "mamba"})];
+  mixer.heads = sizeOf(section["heads"]);
+  mixer.keyHeads = sizeOf(section["key_heads"]);
+  if (mixer.heads % mixer.keyHeads != 0)
+    section["key_heads"].reject(text("divide the {0} attention heads", mixer.heads));
+  mixer.keyWidth = sizeOf(section["key_width"]);
+  mixer.valueWidth = sizeOf(section["value_width"]);
+  if (mixer.kind != Full && !mixer.isRecurrent())
+    mixer.reach = sizeOf(section["reach"], mostLength);
+  mixer.summaryStride = sizeOrZero(section["summary_stride"]);
+  mixer.indexerWidth = sizeOrZero(section["indexer_width"]);
+  mixer.matrices = readMatrices(section);
+  return mixer;
+}
 
-  StringRef word(StringRef key) const {
-    const std::optional<StringRef> value = required(key).getAsString();
-    if (!value)
-      fail(key, "must be a string");
-    return *value;
+Mlp readMlp(Section &section) {
+  Mlp mlp{.isGated = section["gated"].flag()};
+  if (section.members["experts"].isNull()) {
+    mlp.width = sizeOf(section["width"]);
+    return mlp;
   }
+  mlp.experts = sizeOf(section["experts"]);
+  mlp.expertsPerToken = sizeOf(section["experts_per_token"], mlp.experts);
+  mlp.expertWidth = sizeOf(section["expert_width"]);
+  mlp.latentWidth = sizeOrZero(section["latent_width"]);
+  mlp.width = sizeOrZero(section["width"]);
+  const int groups = sizeOrZero(section["groups"]);
+  if (groups > 1 && groups <= mlp.experts && sizeOf(section["groups_per_token"]) < groups) {
+    mlp.expertGroups = groups;
+    mlp.groupsPerToken = sizeOf(section["groups_per_token"]);
+  }
+  return mlp;
+}
 
-  Location placeOf(StringRef key) const {
-    JsonReader json(file);
-    return json.seekMember(key) ? json.here() : Location{file};
-  }
-  [[noreturn]] void fail(StringRef key, const std::string &predicate,
-                         Code code = Code::Syntax) const {
-    abandon({code, quote(key) + " " + predicate, placeOf(key)});
+Layer readVisionLayer(Section &tower) {
+  using enum Matrix::Role;
+  const int hidden = sizeOf(tower["hidden"]);
+  const int heads = sizeOf(tower["heads"], hidden);
+  const int width = sizeOf(tower["head_width"], mostWidth / heads);
+  const int chunk = sizeOrZero(tower["chunk"]);
+  return {{.kind = chunk > 0 ? Mixer::Kind::Chunked : Mixer::Kind::Full,
+           .heads = heads,
+           .keyHeads = heads,
+           .keyWidth = width,
+           .valueWidth = width,
+           .reach = chunk,
+           .matrices = {{In, hidden, 3 * heads * width}, {Out, heads * width, hidden}}},
+          {.width = sizeOf(tower["mlp_width"]), .isGated = tower["gated"].flag()}};
+}
+
+class ModelReader {
+public:
+  ModelReader(const Value &config, const Family &family)
+      : config(config), family(family),
+        language(scopeOf(family["keys"], family["defaults"]).within(family["let"]),
+                 family["model"]) {}
+
+  Model read() {
+    Model model;
+    const int depth = readDepth();
+    model.hidden = sizeOf(language["hidden"]);
+    model.vocabulary = sizeOf(language["vocabulary"]);
+    model.positions = sizeOrZero(language["positions"]);
+    model.residualStreams = std::max(sizeOrZero(language["residual_streams"], mostLayers), 1);
+    model.isTied = language["tied"].flag();
+    model.hasDropout = language["dropout"].flag();
+    for (int index = 0; index < depth; ++index) {
+      enterLayer(language, index);
+      applyRefusals();
+      model.layers.push_back(readLayer(language));
+    }
+    model.otherParameters = inLayers + language.otherParameters();
+
+    // Unless the family says otherwise, a prediction layer is like the last of the others.
+    Section prediction(language.scope, family["prediction"]);
+    if (const int count = sizeOrZero(prediction["count"], mostLayers); count > 0)
+      model.predictionLayers.assign(count, readLayer(prediction));
+    model.visionTower = readVisionTower(model.hidden);
+    return model;
   }
 
 private:
-  const llvm::json::Value &required(StringRef key) const {
-    if (!find(key))
-      fail(key, "is missing from this model's config");
-    return *find(key);
+  /// `place` is a formula for the object of the config that has the keys, or null for the whole.
+  Scope scopeOf(const Value &place, const Value &defaults) const {
+    Scope whole = Scope(config, defaults.with(nullptr)).define("config", config);
+    return Scope(place.isNull() ? config : whole.evaluate(place), defaults)
+        .define("config", config);
   }
 
-  SourcePtr file;
-  llvm::json::Object members;
+  void enterLayer(Section &section, int index) const {
+    section.scope.define("layer", section.members["layer"].with(index));
+  }
+
+  int readDepth() {
+    const Value layers = language["layers"];
+    if (layers.isDefault() && language["hidden"].isDefault())
+      abandon(layers.complaint("is missing from this model's config, and so is its hidden size")
+                  .note("absent keys get their defaults only if one of these two is given"));
+    return sizeOf(layers, mostLayers);
+  }
+
+  void applyRefusals() {
+    const Value rules = family["refuse"];
+    for (const StringRef key : rules.keys())
+      if (const Value rule = rules[key]; isTrue(language.scope.evaluate(rule["if"])))
+        abandon(language.scope.evaluate(rule.with(key))
+                    .complaint(printable(rule["because"].word()), Code::Unsupported));
+  }
+
+  /// Reads the one of `blocks` that `name` names, and adds up its other parameters.
+  template <typename Block>
+  Block readBlock(const Value &blocks, const Value &name, Block (*readFrom)(Section &)) {
+    if (name.json() == "none")
+      return {};
+    const std::vector<StringRef> names = blocks.keys();
+    Section section(language.scope, blocks[names[name.indexIn(names)]]);
+    Block block = readFrom(section);
+    inLayers += section.otherParameters();
+    return block;
+  }
+
+  Layer readLayer(Section &choices) {
+    const auto choice = [&](StringRef key) {
+      return choices.members.has(key) ? choices[key] : language[key];
+    };
+    return {readBlock(family["mixers"], choice("mixer"), readMixer),
+            readBlock(family["mlps"], choice("mlp"), readMlp)};
+  }
+
+  std::optional<VisionTower> readVisionTower(int textHidden) const {
+    const Value vision = family["vision"];
+    if (vision.isNull())
+      return std::nullopt;
+    Section section(scopeOf(vision["keys"], vision["defaults"]), vision);
+    section.scope.define("text_hidden", vision["text_hidden"].with(textHidden));
+    const int depth = section["layers"].wholeNumber(0, mostLayers);
+    if (depth == 0)
+      return std::nullopt;
+    VisionTower tower;
+    tower.hidden = sizeOf(section["hidden"]);
+    for (int index = 0; index < depth; ++index) {
+      enterLayer(section, index);
+      tower.layers.push_back(readVisionLayer(section));
+    }
+    tower.patchesPerToken = sizeOf(section["patches_per_token"]);
+    tower.otherParameters = section.otherParameters();
+    return tower;
+  }
+
+  const Value config;
+  const Family &family;
+  Section language;
+  /// The other parameters of the layers read so far.
+  double inLayers = 0;
 };
-
-/// The sizes of a model whose layers are all alike.
-struct Sizes {
-  int layers = 0;
-  int hidden = 0;
-  int heads = 0;
-  int keyValueHeads = 0;
-  int headWidth = 0;
-  int vocabulary = 0;
-  int mlpWidth = 0;
-  int experts = 0;
-  int expertsPerToken = 0;
-  int expertWidth = 0;
-  int window = 0;
-  int positions = 0;
-  bool isGated = true;
-  bool hasDropout = false;
-  bool isTied = false;
-};
-
-Model modelOf(const Sizes &sizes) {
-  using enum Matrix::Role;
-  const int queries = sizes.heads * sizes.headWidth;
-  const int keys = sizes.keyValueHeads * sizes.headWidth;
-  const Layer layer{
-      {.kind = sizes.window > 0 ? Mixer::Kind::Sliding : Mixer::Kind::Full,
-       .heads = sizes.heads,
-       .keyHeads = sizes.keyValueHeads,
-       .keyWidth = sizes.headWidth,
-       .valueWidth = sizes.headWidth,
-       .reach = sizes.window,
-       .matrices = {{In, sizes.hidden, queries},
-                    {In, sizes.hidden, 2 * keys, sizes.keyValueHeads},
-                    {Out, queries, sizes.hidden}}},
-      {sizes.mlpWidth, sizes.experts, sizes.expertsPerToken, sizes.expertWidth, 0, sizes.isGated}};
-  return {sizes.hidden,
-          sizes.vocabulary,
-          sizes.positions,
-          sizes.hasDropout,
-          sizes.isTied,
-          std::vector(sizes.layers, layer),
-          {},
-          {}};
-}
-
-/// Requires `hidden` and `heads`.
-int evenHeadWidth(const Config &config, const Sizes &model, StringRef headsKey) {
-  if (model.hidden % model.heads != 0)
-    config.fail(headsKey, text("must divide the hidden size, {0}", model.hidden));
-  return model.hidden / model.heads;
-}
-
-Sizes readGpt2(const Config &config) {
-  const StringRef headsKey = config.either("num_attention_heads", "n_head");
-  Sizes model;
-  model.layers = config.size(config.either("num_hidden_layers", "n_layer"), mostLayers);
-  model.hidden = config.size(config.either("hidden_size", "n_embd"));
-  model.heads = model.keyValueHeads = config.size(headsKey);
-  model.headWidth = evenHeadWidth(config, model, headsKey);
-  model.vocabulary = config.size("vocab_size");
-  model.mlpWidth = config.sizeOr(config.either("intermediate_size", "n_inner"), 4 * model.hidden);
-  model.positions = config.sizeOr(config.either("max_position_embeddings", "n_positions"), 0);
-  model.isGated = false;
-  model.hasDropout = true;
-  model.isTied = config.flagOr("tie_word_embeddings", true);
-  return model;
-}
-
-/// All of a Llama-like model but its MLP. Only Llama's own older files may leave out the
-/// key/value heads, since Hugging Face gives each other family a default of its own.
-Sizes readAttention(const Config &config) {
-  constexpr StringRef groupsKey = "num_key_value_heads";
-  Sizes model;
-  model.layers = config.size("num_hidden_layers", mostLayers);
-  model.hidden = config.size("hidden_size");
-  model.heads = config.size("num_attention_heads");
-  model.keyValueHeads = config.word("model_type") == "llama" ? config.sizeOr(groupsKey, model.heads)
-                                                             : config.size(groupsKey);
-  if (model.heads % model.keyValueHeads != 0)
-    config.fail(groupsKey, text("must divide the {0} attention heads", model.heads));
-  model.headWidth = config.find("head_dim") ? config.size("head_dim")
-                                            : evenHeadWidth(config, model, "num_attention_heads");
-  model.vocabulary = config.size("vocab_size");
-  model.isTied = config.flagOr("tie_word_embeddings", false);
-  if (config.flagOr("use_sliding_window", false))
-    config.fail("use_sliding_window", "is not supported: all layers must be alike",
-                Code::Unsupported);
-  return model;
-}
-
-Sizes readLlama(const Config &config) {
-  Sizes model = readAttention(config);
-  model.mlpWidth = config.size("intermediate_size");
-  return model;
-}
-
-Sizes readMistral(const Config &config) {
-  Sizes model = readLlama(config);
-  model.window = config.sizeOr("sliding_window", 0);
-  return model;
-}
-
-Sizes readMixtral(const Config &config) {
-  Sizes model = readMistral(config);
-  model.expertWidth = std::exchange(model.mlpWidth, 0);
-  model.experts = config.size("num_local_experts");
-  model.expertsPerToken = config.size("num_experts_per_tok", model.experts);
-  return model;
-}
-
-Sizes readQwenExperts(const Config &config) {
-  constexpr const char *mixed = "mixes dense and expert layers, but all layers must be alike";
-  if (config.sizeOr("decoder_sparse_step", 1) != 1)
-    config.fail("decoder_sparse_step", mixed, Code::Unsupported);
-  if (const auto *dense = config.find("mlp_only_layers"); dense && *dense != llvm::json::Array())
-    config.fail("mlp_only_layers", mixed, Code::Unsupported);
-  Sizes model = readAttention(config);
-  model.mlpWidth = config.sizeOr("shared_expert_intermediate_size", 0);
-  model.expertWidth = config.size("moe_intermediate_size");
-  model.experts = config.size(config.either("num_local_experts", "num_experts"));
-  model.expertsPerToken = config.size("num_experts_per_tok", model.experts);
-  return model;
-}
-
-struct Family {
-  StringRef type;
-  Sizes (*read)(const Config &);
-};
-
-constexpr auto families = std::to_array<Family>({
-    {"gpt2", readGpt2},
-    {"llama", readLlama},
-    {"mistral", readMistral},
-    {"mixtral", readMixtral},
-    {"qwen2", readLlama},
-    {"qwen2_moe", readQwenExperts},
-    {"qwen3", readLlama},
-    {"qwen3_moe", readQwenExperts},
-});
 
 } // namespace
 
-llvm::Expected<Model> readModel(const SourcePtr &file) {
+llvm::Expected<Model> readModel(const SourcePtr &config, const SourcePtr &family) {
   return attempt([&] {
-    const Config config(file);
-    const StringRef type = config.word("model_type");
-    std::vector<StringRef> known;
-    for (const Family &family : families) {
-      if (family.type == type)
-        return modelOf(family.read(config));
-      known.push_back(family.type);
-    }
-    abandon(Diagnostic{Code::Unsupported, "unknown model type " + quote(type),
-                       config.placeOf("model_type")}
-                .note("the known types are " + llvm::join(known, ", ")));
+    const JsonFile file(config);
+    const Value keys(file, file.root);
+    return ModelReader(keys, Family(family ? family : builtInFamily(keys["model_type"]))).read();
   });
 }
 
-llvm::Expected<Model> loadModel(StringRef path) {
-  llvm::Expected<SourcePtr> file =
-      readTextFile(path.str() + (llvm::sys::fs::is_directory(path) ? "/config.json" : ""));
-  if (!file)
-    return file.takeError();
-  return readModel(*file);
+llvm::Expected<Model> loadModel(StringRef path, StringRef familyPath) {
+  return attempt([&] {
+    const SourcePtr config = orAbandon(
+        readTextFile(path.str() + (llvm::sys::fs::is_directory(path) ? "/config.json" : "")));
+    return orAbandon(
+        readModel(config, familyPath.empty() ? nullptr : orAbandon(readTextFile(familyPath))));
+  });
 }
 
 } // namespace schedc::planner

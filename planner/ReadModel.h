@@ -1,4 +1,4 @@
-// Reads a model from a Hugging Face `config.json`.
+// Reads a model from a Hugging Face `config.json`, as the description of its family directs.
 #pragma once
 
 #include "compiler/Diagnostic.h"
@@ -6,10 +6,10 @@
 
 namespace schedc::planner {
 
-/// Refuses a `model_type` that it does not know, and a file that leaves out a size.
-llvm::Expected<Model> readModel(const SourcePtr &file);
+/// Without a `family`, the config's `model_type` must name a built-in one.
+llvm::Expected<Model> readModel(const SourcePtr &config, const SourcePtr &family = nullptr);
 
 /// `path` is a `config.json`, or a folder that holds one.
-llvm::Expected<Model> loadModel(llvm::StringRef path);
+llvm::Expected<Model> loadModel(llvm::StringRef path, llvm::StringRef familyPath = {});
 
 } // namespace schedc::planner

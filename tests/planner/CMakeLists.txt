@@ -1,6 +1,6 @@
 if(SCHEDC_TOOLS)
   schedc_test(planner_tests
-    SOURCES CommandsTest.cpp EstimateTest.cpp InputsTest.cpp PlanTest.cpp PricingTest.cpp SplitTest.cpp
+    SOURCES CommandsTest.cpp EstimateTest.cpp InputsTest.cpp ModelTest.cpp PlanTest.cpp PricingTest.cpp SplitTest.cpp
     LIBRARIES schedc_planner published_runs
     RUNS schedc)
 endif()

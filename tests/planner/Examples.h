@@ -12,6 +12,10 @@ namespace schedc::planner {
 
 using testing::HasSubstr;
 
+inline SourcePtr fileOf(const std::string &text) {
+  return std::make_shared<const SourceFile>(SourceFile{"mine.json", text});
+}
+
 inline std::string modelPath(const std::string &name) {
   return test::projectPath("examples/models/" + name + ".json");
 }
