@@ -16,6 +16,7 @@ add_library(schedc_planner STATIC
   Layouts.cpp
   Megatron.cpp
   Model.cpp
+  models/Describe.cpp
   models/EvaluateFormula.cpp
   models/Family.cpp
   models/ParseFormula.cpp
