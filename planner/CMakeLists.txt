@@ -36,6 +36,11 @@ add_library(schedc_planner STATIC
   Torchtitan.cpp
   Training.cpp
   Workload.cpp
+  launch/Arguments.cpp
+  launch/MegatronJob.cpp
+  launch/MegatronModel.cpp
+  launch/MegatronSplit.cpp
+  launch/ReadScript.cpp
   pricing/Collectives.cpp
   pricing/Ends.cpp
   pricing/Mixers.cpp

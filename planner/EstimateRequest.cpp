@@ -1,7 +1,9 @@
 #include "planner/EstimateRequest.h"
 
+#include "compiler/formats/Files.h"
 #include "dsl/Load.h"
 #include "planner/LayoutString.h"
+#include "planner/launch/MegatronJob.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -115,14 +117,18 @@ Flags flagsOf(EstimateRequest &request) {
   flags.push_back(wordFlag("--split", "SPLIT", request.run.split,
                            "even (the default); the best in layers or half-layers; a list such as "
                            "20,21,20,19; or Megatron-LM's layout, such as 'Et*19|t*21L'"));
+  flags.push_back(wordFlag("--megatron-args", "FILE", request.megatronPath,
+                           "A Megatron-LM job's flags or launch script; the flags here win"));
   return flags;
 }
 
-llvm::Expected<EstimateAnswer> answer(const EstimateRequest &request, Warnings &warnings) {
-  llvm::Expected<Training> training = loadTraining(request.training);
-  if (!training)
-    return training.takeError();
-  return answer(std::move(*training), request.run, warnings);
+llvm::Expected<EstimateAnswer> answer(EstimateRequest request, Warnings &warnings) {
+  return attempt([&] {
+    if (!request.megatronPath.empty())
+      orAbandon(
+          fillInMegatronJob(orAbandon(readTextFile(request.megatronPath)), request, warnings));
+    return answerOrAbandon(orAbandon(loadTraining(request.training)), request.run, warnings);
+  });
 }
 
 llvm::Expected<EstimateAnswer> answer(Training training, const RunRequest &run,

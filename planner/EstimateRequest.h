@@ -17,6 +17,8 @@ struct RunRequest : LayoutRequest {
 struct EstimateRequest {
   TrainingRequest training;
   RunRequest run;
+  /// A file with a Megatron-LM job's flags, which fill in what the other two leave open.
+  std::string megatronPath;
 };
 
 Flags flagsOf(EstimateRequest &request);
@@ -28,7 +30,7 @@ struct EstimateAnswer {
 };
 
 /// A run that does not fit is answered, with a warning.
-llvm::Expected<EstimateAnswer> answer(const EstimateRequest &request, Warnings &warnings);
+llvm::Expected<EstimateAnswer> answer(EstimateRequest request, Warnings &warnings);
 llvm::Expected<EstimateAnswer> answer(Training training, const RunRequest &run, Warnings &warnings);
 
 } // namespace schedc::planner

@@ -1,5 +1,6 @@
 #include "planner/Request.h"
 
+#include "compiler/formats/Files.h"
 #include "planner/LayoutString.h"
 #include "planner/ReadModel.h"
 
@@ -21,6 +22,8 @@ Flag parsedFlag(const char *name, const char *valueName, std::optional<Value> &v
 Flags trainingFlags(TrainingRequest &request) {
   return {
       wordFlag("--model", "FILE", request.modelPath, "A Hugging Face config.json"),
+      wordFlag("--family", "FILE", request.familyPath,
+               "A description of the model's family, for a type that is not built in"),
       wordFlag("--gpu", "GPU", request.gpu,
                llvm::join(builtInGpus(), ", ") + ", or a file of your own"),
       countFlag("--gpus", request.gpus, "GPUs in all"),
@@ -99,19 +102,29 @@ Flags flagsOf(TrainingRequest &training, LayoutRequest &layout) {
   return flags;
 }
 
+llvm::Expected<Model> loadModel(const TrainingRequest &request) {
+  if (request.model)
+    return *request.model;
+  if (!request.config)
+    return loadModel(request.modelPath, request.familyPath);
+  llvm::Expected<SourcePtr> family =
+      request.familyPath.empty() ? SourcePtr() : readTextFile(request.familyPath);
+  if (!family)
+    return family.takeError();
+  return readModel(request.config, *family);
+}
+
 llvm::Expected<Training> loadTraining(const TrainingRequest &request) {
-  for (const auto &[name, isGiven] :
-       {std::pair{"--model", request.config || !request.modelPath.empty()},
-        {"--gpu", !request.gpu.empty()},
-        {"--gpus", request.gpus.has_value()},
-        {"--global-batch", request.globalBatch.has_value()},
-        {"--seq-len", request.sequence.has_value()}})
+  for (const auto &[name, isGiven] : {std::pair{"--model", request.namesModel()},
+                                      {"--gpu", !request.gpu.empty()},
+                                      {"--gpus", request.gpus.has_value()},
+                                      {"--global-batch", request.globalBatch.has_value()},
+                                      {"--seq-len", request.sequence.has_value()}})
     if (!isGiven)
       return refuse({Code::Usage, text("{0} is required", name)});
 
   return attempt([&] {
-    Training training{.model = orAbandon(request.config ? readModel(request.config)
-                                                        : loadModel(request.modelPath)),
+    Training training{.model = orAbandon(loadModel(request)),
                       .gpu = orAbandon(loadGpu(request.gpu)),
                       .gpus = *request.gpus,
                       .globalBatch = *request.globalBatch,

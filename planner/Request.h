@@ -13,6 +13,9 @@ struct TrainingRequest {
   std::string modelPath;
   /// The text of a config, in place of `modelPath`.
   SourcePtr config;
+  /// In place of either.
+  std::optional<Model> model;
+  std::string familyPath;
   std::string gpu;
   std::optional<int> gpus;
   std::optional<int> globalBatch;
@@ -26,6 +29,8 @@ struct TrainingRequest {
   int loraRank = 0;
   int frozenLayers = 0;
   int imageTokens = 0;
+
+  bool namesModel() const { return model || config || !modelPath.empty(); }
 };
 
 struct LayoutRequest {
@@ -36,6 +41,9 @@ struct LayoutRequest {
 };
 
 Flags flagsOf(TrainingRequest &training, LayoutRequest &layout);
+
+/// Requires `namesModel`.
+llvm::Expected<Model> loadModel(const TrainingRequest &request);
 
 /// Reads the model and the GPU.
 llvm::Expected<Training> loadTraining(const TrainingRequest &request);

@@ -51,15 +51,74 @@ TEST(EstimateCommand, WarnsOfALayoutThatDoesNotFit) {
   EXPECT_THAT(outcome.err, HasSubstr("does not fit: rank 0 needs"));
 }
 
+TEST(EstimateCommand, TakesItsChunksAndPredictionLayersFromALayout) {
+  const auto run = [](const char *layout) {
+    return runOn8B("estimate", "--tp 4 --pp 2 --json --prediction-layers 1 --split", {layout});
+  };
+  const Outcome with = run("Et*12||t*20m|L");
+  EXPECT_THAT(with.out, HasSubstr(R"("split":[12,0,20,0])"));
+  EXPECT_EQ(numberIn(with, "chunks"), 2);
+  EXPECT_EQ(numberIn(with, "prediction_stage"), 2);
+  EXPECT_GT(numberIn(with, "prediction_parameters"), 0);
+
+  const Outcome without = run("Et*12||t*20|L");
+  EXPECT_THAT(without.out, HasSubstr("the layout has 0 m"));
+  EXPECT_EQ(numberIn(without, "prediction_parameters"), 0);
+  EXPECT_LT(numberIn(without, "step_seconds"), numberIn(with, "step_seconds"));
+}
+
+TEST(EstimateCommand, WarnsOfSettingsThatCanHaveNoEffect) {
+  const std::string plain = "--tp 4 --pp 2 --json";
+  const Outcome expected = runOn8B("estimate", plain + " --ep 1 --etp 1 --dispatcher alltoall");
+  EXPECT_THAT(expected.out, HasSubstr(R"("warnings":[])"));
+  for (const char *flags : {"--ep 2", "--etp 2", "--ep-overlap", "--dispatcher deepep",
+                            "--recompute mla_up_proj", "--offload expert_fc1"}) {
+    const Outcome outcome = runOn8B("estimate", plain + " " + flags);
+    EXPECT_THAT(outcome.out, HasSubstr("has no effect")) << flags;
+    EXPECT_EQ(numberIn(outcome, "step_seconds"), numberIn(expected, "step_seconds")) << flags;
+  }
+}
+
+TEST(EstimateCommand, TakesSchedulesThatRecomputeOrOffload) {
+  const test::ScratchFolder folder;
+  const auto run = [&](const std::string &forward, const std::string &backward) {
+    const std::string path = folder.write(
+        "my.sched", text("version 2 place linear rank r {{ repeat microbatches {{ {0} } "
+                         "repeat microbatches {{ {1} } }",
+                         forward, backward));
+    return runOn8B("estimate", "--tp 4 --pp 2 --json --schedule", {path});
+  };
+  const auto onFirstRank = [](const Outcome &outcome, llvm::StringRef key) {
+    return outcome.json().getArray(key)->front().getAsNumber().value();
+  };
+  const Outcome plain = run("F", "B");
+  const Outcome recomputing = run("F", "R B");
+  const Outcome offloading = run("F O D", "L B");
+  for (const Outcome *saving : {&recomputing, &offloading}) {
+    ASSERT_EQ(saving->status, 0) << saving->out;
+    EXPECT_LT(onFirstRank(*saving, "peak_memory_gib"), onFirstRank(plain, "peak_memory_gib"));
+    EXPECT_GT(numberIn(*saving, "step_seconds"), numberIn(plain, "step_seconds"));
+  }
+  EXPECT_EQ(onFirstRank(recomputing, "peak_host_memory_gib"), 0);
+  EXPECT_GT(onFirstRank(offloading, "peak_host_memory_gib"), 0);
+}
+
 TEST(EstimateCommand, RefusesMistakes) {
-  for (const auto &[flags, message] : {std::pair{"--tp 0", "must be from 1"},
-                                       {"--pp 3", "does not divide 8 GPUs"},
-                                       {"--recompute some", "none|selective|full"},
-                                       {"--pp 8 --chunks 5", "cannot fill 40 stages"},
-                                       {"--pp 2 --schedule forward-only", "trains nothing"},
-                                       {"--pp 2 --schedule gpipe --chunks 2", "-v is --chunks"},
-                                       {"--pp 2 --split 16,15", "covers 31 layers"},
-                                       {"--pp 2 --split best", "even, layers or half-layers"}}) {
+  for (const auto &[flags, message] :
+       {std::pair{"--tp 0", "must be from 1"},
+        {"--pp 3", "does not divide 8 GPUs"},
+        {"--recompute some", "none|selective|full"},
+        {"--pp 8 --chunks 5", "cannot fill 40 stages"},
+        {"--pp 2 --schedule forward-only", "trains nothing"},
+        {"--pp 2 --schedule gpipe --chunks 2", "-v is --chunks"},
+        {"--pp 2 --schedule seq-1f1b", "cannot cost slices"},
+        {"--pp 2 --split Et*32L", "1 stage, which pp 2 does not divide"},
+        {"--pp 2 --chunks 2 --split Et*16|t*16L", "pp x chunks is 2 x 2"},
+        {"--pp 2 --split Et*16|t*15L", "covers 31 layers"},
+        {"--offload mlp", "cannot offload 'mlp'"},
+        {"--profile-layers 2", "requires --profile"},
+        {"--pp 2 --split 16,15", "covers 31 layers"},
+        {"--pp 2 --split best", "even, layers or half-layers"}}) {
     const Outcome outcome = runOn8B("estimate", flags);
     EXPECT_GT(outcome.status, 0) << flags;
     EXPECT_THAT(outcome.err, HasSubstr(message));

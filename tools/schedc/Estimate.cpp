@@ -57,6 +57,10 @@ void print(const Training &training, const Plan &plan, llvm::raw_ostream &out) {
   itemise<TimeItems>(estimate, &RankEstimate::time, timeColumns, 1, "{0:F3}", out);
   out << text("\nGiB at the peak ({0} are usable)\n", number(limit / gibibyte, 4));
   itemise<MemoryItems>(estimate, &RankEstimate::memory, memoryColumns, gibibyte, "{0:F2}", out);
+  const auto fullest = std::ranges::max_element(estimate.ranks, {}, &RankEstimate::peakHostMemory);
+  if (fullest->peakHostMemory > 0)
+    out << text("\nEach GPU keeps up to {0:F2} GiB on its host\n",
+                fullest->peakHostMemory / gibibyte);
 }
 
 llvm::Error runEstimate(const EstimateFlags &flags, Report &report) {
