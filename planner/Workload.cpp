@@ -21,7 +21,7 @@ std::array<Block, 2> blocksOf(const Pricer &pricer, const Layer &layer) {
     block.recomputed.repeatForward();
     block.recomputed.workspace += mixer.activation + mlp.activation;
   }
-  blocks[0].recomputed.activation = half * pricer.residual;
+  blocks[0].recomputed.activation = pricer.checkpoint();
   blocks[1].recomputed.activation = 0;
   return blocks;
 }
@@ -75,7 +75,7 @@ void addLayers(const Pricer &trained, const Pricer &frozen, Workload &workload) 
 /// nothing to hide that behind.
 void priceSplitting(const Pricer &pricer, Load &piece) {
   // Two walks of the graph in place of one. docs/benchmarks.md has measured up to 3%.
-  constexpr double overhead = 0.02;
+  constexpr double overhead = 0.01;
   piece.backward = piece.input + piece.weight;
   if (piece.weight == 0)
     return;
@@ -129,7 +129,7 @@ Load Workload::whole(int stages) const {
 
 Workload workloadOf(const Training &training, const Layout &layout) {
   const Model &model = training.model;
-  const Stream text = {model.hidden, 1.0 * training.sequence, true};
+  const Stream text = {model.hidden, 1.0 * training.sequence, true, model.residualStreams};
   const bool isAdapted = training.loraRank > 0;
   const Pricer pricer(training, layout, isAdapted ? Update::Adapted : Update::Trained, text);
   const Pricer frozen(training, layout, Update::Frozen, text);
@@ -146,11 +146,11 @@ Workload workloadOf(const Training &training, const Layout &layout) {
   workload.head = priceHead(pricer);
   workload.headTable = priceTable(model.isTied ? first : pricer);
   workload.isTied = model.isTied;
-  workload.checkpoint = half * pricer.residual;
+  workload.checkpoint = pricer.checkpoint();
   workload.overlapsReplicas = layout.sharding != Sharding::None;
   workload.runsOneAhead = layout.expertOverlap == ExpertOverlap::Paired && layout.pipeline > 1;
 
-  workload.message = half * pricer.tokens * model.hidden / layout.tensor;
+  workload.message = half * pricer.tokens * model.hidden * model.residualStreams / layout.tensor;
   workload.bandwidth =
       Group(training, layout.pipeline, training.gpus / layout.pipeline).pairBandwidth();
   workload.latency = training.gpu.kernelLatency + training.gpu.hopLatency;

@@ -28,7 +28,9 @@ int membersInDomain(const Training &training, int size, int stride) {
 
 /// The experts are spread over `places`. How many of those does a token reach on average?
 double placesReached(double places, const Mlp &mlp) {
-  // GROUPS
+  // A router may keep each token to a few groups of neighbouring experts.
+  if (mlp.groupsPerToken > 0)
+    places = std::min(places, mlp.groupsPerToken * std::max(1.0, places / mlp.expertGroups));
   return places * (1 - std::pow(1 - 1 / places, mlp.expertsPerToken));
 }
 

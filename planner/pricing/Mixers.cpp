@@ -73,6 +73,9 @@ private:
     return load;
   }
 
+  /// How many summaries of earlier tokens the last query sees, beside its keys.
+  double summaries() const { return mixer.summaryStride > 0 ? length / mixer.summaryStride : 0; }
+
   /// How many keys a query can see at most.
   double reach() const {
     return mixer.kind == Kind::Full ? length : std::min<double>(mixer.reach, length);
@@ -88,9 +91,10 @@ private:
   /// From queries, keys and values to their weighted sum.
   Load attention() const {
     const double flopsForKey = 2 * tokens * heads * headWidths;
-    Load load = pricer.training.hasFlashAttention ? flashAttention(flopsForKey * keysSeen())
-                                                  : writtenScores(flopsForKey * length);
-    load.forwardFlops = flopsForKey * reach();
+    Load load = pricer.training.hasFlashAttention
+                    ? flashAttention(flopsForKey * (keysSeen() + summaries() / 2))
+                    : writtenScores(flopsForKey * length);
+    load.forwardFlops = flopsForKey * (reach() + summaries());
     load.backwardFlops = 2 * load.forwardFlops;
     if (mixer.indexerWidth > 0) {
       // It scores every earlier token, and learns from the few that it picks.

@@ -14,8 +14,9 @@ constexpr double backwardLaunches = 1.5;
 Parts::Parts(const Pricer &pricer, Modules input, Modules normed) : pricer(pricer) {
   const double residual = pricer.residual;
   const double mask = pricer.training.model.hasDropout ? 1 : 0;
-  Load sum{.activation = (half + mask) * residual, .retained = half * residual};
-  pricer.addElementwise(sum, (3 * half + mask) * residual, (3 + 2 * mask) * half * residual);
+  const double all = residual * pricer.stream.residuals;
+  Load sum{.activation = (half + mask) * all, .retained = half * residual};
+  pricer.addElementwise(sum, (3 * half + mask) * all, (3 + 2 * mask) * half * all);
   add(sum, {}, input);
 
   Load norm{.activation = pricer.operandBytes * residual, .retained = half * residual};

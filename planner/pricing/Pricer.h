@@ -24,6 +24,8 @@ struct Stream {
   int hidden;
   double length;
   bool isCausal;
+  /// How many residual streams run side by side. Each block reads a mixture, and adds to all.
+  int residuals = 1;
 };
 
 /// Numbers of parameters on one GPU.
@@ -60,6 +62,9 @@ public:
   Pricer(const Training &training, const Layout &layout, Update update, Stream stream);
 
   bool hasBackward() const { return update != Update::Frozen; }
+
+  /// The bytes of a layer's input.
+  double checkpoint() const { return half * residual * stream.residuals; }
 
   /// Seconds for a kernel that only moves `bytes`.
   double streaming(double bytes) const;

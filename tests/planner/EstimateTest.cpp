@@ -98,8 +98,8 @@ TEST(Estimate, IsWithinThreePercentOfDenseRunsOnAmpereAndHopper) {
   std::vector<double> memory;
   for (const bench::PublishedRun &run : publishedRuns("runs.json")) {
     time.add(run.error());
-    if (run.peakMemory)
-      memory.push_back(run.plan.estimate.peakMemory() / *run.peakMemory - 1);
+    if (const std::optional<double> error = run.memoryError())
+      memory.push_back(*error);
   }
   ASSERT_GE(time.sizes.size(), 20U);
   EXPECT_LT(time.mean(), 0.03);

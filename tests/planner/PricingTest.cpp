@@ -98,6 +98,17 @@ TEST(Pricing, ExpertTrafficHidesBehindAnotherMicrobatch) {
   EXPECT_EQ(estimateOf(training, layout).stepSeconds, paired) << "1f1b has no overlapped cell";
 }
 
+TEST(Pricing, ATokenCrossesTheNetworkOnceForEachNode) {
+  Training training = trainingOf("deepseek-v3", 64, 64, 4096);
+  const auto traffic = [&] {
+    return workloadOf(training, {.expert = 64}).layersLoad(20, 2).communication;
+  };
+  const double copies = traffic();
+  training.dispatcher = Dispatcher::DeepEp;
+  // Eight experts in four of eight nodes lie in 4 x (1 - 0.75^8) = 3.6 of them.
+  EXPECT_NEAR(traffic() / copies, 3.6 / 8, 0.01);
+}
+
 TEST(Pricing, GraphsSpareTheWaitForTheHost) {
   Training training = trainingOf("mixtral-8x7b", 8, 8, 256);
   const auto waitUnder = [&](CudaGraphs graphs) {
@@ -222,7 +233,7 @@ TEST(Pricing, ASplitBackwardCostsMoreThanAWholeOne) {
     const Load layer = firstLayer(training, {.tensor = tensor});
     return (layer.input + layer.weight) / layer.backward;
   };
-  EXPECT_GT(excess(1), 1.01);
+  EXPECT_GT(excess(1), 1.005);
   EXPECT_GT(excess(8), excess(1) + 0.01);
 }
 

@@ -60,9 +60,9 @@ Calibration descend(Linearised model, const Calibration &start, double reach) {
   for (int sweep = 0; sweep < sweeps; ++sweep) {
     for (auto &&[constant, value, from, slopes] :
          llvm::zip(fittedConstants(), values, start, model.slopes)) {
-      // A constant that is a whole range away from its guess counts as one more misfit of 1.
+      // A constant that is a third of its range away from its guess counts as one more misfit of 1.
       const double range = constant.most - constant.least;
-      double curvature = 1 / (range * range);
+      double curvature = std::pow(3 / range, 2);
       double gradient = curvature * (value - constant.guess);
       for (const auto &[slope, error] : llvm::zip(slopes, model.misfits)) {
         // Small misfits count as squares and large ones as they are, so that no run rules the fit.
@@ -96,6 +96,7 @@ llvm::ArrayRef<Constant> fittedConstants() {
   static const std::vector<Constant> constants = {
       {"matmul_efficiency", &Gpu::matmulEfficiency, ampere, 0.4, 0.7, 0.95},
       {"memory_efficiency", &Gpu::memoryEfficiency, ampere, 0.4, 0.8, 0.95},
+      {"overlap", &Gpu::overlap, ampere, 0, 0.2, 0.9},
       {"matmul_efficiency", &Gpu::matmulEfficiency, hopper, 0.4, 0.7, 0.95},
       {"fp8_efficiency", &Gpu::fp8Efficiency, hopper, 0.4, 0.7, 0.95},
       {"memory_efficiency", &Gpu::memoryEfficiency, allBlackwell, 0.4, 0.8, 0.95},

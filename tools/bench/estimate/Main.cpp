@@ -22,15 +22,12 @@ using llvm::StringRef;
 
 constexpr std::array files = {"runs.json", "runs-2026.json"};
 
-std::string withSign(double error) { return text("{0}{1:P1}", error < 0 ? "" : "+", error); }
-
 /// Errors under headings, in the order in which those first came.
 class Summary {
 public:
-  /// Returns the error in words.
-  std::string add(const std::string &heading, double error) {
-    rows[heading].add(error);
-    return withSign(error);
+  void add(const std::string &heading, std::optional<double> error) {
+    if (error)
+      rows[heading].add(*error);
   }
 
   void print(const char *title) const {
@@ -46,27 +43,36 @@ private:
   llvm::MapVector<std::string, Errors, std::map<std::string, unsigned>> rows;
 };
 
-void printAccuracy(StringRef file, llvm::ArrayRef<PublishedRun> runs) {
-  Summary summary;
+void printRuns(llvm::ArrayRef<PublishedRun> runs) {
+  const auto signedOrBlank = [](std::optional<double> error) {
+    return error ? text("{0}{1:P1}", *error < 0 ? "" : "+", *error) : "";
+  };
   TextTable table("lrrrrrl");
   table.addRow({"run", "measured s", "estimated s", "error", "Calculon", "memory error", ""});
-  for (const PublishedRun &run : runs) {
-    std::vector<std::string> row = {run.name, number(run.seconds), number(run.plan.seconds(), 4),
-                                    summary.add("step time", run.error())};
-    summary.add(run.is16Bit() ? "  in 16 bits" : "  in 8 or 4 bits", run.error());
-    summary.add(run.training.model.experts() > 0 ? "  with experts" : "  dense", run.error());
-    if (run.peerSeconds)
-      summary.add("the runs that Calculon also has", run.error());
-    row.push_back(run.peerSeconds
-                      ? summary.add("Calculon on those", *run.peerSeconds / run.seconds - 1)
-                      : "");
-    row.push_back(run.peakMemory ? summary.add("peak memory",
-                                               run.plan.estimate.peakMemory() / *run.peakMemory - 1)
-                                 : "");
-    row.emplace_back(run.plan.fits ? "" : "said not to fit");
-    table.addRow(std::move(row));
-  }
+  for (const PublishedRun &run : runs)
+    table.addRow({run.name, number(run.seconds), number(run.plan.seconds(), 4),
+                  signedOrBlank(run.error()), signedOrBlank(run.peerError()),
+                  signedOrBlank(run.memoryError()), run.plan.fits ? "" : "said not to fit"});
   table.print(llvm::outs());
+}
+
+void printSummary(StringRef file, llvm::ArrayRef<PublishedRun> runs) {
+  Summary summary;
+  const auto addSteps = [&](const char *heading, auto counts) {
+    for (const PublishedRun &run : llvm::make_filter_range(runs, counts))
+      summary.add(heading, run.error());
+  };
+  addSteps("step time", [](const PublishedRun &) { return true; });
+  addSteps("  in 16 bits", [](const PublishedRun &run) { return run.is16Bit(); });
+  addSteps("  in 8 or 4 bits", [](const PublishedRun &run) { return !run.is16Bit(); });
+  addSteps("  with experts",
+           [](const PublishedRun &run) { return run.training.model.experts() > 0; });
+  addSteps("  the runs that Calculon also has",
+           [](const PublishedRun &run) { return run.peerSeconds.has_value(); });
+  for (const PublishedRun &run : runs) {
+    summary.add("Calculon on those", run.peerError());
+    summary.add("peak memory", run.memoryError());
+  }
   summary.print(text("absolute error in {0}", file).c_str());
   llvm::outs() << text("{0} of {1} lie in the estimate's range\n\n",
                        llvm::count_if(runs, std::mem_fn(&PublishedRun::isInRange)), runs.size());
@@ -117,7 +123,8 @@ void checkEstimates(const std::string &data) {
     const std::vector<PublishedRun> own = orAbandon(loadPublishedRuns(path, skipped));
     for (const std::string &name : skipped)
       llvm::outs() << "skipped " << name << ": its GPU is not built in\n";
-    printAccuracy(file, own);
+    printRuns(own);
+    printSummary(file, own);
     olderRuns = runs.size();
     llvm::append_range(runs, own);
   }

@@ -21,6 +21,12 @@ struct PublishedRun {
   bool is16Bit() const { return training.precision <= planner::Precision::Fp16; }
   /// The estimated step over the measured one, less one.
   double error() const { return plan.seconds() / seconds - 1; }
+  std::optional<double> peerError() const {
+    return peerSeconds ? std::optional(*peerSeconds / seconds - 1) : std::nullopt;
+  }
+  std::optional<double> memoryError() const {
+    return peakMemory ? std::optional(plan.estimate.peakMemory() / *peakMemory - 1) : std::nullopt;
+  }
   bool isInRange() const {
     return plan.estimate.stepRange[0] <= seconds && seconds <= plan.estimate.stepRange[1];
   }
