@@ -29,9 +29,12 @@ add_library(schedc_planner STATIC
   Profile.cpp
   ReadModel.cpp
   Request.cpp
+  Recutter.cpp
   Screen.cpp
   SearchSplit.cpp
   Split.cpp
+  SplitModel.cpp
+  SplitModelJson.cpp
   StageLoads.cpp
   Torchtitan.cpp
   Training.cpp

@@ -1,6 +1,5 @@
 #include "planner/Export.h"
 
-#include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
 #include "compiler/formats/Targets.h"
 #include "compiler/formats/WriteTorchCsv.h"
@@ -34,7 +33,7 @@ std::string programOf(const Plan &plan) {
 std::string costsFileOf(const Plan &plan) {
   std::string json;
   llvm::raw_string_ostream out(json);
-  writeCosts(plan.estimate.costs, out);
+  writeCosts(plan.model, out);
   return json;
 }
 

@@ -258,8 +258,11 @@ llvm::Expected<Plan> planOf(const Training &training, const PricedLayout &priced
   if (!result)
     return result.takeError();
   const bool fits = fitsWithin(result->peakMemory(), training.gpu.usableMemory());
+  SplitModel model{priced.workload, split, source->shape().rankOfStage,
+                   training.gpu.usableMemory()};
   return Plan{priced.layout,    std::move(scheduleName), std::move(source),
-              std::move(split), std::move(*result),      fits};
+              std::move(split), std::move(*result),      fits,
+              std::move(model)};
 }
 
 llvm::Expected<Planning> plan(const Training &training, const PlanOptions &options) {

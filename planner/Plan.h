@@ -5,6 +5,7 @@
 #include "planner/Layouts.h"
 #include "planner/Profile.h"
 #include "planner/SearchSplit.h"
+#include "planner/SplitModel.h"
 
 namespace schedc::planner {
 
@@ -15,6 +16,8 @@ struct Plan {
   Split split;
   Estimate estimate;
   bool fits = true;
+  /// What the estimate's costs follow from.
+  SplitModel model = {};
 
   int chunks() const { return split.stages() / layout.pipeline; }
   double seconds() const { return estimate.stepSeconds; }

@@ -29,6 +29,7 @@ if(SCHEDC_TOOLS)
     schedc/List.cpp
     schedc/Main.cpp
     schedc/Plan.cpp
+    schedc/Recutting.cpp
     schedc/Sim.cpp
     schedc/TrainingFlags.cpp
     schedc/TrainingReport.cpp

@@ -106,7 +106,7 @@ Given readGiven(JsonReader &json, StringRef key, bool mayHaveRows) {
 
 GivenKeys readKeys(const SourcePtr &file) {
   formatVersion.checkMemberOf(file);
-  std::vector<StringRef> known = {"version"};
+  std::vector<StringRef> known = {"version", "model"};
   const auto addNames = [&](const auto &keys) {
     for (const auto &key : keys)
       known.push_back(key.name);
@@ -121,6 +121,8 @@ GivenKeys readKeys(const SourcePtr &file) {
   json.readObject(known, [&](StringRef key) {
     if (key == "version")
       json.readNumber();
+    else if (key == "model") // Only the planner knows what is in it.
+      json.skipObject();
     else if (!key.ends_with("bandwidth") || !json.skipNull())
       keys[key] = readGiven(json, key, isAmong(key, scaleKeys));
   });

@@ -149,6 +149,21 @@ bool JsonReader::readBoolean() {
 
 bool JsonReader::skipNull() { return peek() == 'n' && rest.consume_front("null"); }
 
+void JsonReader::skipObject() {
+  if (!skip('{'))
+    failExpecting("'{'");
+  for (int64_t depth = 1; depth > 0;) {
+    const char next = peek();
+    if (next == '\0')
+      failExpecting("'}'");
+    depth += (next == '{') - (next == '}');
+    if (next == '"')
+      takeStringToken();
+    else
+      rest = rest.drop_front();
+  }
+}
+
 void JsonReader::expectEnd() {
   if (peek() != '\0')
     failExpecting("the end of the file");

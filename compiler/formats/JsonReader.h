@@ -26,6 +26,8 @@ public:
   bool readBoolean();
   /// Takes a `null` if one comes next.
   bool skipNull();
+  /// Passes over an object, and sees only that it ends.
+  void skipObject();
   void expectEnd();
 
   /// Moves to the value of the top-level object's member `key`, if it has one, looking at no other.

@@ -44,6 +44,7 @@ public:
   void write() {
     json.attribute("title", titleOf(program.shape, program.provenance));
     json.attribute("caption", captionOf(figures));
+    json.attribute("remark", track.remark);
     json.attribute("isMeasured", track.isMeasured);
     json.attribute("makespan", figures.makespan());
     json.attribute("phases", program.provenance.phases);

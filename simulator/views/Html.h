@@ -22,6 +22,8 @@ struct Track {
   /// For each rank. Only a simulation knows these two.
   std::vector<Memory> memory = {};
   std::vector<Action> criticalPath = {};
+  /// Follows the figures in the track's heading.
+  std::string remark = {};
 };
 
 /// Refuses with `limit` a schedule too large for a browser.

@@ -20,8 +20,12 @@ struct Request {
 struct Job {
   Source source;
   Costs costs;
+  /// Null for the default costs.
+  SourcePtr costsFile = {};
 };
 
+/// Null if the request names none.
+llvm::Expected<SourcePtr> openCosts(const Request &request);
 llvm::Expected<Job> loadJob(const Request &request, Report &report,
                             BadTransfers badTransfers = BadTransfers::Refuse);
 

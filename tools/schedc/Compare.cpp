@@ -1,12 +1,12 @@
 #include "simulator/Compare.h"
 
-#include "compiler/formats/CostsJson.h"
 #include "dsl/Library.h"
 #include "dsl/Parse.h"
 #include "tools/common/TextTable.h"
-#include "tools/schedc/Commands.h"
+#include "tools/schedc/Recutting.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Parallel.h"
 
 namespace schedc {
 namespace {
@@ -34,18 +34,31 @@ public:
     for (const auto &[name, file] : files)
       if (llvm::Error error = add(name, file))
         return error;
+    if (llvm::Error error = compareWaiting())
+      return error;
 
     for (const auto &[name, value] : request.shape.params)
       if (!llvm::is_contained(paramsUsed, name))
         return refuse({Code::Usage, "none of these schedules has a param " + quote(name)});
     if (compared.empty() && !leftOut.empty())
       return refuse(std::move(leftOut.front()));
+    // One schedule on the given stages is what `sim` shows, and no comparison.
+    for (const auto &[name, cut] : cuts)
+      if (compared.size() > 1 || cut.costs.stages.size() != recutter->given().stages.size())
+        cut.warn(report.warnings);
     sortBestFirst(compared);
     print();
     return llvm::Error::success();
   }
 
 private:
+  struct Contender {
+    std::string name;
+    std::shared_ptr<const Source> source;
+    /// A CSV or a program, which may have been made for these very costs.
+    bool hasOwnShape;
+  };
+
   /// `-v` and `-D` go to the schedules that can take them.
   llvm::Expected<dsl::Arguments> argumentsFor(const SourcePtr &file) {
     dsl::Arguments arguments{shape.ranks, shape.microbatches};
@@ -87,15 +100,36 @@ private:
     if (llvm::Error error = adoptShape(source->shape(), name))
       return error;
     // A copy that costs nothing would make offloading look free.
-    const bool hasFreeCopies =
-        source->schedule().uses(Pass::Offload) && model.hostBandwidth == Costs::unlimited;
+    const bool hasFreeCopies = source->schedule().uses(Pass::Offload) &&
+                               recutter->given().hostBandwidth == Costs::unlimited;
     if (ofLibrary && (source->schedule().isInference() || hasFreeCopies))
       return llvm::Error::success();
 
-    llvm::Expected<ComparedSchedule> entry = compareOn(name, *source, model, request.memoryLimit);
-    if (!entry)
-      return entry.takeError();
-    compared.push_back(std::move(*entry));
+    waiting.push_back({name, std::make_shared<const Source>(std::move(*source)),
+                       kindOf(*file) != SourceKind::Script});
+    // Searches for splits are worth running side by side. With none, one schedule is held at a
+    // time.
+    return recutter->model() ? llvm::Error::success() : compareWaiting();
+  }
+
+  llvm::Error compareWaiting() {
+    std::vector<planner::Cut> found(waiting.size(), {Costs(0)});
+    llvm::parallelFor(0, waiting.size(), [&](size_t index) {
+      const auto &[name, source, hasOwnShape] = waiting[index];
+      found[index] = hasOwnShape ? recutter->keepOrCutFor(source) : recutter->cutFor(source);
+    });
+    for (const auto &[contender, cut] : llvm::zip(waiting, found)) {
+      llvm::Expected<ComparedSchedule> entry =
+          compareOn(contender.name, *contender.source, cut.costs, recutter->memoryLimit());
+      if (!entry)
+        return entry.takeError();
+      // The estimator does not price the sum of a stage's gradients over its copies.
+      if (cut.model && contender.source->shape().copies.empty())
+        steps[contender.name] = cut.model->stepSeconds(entry->figures);
+      compared.push_back(std::move(*entry));
+      cuts.emplace(contender.name, std::move(cut));
+    }
+    waiting.clear();
     return llvm::Error::success();
   }
 
@@ -107,37 +141,69 @@ private:
                                        quote(name), own.str())});
     shape.ranks = own.ranks;
     shape.microbatches = sequences;
-    if (!model.stages.empty())
+    if (recutter)
       return llvm::Error::success();
-    llvm::Expected<Costs> costs =
-        loadCosts(request.costsPath, own.ranks, ListLength::Any, sequences);
-    if (!costs)
-      return costs.takeError();
-    model = std::move(*costs);
+    llvm::Expected<SourcePtr> file = openCosts(request);
+    if (!file)
+      return file.takeError();
+    llvm::Expected<planner::Recutter> read =
+        readRecutter(*file, own.ranks, sequences, request.memoryLimit);
+    if (!read)
+      return read.takeError();
+    recutter = std::make_unique<planner::Recutter>(std::move(*read));
     report.fields["ranks"] = own.ranks;
     report.fields["microbatches"] = sequences;
     return llvm::Error::success();
   }
 
+  /// Adds the two columns that only a known model has.
+  void addModelFigures(const std::string &name, std::vector<std::string> &row,
+                       llvm::json::Object &fields) const {
+    const auto step = steps.find(name);
+    row.push_back(step == steps.end() ? "-" : number(step->second, 6));
+    if (step != steps.end())
+      fields["step_seconds"] = step->second;
+    const std::optional<planner::SplitModel> &model = cuts.at(name).model;
+    row.push_back(model ? model->split.str() : "in proportion");
+    if (model)
+      fields["split"] = layersOf(model->split);
+  }
+
   void print() const {
-    TextTable table("lrrrrrl");
-    table.addRow({"schedule", "chunks", "makespan", "bubble", "peak memory", "messages", "fits"});
+    const bool knowsModel = recutter && recutter->model();
+    TextTable table("lrrrrrlrl");
+    std::vector<std::string> heading = {"schedule",    "chunks",   "makespan", "bubble",
+                                        "peak memory", "messages", "fits"};
+    if (knowsModel)
+      heading.insert(heading.end(), {"step s", "layers by stage"});
+    table.addRow(std::move(heading));
     llvm::json::Array results;
     for (const auto &[name, chunks, figures, fits] : compared) {
-      table.addRow({name, std::to_string(chunks), number(figures.makespan(), 6),
-                    text("{0:P1}", figures.bubble()), number(figures.peakMemory(), 6),
-                    std::to_string(figures.messages), fits ? "yes" : "no"});
-      results.push_back(llvm::json::Object{{"name", name},
-                                           {"chunks", chunks},
-                                           {"makespan", figures.makespan()},
-                                           {"span", figures.span()},
-                                           {"bubble", figures.bubble()},
-                                           {"peak_memory", figures.peakMemory()},
-                                           {"peak_host_memory", figures.peakHostMemory()},
-                                           {"messages", figures.messages},
-                                           {"fits", fits}});
+      std::vector<std::string> row({name, std::to_string(chunks), number(figures.makespan(), 6),
+                                    text("{0:P1}", figures.bubble()),
+                                    number(figures.peakMemory(), 6),
+                                    std::to_string(figures.messages), fits ? "yes" : "no"});
+      llvm::json::Object fields{{"name", name},
+                                {"chunks", chunks},
+                                {"makespan", figures.makespan()},
+                                {"span", figures.span()},
+                                {"bubble", figures.bubble()},
+                                {"peak_memory", figures.peakMemory()},
+                                {"peak_host_memory", figures.peakHostMemory()},
+                                {"messages", figures.messages},
+                                {"fits", fits}};
+      if (knowsModel)
+        addModelFigures(name, row, fields);
+      table.addRow(std::move(row));
+      results.push_back(std::move(fields));
     }
     table.print(report.words());
+    if (knowsModel && recutter->memoryLimit() != Costs::unlimited) {
+      report.fields["memory_limit"] = recutter->memoryLimit();
+      report.words() << text(
+          "\nEach has its best split within {0}, or else the nearest to fitting.\n",
+          inGibibytes(recutter->memoryLimit()));
+    }
     llvm::json::Array reasons;
     for (const Diagnostic &reason : leftOut) {
       reasons.push_back(reason.message);
@@ -153,11 +219,15 @@ private:
   dsl::Arguments shape;
   const bool ofLibrary;
   /// Read once the number of ranks is known.
-  Costs model{0};
+  std::unique_ptr<planner::Recutter> recutter;
+  std::vector<Contender> waiting;
   std::vector<std::string> paramsUsed;
   /// The requirements of library schedules that this shape does not meet.
   std::vector<Diagnostic> leftOut;
   std::vector<ComparedSchedule> compared;
+  /// By the schedule's name.
+  std::map<std::string, planner::Cut> cuts;
+  std::map<std::string, double> steps;
 };
 
 } // namespace

@@ -1,5 +1,4 @@
 #include "dsl/Parse.h"
-#include "simulator/Compare.h"
 #include "simulator/MeanCosts.h"
 #include "simulator/views/DependencyGraph.h"
 #include "simulator/views/Html.h"
@@ -7,6 +6,7 @@
 #include "simulator/views/Terminal.h"
 #include "simulator/views/Views.h"
 #include "tools/schedc/Cli.h"
+#include "tools/schedc/Recutting.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -49,57 +49,110 @@ llvm::Error drawFailure(llvm::Error error, const Request &request, PictureFormat
   return refuse(std::move(failure));
 }
 
-/// The same model under another schedule, which may cut it into another number of stages.
-llvm::Expected<Track> rivalTrack(const Job &job, const DrawFlags &flags, Report &report) {
-  llvm::Expected<SourcePtr> file = openSource(flags.rival);
-  if (!file)
-    return file.takeError();
-  const Shape &shape = job.source.shape();
-  const int sequences = shape.microbatches / shape.slices;
-  dsl::Arguments arguments{.chunks = flags.rivalChunks};
-  if (kindOf(**file) == SourceKind::Script) {
-    llvm::Expected<dsl::Script> script = dsl::parse(*file);
-    if (!script)
-      return script.takeError();
-    arguments = inPieces(*script, {shape.ranks, sequences, flags.rivalChunks});
-  }
-  llvm::Expected<Source> rival = readSource(*file, arguments, report.warnings);
-  if (!rival)
-    return rival.takeError();
-  const Costs costs = recutFor(job.costs.joined(shape.slices), rival->shape());
-  if (!costs.fits(rival->shape().microbatches))
-    return refuse({Code::Usage, text("the costs scale {0}, but {1} has {2}",
-                                     counted(shape.microbatches, "microbatch"), quote(flags.rival),
-                                     rival->shape().microbatches)});
-  return simulatedTrack(*rival, costs);
+llvm::Error drawTracks(Track first, Track second, const Request &request, Report &report) {
+  const std::array tracks = {std::move(first), std::move(second)};
+  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
+    writeHtml(tracks, out);
+    return llvm::Error::success();
+  });
 }
 
-llvm::Expected<Track> measuredTrack(const Job &job, llvm::StringRef path) {
-  llvm::Expected<SourcePtr> file = readTextFile(path);
+/// A script takes the ranks and the microbatches of `shape`.
+llvm::Expected<Source> readRival(const SourcePtr &file, const Shape &shape, const DrawFlags &flags,
+                                 Report &report) {
+  dsl::Arguments arguments{.chunks = flags.rivalChunks};
+  if (kindOf(*file) == SourceKind::Script) {
+    llvm::Expected<dsl::Script> script = dsl::parse(file);
+    if (!script)
+      return script.takeError();
+    arguments =
+        inPieces(*script, {shape.ranks, shape.microbatches / shape.slices, flags.rivalChunks});
+  }
+  return readSource(file, arguments, report.warnings);
+}
+
+/// One of two schedules that a page compares. Abandons.
+Track comparedTrack(llvm::StringRef name, const Source &source, const Costs &costs,
+                    const planner::SplitModel *model, double memoryLimit, Report &report) {
+  Track track = orAbandon(simulatedTrack(source, costs));
+  const Figures figures = orAbandon(simulate(source, costs));
+  llvm::json::Object fields{{"name", printable(name)}, {"makespan", figures.makespan()}};
+  if (model) {
+    track.remark = "layers " + model->split.str();
+    if (!fitsWithin(figures.peakMemory(), memoryLimit))
+      track.remark += ", does not fit in " + inGibibytes(memoryLimit);
+    fields["split"] = layersOf(model->split);
+    report.words() << text("{0}: makespan {1}, {2}\n", printable(name),
+                           number(figures.makespan(), 6), track.remark);
+  }
+  report.fields.try_emplace("schedules", llvm::json::Array())
+      .first->second.getAsArray()
+      ->push_back(std::move(fields));
+  return track;
+}
+
+/// The first schedule keeps the costs as they are given, which need not be the best for it.
+void warnOfPoorSplit(const planner::Recutter &recutter, const Source &source, llvm::StringRef name,
+                     Report &report) {
+  if (!recutter.model())
+    return;
+  const planner::Cut best = recutter.cutFor(std::make_shared<const Source>(source));
+  if (best.model && recutter.isClearlyBetter(best, source))
+    report.warnings.push_back(
+        planner::unfairComparison(text("{0} keeps the split of the costs, {1}, but would do better "
+                                       "with {2}",
+                                       quote(name), recutter.model()->split.str(),
+                                       best.model->split.str()))
+            .note("`compare` gives each schedule its best split, and `estimate --split layers "
+                  "--emit-costs FILE` writes the costs of one"));
+}
+
+/// The same model under a second schedule, which cuts it in its own way. Abandons.
+void drawAgainstRival(const Job &job, const Request &request, const DrawFlags &flags,
+                      Report &report) {
+  const Shape &shape = job.source.shape();
+  const SourcePtr file = orAbandon(openSource(flags.rival));
+  const auto rival =
+      std::make_shared<const Source>(orAbandon(readRival(file, shape, flags, report)));
+  // Under slices the file's costs are taken for a piece's, and so its model is not the one drawn.
+  const planner::Recutter recutter =
+      orAbandon(planner::Recutter::read(shape.slices == 1 ? job.costsFile : nullptr,
+                                        job.costs.joined(shape.slices), request.memoryLimit));
+  const planner::Cut cut =
+      kindOf(*file) == SourceKind::Script ? recutter.cutFor(rival) : recutter.keepOrCutFor(rival);
+  const Costs costs = cut.costs.sliced(rival->shape().slices);
+  if (!costs.fits(rival->shape().microbatches))
+    abandon({Code::Usage,
+             text("the costs scale {0}, but {1} has {2}", counted(shape.microbatches, "microbatch"),
+                  quote(flags.rival), rival->shape().microbatches)});
+
+  const std::string &name = request.sources.front();
+  const double limit = recutter.memoryLimit();
+  Track first = comparedTrack(name, job.source, job.costs, recutter.model(), limit, report);
+  Track second =
+      comparedTrack(flags.rival, *rival, costs, cut.model ? &*cut.model : nullptr, limit, report);
+  if (cut.doubt)
+    second.remark = "on the cut of A, which may be unfair";
+  cut.warn(report.warnings);
+  warnOfPoorSplit(recutter, job.source, name, report);
+  orAbandon(drawTracks(std::move(first), std::move(second), request, report));
+}
+
+llvm::Error drawMeasured(const Job &job, const Request &request, const DrawFlags &flags,
+                         Report &report) {
+  llvm::Expected<SourcePtr> file = readTextFile(flags.tracePath);
   if (!file)
     return file.takeError();
   llvm::Expected<Timeline> timeline = readChromeTrace(*file, job.source.schedule());
   if (!timeline)
     return timeline.takeError();
-  return Track{std::move(*timeline), /*isMeasured=*/true};
-}
-
-llvm::Error drawTwoTracks(Job job, const Request &request, const DrawFlags &flags, Report &report) {
-  llvm::Expected<Track> other =
-      flags.rival.empty() ? measuredTrack(job, flags.tracePath) : rivalTrack(job, flags, report);
-  if (!other)
-    return other.takeError();
   // The default costs are not in seconds, so they would predict nothing.
-  if (other->isMeasured && request.costsPath.empty())
-    job.costs = meanCostsOf(other->timeline);
-  llvm::Expected<Track> own = simulatedTrack(job.source, job.costs);
-  if (!own)
-    return own.takeError();
-  const std::array tracks = {std::move(*own), std::move(*other)};
-  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
-    writeHtml(tracks, out);
-    return llvm::Error::success();
-  });
+  llvm::Expected<Track> predicted =
+      simulatedTrack(job.source, job.costsFile ? job.costs : meanCostsOf(*timeline));
+  if (!predicted)
+    return predicted.takeError();
+  return drawTracks(std::move(*predicted), {std::move(*timeline), /*isMeasured=*/true}, request,
+                    report);
 }
 
 llvm::Error inTerminal(const Job &job, const Request &request, Report &report) {
@@ -128,8 +181,10 @@ llvm::Error runDraw(const Request &request, const DrawFlags &flags, Report &repo
   if (!job)
     return flags.asGraph && format ? drawFailure(job.takeError(), request, *format, report)
                                    : job.takeError();
-  if (hasSecondTrack)
-    return drawTwoTracks(std::move(*job), request, flags, report);
+  if (!flags.rival.empty())
+    return attempt([&] { drawAgainstRival(*job, request, flags, report); });
+  if (!flags.tracePath.empty())
+    return drawMeasured(*job, request, flags, report);
   if (!hasFile && !flags.asGraph)
     return inTerminal(*job, request, report);
   return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
@@ -154,6 +209,9 @@ void addDrawCommand(Cli &cli) {
   addIntegerFlag(
       draw, "--against-chunks", [flags](int64_t chunks) { flags->rivalChunks = chunks; },
       "That schedule's stages on each rank")
+      ->needs(rival);
+  addSizeFlag(draw, "--memory-limit", cli.request.memoryLimit,
+              "The memory within which that schedule's layers are split")
       ->needs(rival);
   draw.add_option("--measured", flags->tracePath, "In a page: the trace of a real run of SOURCE")
       ->type_name("FILE")

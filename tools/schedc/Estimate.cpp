@@ -1,4 +1,3 @@
-#include "compiler/formats/CostsJson.h"
 #include "planner/Fields.h"
 #include "tools/common/TextTable.h"
 #include "tools/schedc/TrainingFlags.h"
@@ -73,7 +72,7 @@ llvm::Error runEstimate(const EstimateFlags &flags, Report &report) {
   if (flags.costsPath.empty())
     return llvm::Error::success();
   return report.deliver(flags.costsPath, [&](llvm::raw_ostream &out) {
-    writeCosts(result->plan.estimate.costs, out);
+    writeCosts(result->plan.model, out);
     return llvm::Error::success();
   });
 }

@@ -2,6 +2,7 @@
 #include "compiler/formats/Targets.h"
 #include "simulator/views/Views.h"
 #include "tools/schedc/Cli.h"
+#include "tools/schedc/Recutting.h"
 #include "tools/schedc/TuneFrontier.h"
 #include "tuner/Frontier.h"
 
@@ -89,13 +90,53 @@ llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
   return checkWritable(flags.recutPath);
 }
 
-llvm::Error writeRecut(const Costs &costs, const TuneFlags &flags) {
+/// With `--recut`, one for each choice.
+using Cuts = std::vector<planner::Cut>;
+
+/// With `--recut`, gives each choice its own split of the model, where the costs carry one.
+llvm::Expected<Cuts> recutChoices(const SourcePtr &costs, const TuneFlags &flags, Choices &choices,
+                                  Report &report) {
+  if (flags.recutPath.empty() && !flags.wantsFrontier)
+    return Cuts();
+  const TuningProblem &first = choices.problems.front();
+  llvm::Expected<planner::Recutter> recutter =
+      readRecutter(costs, first.shape.ranks, first.shape.microbatches, first.memoryLimit);
+  if (!recutter)
+    return recutter.takeError();
+  if (flags.wantsFrontier && recutter->model())
+    report.warnings.push_back(
+        planner::unfairComparison("the library's schedules run on the same split as the tuner's")
+            .note("`compare` gives each of them its own best split"));
+  Cuts cuts;
   if (flags.recutPath.empty())
+    return cuts;
+  for (TuningProblem &problem : choices.problems) {
+    const planner::Cut &cut = cuts.emplace_back(recutter->cutFor(problem));
+    cut.warn(report.warnings);
+    problem.costs = cut.costs;
+  }
+  return cuts;
+}
+
+llvm::Error writeRecut(const Cuts &cuts, const Tuned &tuned, const TuneFlags &flags) {
+  if (cuts.empty())
     return llvm::Error::success();
   return writeFile(flags.recutPath, [&](llvm::raw_ostream &out) {
-    writeCosts(costs, out);
+    if (const planner::Cut &cut = cuts[tuned.choice]; cut.model)
+      writeCosts(*cut.model, out);
+    else
+      writeCosts(cut.costs, out);
     return llvm::Error::success();
   });
+}
+
+void reportSplit(const Cuts &cuts, const Tuned &tuned, Report &report) {
+  if (cuts.empty())
+    return;
+  if (const std::optional<planner::SplitModel> &model = cuts[tuned.choice].model) {
+    report.words() << "layers by stage: " << model->split.str() << '\n';
+    report.fields["split"] = layersOf(model->split);
+  }
 }
 
 /// "with a v or loop placement and whole backwards": the schedules that the bound speaks of.
@@ -157,14 +198,14 @@ void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &fl
   reportEvictions(*tuned.source.schedule(), flags, report);
 }
 
-llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
-                      Report &report) {
+llvm::Error runSingle(const Choices &choices, const Cuts &cuts, llvm::StringRef path,
+                      const TuneFlags &flags, Report &report) {
   llvm::Expected<Tuned> tuned =
       tuneBestOf(choices.problems, InteractiveSearch(flags, choices).options);
   if (!tuned)
     return tuned.takeError();
   const Costs &costs = choices.problems[tuned->choice].costs;
-  if (llvm::Error error = writeRecut(costs, flags))
+  if (llvm::Error error = writeRecut(cuts, *tuned, flags))
     return error;
   const auto write = [&](llvm::raw_ostream &out) {
     return targetOf(path)->write(tuned->source, costs, out);
@@ -172,13 +213,15 @@ llvm::Error runSingle(const Choices &choices, llvm::StringRef path, const TuneFl
   if (!path.empty())
     if (llvm::Error error = report.deliver(path, write))
       return error;
-  if (path != "-" || report.isJson)
+  if (path != "-" || report.isJson) {
     reportTuned(*tuned, choices, flags, report);
+    reportSplit(cuts, *tuned, report);
+  }
   return llvm::Error::success();
 }
 
-llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const TuneFlags &flags,
-                        Report &report) {
+llvm::Error runFrontier(const Choices &choices, const Cuts &cuts, llvm::StringRef path,
+                        const TuneFlags &flags, Report &report) {
   llvm::Expected<std::vector<Curve>> curves =
       curvesOf(choices.problems, InteractiveSearch(flags, choices).options);
   if (!curves)
@@ -187,7 +230,7 @@ llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const Tune
   if (!library)
     return library.takeError();
   const Tuned &fastest = curves->back().points.back();
-  if (llvm::Error error = writeRecut(choices.problems[fastest.choice].costs, flags))
+  if (llvm::Error error = writeRecut(cuts, fastest, flags))
     return error;
   reportShape(fastest.source.shape(), report);
   const FrontierView view{*curves, *library, flags.objective};
@@ -202,8 +245,7 @@ llvm::Error runFrontier(const Choices &choices, llvm::StringRef path, const Tune
 llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &report) {
   if (llvm::Error error = checkOutputs(request.outputPath, flags))
     return error;
-  llvm::Expected<SourcePtr> costs =
-      request.costsPath.empty() ? SourcePtr() : readTextFile(request.costsPath);
+  llvm::Expected<SourcePtr> costs = openCosts(request);
   if (!costs)
     return costs.takeError();
   llvm::Expected<SourcePtr> source =
@@ -225,8 +267,11 @@ llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &repo
                   .source = *source});
   if (!choices)
     return choices.takeError();
+  llvm::Expected<Cuts> cuts = recutChoices(*costs, flags, *choices, report);
+  if (!cuts)
+    return cuts.takeError();
   const auto run = flags.wantsFrontier ? runFrontier : runSingle;
-  if (llvm::Error error = run(*choices, request.outputPath, flags, report))
+  if (llvm::Error error = run(*choices, *cuts, request.outputPath, flags, report))
     return error;
   report.fields["whole_backward"] = flags.wholeBackward;
   report.fields["offload"] = flags.mayOffload;

@@ -194,7 +194,7 @@ function paintMargins(lanes) {
       write(`peak ${memoryInWords(lane.peak)}`, margin.left - 8, lane.bottom - sizes.memory / 2, { align: "right", colour: colours.quiet, font: "10px" });
   }
   for (const { track, top } of view.headings) {
-    const words = [roleOf(track), !hasMeasurement && tracks.length > 1 && track.title, track.caption];
+    const words = [roleOf(track), !hasMeasurement && tracks.length > 1 && track.title, track.caption, track.remark];
     write(words.filter(Boolean).join("  \u00b7  "), margin.left, top + sizes.heading / 2 + 1, { font: "600 12px" });
   }
 }
