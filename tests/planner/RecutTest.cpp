@@ -111,11 +111,10 @@ TEST_F(Recut, ASplitKeepsWithinTheMemoryLimit) {
 
   edit([&](Object &costs) { (*costs.getObject("model"))["memory_limit"] = limit; });
   EXPECT_EQ(entryOf("1f1b", "schedc compare 1f1b $SHAPE --costs edited.json"), leaner);
-  EXPECT_THAT(
-      shell(
-          "schedc draw zbv $SHAPE --costs costs.json --against 1f1b --memory-limit 1GiB -o a.html")
-          .out,
-      HasSubstr("does not fit in 1 GiB"));
+  const test::Outcome tight = shell(
+      "schedc draw zbv $SHAPE --costs costs.json --against 1f1b --memory-limit 1GiB -o a.html");
+  EXPECT_THAT(tight.out, HasSubstr(", does not fit in 1 GiB"));
+  EXPECT_THAT(tight.err, HasSubstr("unfair: '1f1b' does not fit in 1 GiB"));
 }
 
 TEST_F(Recut, DrawWarnsIfTheFirstScheduleHasAPoorSplit) {

@@ -134,6 +134,12 @@ void drawAgainstRival(const Job &job, const Request &request, const DrawFlags &f
   if (cut.doubt)
     second.remark = "on the cut of A, which may be unfair";
   cut.warn(report.warnings);
+  if (cut.model && !fitsWithin(orAbandon(simulate(*rival, costs)).peakMemory(), limit))
+    report.warnings.push_back(
+        planner::unfairComparison(text("{0} does not fit in {1}, and a split that comes near to "
+                                       "fitting may be slow",
+                                       quote(flags.rival), inGibibytes(limit)))
+            .note("a larger --memory-limit shows its fastest split"));
   warnOfPoorSplit(recutter, job.source, name, report);
   orAbandon(drawTracks(std::move(first), std::move(second), request, report));
 }

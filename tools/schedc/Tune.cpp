@@ -134,7 +134,8 @@ void reportSplit(const Cuts &cuts, const Tuned &tuned, Report &report) {
   if (cuts.empty())
     return;
   if (const std::optional<planner::SplitModel> &model = cuts[tuned.choice].model) {
-    report.words() << "layers by stage: " << model->split.str() << '\n';
+    report.words() << text("\nlayers by stage: {0}; another split may beat the bound\n",
+                           model->split.str());
     report.fields["split"] = layersOf(model->split);
   }
 }
