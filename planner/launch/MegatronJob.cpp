@@ -1,6 +1,5 @@
 #include "planner/launch/MegatronJob.h"
 
-#include "planner/LayoutString.h"
 #include "planner/launch/MegatronModel.h"
 #include "planner/launch/MegatronSplit.h"
 
@@ -208,8 +207,7 @@ void fillInSettings(Arguments &arguments, EstimateRequest &request) {
   fillIn(training.hasFlashAttention, [&] { return hasFlashAttention(arguments); });
   fillIn(training.dispatcher, [&] { return dispatcherOf(arguments, fixed); });
   fillIn(training.cudaGraphs, [&] { return cudaGraphsOf(arguments); });
-  fillIn(training.predictionLayers,
-         [&] { return arguments.count("--mtp-num-layers", 0, mostPredictionLayers).value_or(0); });
+  fillIn(training.predictionLayers, [&] { return predictionLayersOf(arguments); });
   fillIn(fixed.recompute, [&] { return recomputeOf(arguments); });
   fillIn(fixed.offloaded, [&] { return offloadedOf(arguments); });
   fillIn(fixed.sharding, [&] { return shardingOf(arguments); });
@@ -241,7 +239,7 @@ llvm::Error fillInMegatronJob(const SourcePtr &file, EstimateRequest &request, W
     }
     fillInCounts(arguments, request);
     fillInSettings(arguments, request);
-    fillInSplit(arguments, training.model->depth(), request.run);
+    fillInSplit(arguments, *training.model, request.run);
     warnOfUnmodelled(arguments);
     arguments.warnOfMisspellings();
   });

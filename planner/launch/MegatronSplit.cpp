@@ -8,27 +8,64 @@ namespace {
 using llvm::StringRef;
 
 constexpr StringRef layoutFlag = "--pipeline-model-parallel-layout";
+constexpr StringRef hybridFlag = "--hybrid-layer-pattern";
 constexpr StringRef chunkSizeFlag = "--num-layers-per-virtual-pipeline-stage";
 constexpr StringRef firstRankFlag = "--decoder-first-pipeline-num-layers";
 constexpr StringRef lastRankFlag = "--decoder-last-pipeline-num-layers";
 
-void fillInLayout(Arguments &arguments, int ranks, RunRequest &run) {
+[[noreturn]] void abandonAt(Location where, llvm::Error error) {
+  Diagnostic mistake = diagnosticOf(std::move(error));
+  mistake.where = std::move(where);
+  abandon(std::move(mistake));
+}
+
+/// Makes the file's own `split`, which the flag `name` has written as `word`, that of `run`.
+void adopt(Arguments &arguments, StringRef name, const Split &split, std::string word, int layers,
+           RunRequest &run) {
+  const int ranks = run.fixed.completed().pipeline;
+  const int stages = split.stages();
+  if (run.chunks && int64_t{*run.chunks} * ranks != stages) {
+    arguments.warn(name, "is passed over, since --chunks makes another number of stages",
+                   Code::Usage);
+    return;
+  }
+  if (stages % ranks == 0)
+    run.chunks = stages / ranks;
+  if (!run.split.empty())
+    return;
+  if (!run.chunks)
+    arguments.fail(name,
+                   text("has {0}, which pp {1} does not divide", counted(stages, "stage"), ranks),
+                   Code::Usage);
+  if (llvm::Error error = checkCovers(split, layers, stages))
+    abandonAt(arguments.placeOf(name), std::move(error));
+  run.split = std::move(word);
+}
+
+void fillInLayout(Arguments &arguments, int layers, RunRequest &run) {
   const std::string layout = *arguments.word(layoutFlag);
   Warnings repeatedLater;
   llvm::Expected<LayoutString> parsed = parseLayoutString(layout, repeatedLater);
-  if (!parsed) {
-    Diagnostic mistake = diagnosticOf(parsed.takeError());
-    mistake.where = arguments.placeOf(layoutFlag);
-    abandon(std::move(mistake));
+  if (!parsed)
+    abandonAt(arguments.placeOf(layoutFlag), parsed.takeError());
+  adopt(arguments, layoutFlag, parsed->split, layout, layers, run);
+}
+
+/// A hybrid's pattern has a symbol for each mixer and each MLP, and `|` between stages.
+Split splitOfHybrid(Arguments &arguments, StringRef pattern, const Model &model) {
+  Split split;
+  llvm::ArrayRef<Layer> rest = model.layers;
+  for (const StringRef stage : llvm::split(pattern, '|')) {
+    int64_t symbols = std::ssize(stage);
+    int &halves = split.halves.emplace_back();
+    for (; symbols > 0 && !rest.empty(); rest = rest.drop_front(), halves += 2)
+      symbols -= (rest.front().mixer.kind != Mixer::Kind::None) + rest.front().mlp.isPresent();
+    if (symbols != 0)
+      arguments.fail(hybridFlag,
+                     text("does not match the model's layers in stage {0}", split.stages() - 1),
+                     Code::Usage);
   }
-  const int stages = parsed->split.stages();
-  if (run.chunks && int64_t{*run.chunks} * ranks != stages)
-    arguments.warn(layoutFlag, "is passed over, since --chunks makes another number of stages",
-                   Code::Usage);
-  else if (run.split.empty())
-    run.split = layout;
-  else if (stages % ranks == 0)
-    run.chunks = stages / ranks;
+  return split;
 }
 
 /// The embedding and the loss may each take the place of a layer.
@@ -87,12 +124,28 @@ std::optional<Split> splitOf(llvm::ArrayRef<int> counts, int chunks, const Place
 
 } // namespace
 
-void fillInSplit(Arguments &arguments, int layers, RunRequest &run) {
+int predictionLayersOf(Arguments &arguments) {
+  if (const std::optional<int> count = arguments.count("--mtp-num-layers", 0, mostPredictionLayers))
+    return *count;
+  // In a hybrid's pattern, each follows a slash.
+  const auto slashes = llvm::count(arguments.word(hybridFlag).value_or(""), '/');
+  if (slashes > mostPredictionLayers)
+    abandon(pastLimit(mostPredictionLayers, "prediction layers", arguments.placeOf(hybridFlag)));
+  return static_cast<int>(slashes);
+}
+
+void fillInSplit(Arguments &arguments, const Model &model, RunRequest &run) {
+  const int layers = model.depth();
   const int ranks = run.fixed.completed().pipeline;
   if (isLayoutString(run.split) || (!run.split.empty() && run.chunks))
     return;
   if (arguments.has(layoutFlag))
-    return fillInLayout(arguments, ranks, run);
+    return fillInLayout(arguments, layers, run);
+  if (const std::string pattern = arguments.word(hybridFlag).value_or("");
+      llvm::is_contained(pattern, '|')) {
+    const Split split = splitOfHybrid(arguments, StringRef(pattern).split('/').first, model);
+    return adopt(arguments, hybridFlag, split, split.str(), layers, run);
+  }
 
   const Places places(arguments, layers);
   if (!run.chunks && ranks > 1)

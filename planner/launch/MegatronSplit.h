@@ -1,4 +1,4 @@
-// How a Megatron-LM job's flags share the layers out among its stages.
+// How a Megatron-LM job's flags share the layers out among its stages. Both functions abandon.
 #pragma once
 
 #include "planner/EstimateRequest.h"
@@ -6,8 +6,10 @@
 
 namespace schedc::planner {
 
+int predictionLayersOf(Arguments &arguments);
+
 /// Fills in the chunks and the split, as far as `run` leaves them open. Requires that `run` has its
-/// degrees. Abandons.
-void fillInSplit(Arguments &arguments, int layers, RunRequest &run);
+/// degrees.
+void fillInSplit(Arguments &arguments, const Model &model, RunRequest &run);
 
 } // namespace schedc::planner

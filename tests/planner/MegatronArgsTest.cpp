@@ -81,6 +81,23 @@ TEST(MegatronArgs, ShareOutTheLayersAsMegatronDoes) {
     EXPECT_EQ(Job(text("--pipeline-model-parallel-size {0}", flags)).run.split, split) << flags;
 }
 
+TEST(MegatronArgs, ShareOutAHybridByItsPattern) {
+  EstimateRequest hybrid;
+  Model &model = hybrid.training.model.emplace(orAbandon(loadModel(modelPath("llama-3-8b"))));
+  model.layers.resize(3);
+  model.layers[0].mlp = {};
+  const auto withPattern = [&](const char *pattern) {
+    return Job(
+        text("--num-layers 5 --pipeline-model-parallel-size 2 --hybrid-layer-pattern {0}", pattern),
+        hybrid);
+  };
+  const Job job = withPattern("M*-|*-/*-");
+  EXPECT_EQ(job.run.split, "2,1");
+  EXPECT_EQ(job.training.predictionLayers, 1);
+  EXPECT_THAT(withPattern("M*|-*-").verdict,
+              HasSubstr("does not match the model's layers in stage 0"));
+}
+
 TEST(MegatronArgs, GiveWhatIsRecomputedAndOffloaded) {
   for (const auto &[flags, recompute] :
        {std::pair{"--recompute-activations", "selective"},
@@ -159,6 +176,7 @@ TEST(MegatronArgs, RefuseMistakesAtTheirLine) {
         {"\n--pipeline-model-parallel-layout Et|x", "2: usage: the layout cannot be read"},
         {"--pipeline-model-parallel-size 4 --decoder-last-pipeline-num-layers 4",
          "no way to share"},
+        {"\n--pipeline-model-parallel-layout EtL", "2: usage: the split covers 1"},
         {"--num-layers 80", "--num-layers is 80, but --model has 32"}})
     EXPECT_THAT(Job(script).verdict, HasSubstr(message));
 }
@@ -179,6 +197,14 @@ constexpr const char *gptOssFlags =
     "--kv-channels 64 --num-experts 128 --moe-router-topk 4 --window-size 127,0 "
     "--window-attn-skip-freq 2 --vocab-size 201088";
 
+Model withMatricesInOrder(Model model) {
+  for (Layer &layer : model.layers)
+    std::ranges::sort(layer.mixer.matrices, {}, [](const Matrix &matrix) {
+      return std::tuple(matrix.role, matrix.inputs, matrix.outputs, matrix.heads);
+    });
+  return model;
+}
+
 TEST(MegatronArgs, DescribeTheModelThatItsConfigDoes) {
   const std::string llama = llamaFlags;
   for (const auto &[name, flags] :
@@ -191,7 +217,9 @@ TEST(MegatronArgs, DescribeTheModelThatItsConfigDoes) {
     Model expected = orAbandon(loadModel(modelPath(name)));
     expected.otherParameters = 0;
     expected.predictionLayers.clear();
-    EXPECT_EQ(Job(flags, {}).training.model, expected) << name;
+    EXPECT_EQ(withMatricesInOrder(Job(flags, {}).training.model.value()),
+              withMatricesInOrder(expected))
+        << name;
 
     EstimateRequest withConfig;
     withConfig.training.modelPath = modelPath(name);
