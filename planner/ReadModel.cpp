@@ -187,11 +187,9 @@ private:
   /// Reads the one of `blocks` that `name` names, and adds up its other parameters.
   template <typename Block>
   Block readBlock(const Value &blocks, const Value &name, Block (*readFrom)(Section &)) {
-    if (name.json() == "none")
-      return {};
     const std::vector<StringRef> names = blocks.keys();
     Section section(language.scope, blocks[names[name.indexIn(names)]]);
-    Block block = readFrom(section);
+    Block block = section.members.keys().empty() ? Block() : readFrom(section);
     inLayers += section.otherParameters();
     return block;
   }

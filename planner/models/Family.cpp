@@ -122,8 +122,7 @@ SourcePtr builtInFamily(const Value &name) {
       return std::make_shared<const SourceFile>(
           SourceFile{"families/" + type.str() + ".json", description.str()});
   Diagnostic unknown = name.complaint("", Code::Unsupported);
-  unknown.message =
-      "unknown model type " + quote(name.word()) + suggestion(name.word(), builtInFamilies());
+  unknown.message = "unknown model type " + quote(name.word());
   abandon(std::move(unknown)
               .note("the known types are " + llvm::join(builtInFamilies(), ", "))
               .note("--family FILE describes another, as docs/models.md shows"));

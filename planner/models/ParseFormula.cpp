@@ -9,7 +9,7 @@ namespace {
 using llvm::StringRef;
 
 /// This bounds the recursion of parsing and of evaluating.
-constexpr size_t mostTokens = 200;
+constexpr size_t mostTokens = 100;
 
 /// From the loosest binding to the tightest. `not` alone comes before its operand.
 constexpr auto operatorsByLevel =

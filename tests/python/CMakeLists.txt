@@ -22,6 +22,8 @@ foreach(file IN LISTS files)
 endforeach()
 set_tests_properties(Python.test_install PROPERTIES LABELS periodic TIMEOUT 3000)
 set_tests_properties(Python.test_cut_link PROPERTIES LABELS periodic)
+set_property(TEST Python.test_model_parameters APPEND PROPERTY ENVIRONMENT
+  SCHEDC_SHARED_DATA=${SCHEDC_SHARED_DATA})
 
 # test_with_torchtitan(VERSION name...) runs those files in the environment of an older torchtitan.
 function(test_with_torchtitan version)

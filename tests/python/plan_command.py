@@ -7,12 +7,12 @@ from pathlib import Path
 import schedc
 
 #: The package is in python/ of the build folder.
-_COMMAND = Path(schedc.__file__).parents[2] / "bin" / "schedc"
+COMMAND = Path(schedc.__file__).parents[2] / "bin" / "schedc"
 
 
 def write_plan(folder, model, flags):
     """Writes into `folder`/plan, and gives the report. `model` has the keys of a config.json."""
     (folder / "config.json").write_text(json.dumps(model))
     arguments = f"plan --model config.json --gpu h100-80gb {flags} -o plan --json".split()
-    run = subprocess.run([_COMMAND, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE)
+    run = subprocess.run([COMMAND, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE)
     return json.loads(run.stdout)
