@@ -59,7 +59,6 @@ SMALL_TOWER = dict(
     num_hidden_layers=3,
     hidden_size=64,
     head_dim=16,
-    embed_dim=32,
     num_heads=4,
     num_attention_heads=4,
     num_key_value_heads=4,
@@ -118,7 +117,8 @@ def small_keys(family):
     if family == "mamba2":
         keys["head_dim"] = 64
     keys.pop(NOT_SETTABLE.get(family), None)
-    return {**keys, "num_hidden_layers": 7, "tower": SMALL_TOWER}
+    tower = {**SMALL_TOWER, "embed_dim": 32} if family == "qwen2_vl" else SMALL_TOWER
+    return {**keys, "num_hidden_layers": 7, "tower": tower}
 
 
 def estimate(folder):

@@ -81,7 +81,7 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
 
 INSTANTIATE_TEST_SUITE_P(Pages, Docs,
                          testing::Values("README", "beyond-chains", "checking", "commands",
-                                         "language", "library", "planning", "programs",
+                                         "language", "library", "models", "planning", "programs",
                                          "training-beyond-chains", "tuning", "tutorial", "viewer",
                                          "walkthrough"),
                          [](const auto &page) {
