@@ -1,5 +1,6 @@
 #include "planner/Recutter.h"
 
+#include "dsl/Load.h"
 #include "tuner/Starts.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -13,8 +14,17 @@ constexpr double rounding = 1e-9;
 constexpr double jitter = 0.02;
 /// As among plans, a smaller gain is no reason to prefer another split.
 constexpr double clearGain = 0.01;
+/// A plan's program should show the plan's figures. Its order was tuned after its split was chosen,
+/// so another split often gains it a percent or two.
+constexpr double clearGainIfWrittenOut = 0.05;
 /// In actions simulated. The tuner gets a second in all, so a split for it must be quick to find.
 constexpr int64_t effortBeforeTuning = 500'000;
+
+/// A CSV or a program.
+bool isWrittenOut(const Source &source) {
+  const SourcePtr &file = source.schedule()->provenance.file;
+  return file && kindOf(*file) != SourceKind::Script;
+}
 
 bool areClose(double first, double second, double tolerance) {
   return std::abs(first - second) <= tolerance * std::max(first, second);
@@ -94,7 +104,7 @@ llvm::Expected<Recutter> Recutter::read(const SourcePtr &file, Costs given, doub
   return recutter;
 }
 
-Cut Recutter::cutFor(const Forecaster::SourceRef &source, SplitGoal goal) const {
+Cut Recutter::bestCutFor(const Forecaster::SourceRef &source, SplitGoal goal) const {
   const Shape &shape = source->shape();
   if (std::optional<Cut> cut = inProportion(shape))
     return std::move(*cut);
@@ -105,8 +115,9 @@ Cut Recutter::cutFor(const Forecaster::SourceRef &source, SplitGoal goal) const 
                shape);
 }
 
-Cut Recutter::keepOrCutFor(const Forecaster::SourceRef &source) const {
-  return keptOr(cutFor(source), *source);
+Cut Recutter::cutFor(const Forecaster::SourceRef &source) const {
+  Cut best = bestCutFor(source, {});
+  return isWrittenOut(*source) ? keptOr(std::move(best), *source) : std::move(best);
 }
 
 Cut Recutter::cutFor(const TuningProblem &problem) const {
@@ -118,7 +129,7 @@ Cut Recutter::cutFor(const TuningProblem &problem) const {
     if (problem.wholeBackward && entry.source.schedule().uses(Pass::Input))
       continue;
     const auto source = std::make_shared<const Source>(std::move(entry.source));
-    Cut cut = keptOr(cutFor(source, {.effort = effortBeforeTuning}), *source);
+    Cut cut = keptOr(bestCutFor(source, {.effort = effortBeforeTuning}), *source);
     if (const auto score = scoreOf(cut.costs, *source); score < bestScore) {
       bestScore = score;
       best = std::move(cut);
@@ -130,7 +141,8 @@ Cut Recutter::cutFor(const TuningProblem &problem) const {
 bool Recutter::isClearlyBetter(const Cut &other, const Source &source) const {
   const auto [overflows, makespan] = scoreOf(costs, source);
   const std::pair score = scoreOf(other.costs, source);
-  return score < std::pair(overflows, makespan * (1 - clearGain));
+  const double gain = isWrittenOut(source) ? clearGainIfWrittenOut : clearGain;
+  return score < std::pair(overflows, makespan * (1 - gain));
 }
 
 Cut Recutter::keptOr(Cut other, const Source &source) const {

@@ -32,21 +32,20 @@ public:
   const SplitModel *model() const { return known ? &*known : nullptr; }
   double memoryLimit() const { return limit; }
 
-  Cut cutFor(const Forecaster::SourceRef &source) const { return cutFor(source, SplitGoal()); }
-  /// For a schedule that may have been made for the given costs. If it has their placement, it
-  /// keeps their split unless its own best is clearly better.
-  Cut keepOrCutFor(const Forecaster::SourceRef &source) const;
+  /// A CSV or a program may have been made for the given costs. If it has their placement, it keeps
+  /// their split unless its own best is clearly better.
+  Cut cutFor(const Forecaster::SourceRef &source) const;
   /// For a schedule that is yet to be found: the cut of the library schedule that does best.
   Cut cutFor(const TuningProblem &problem) const;
 
-  /// Whether `source` fits only with `other`, or is more than 1% faster with it than as given.
+  /// Whether `source` fits only with `other`, or is enough faster with it than as given.
   /// Requires as many stages as are given.
   bool isClearlyBetter(const Cut &other, const Source &source) const;
 
 private:
   Recutter(Costs given, double memoryLimit) : costs(std::move(given)), limit(memoryLimit) {}
 
-  Cut cutFor(const Forecaster::SourceRef &source, SplitGoal goal) const;
+  Cut bestCutFor(const Forecaster::SourceRef &source, SplitGoal goal) const;
   Cut keptOr(Cut other, const Source &source) const;
   Cut cutAt(Split split, const Shape &shape) const;
   /// Nothing if the model itself can be cut into `shape`.

@@ -94,6 +94,14 @@ TEST_F(Recut, APlanKeepsItsSplitAndItsRivalGetsItsOwn) {
   EXPECT_THAT(test::readAll(folder.path("page.html")), HasSubstr(R"("remark":"layers )"));
 }
 
+TEST_F(Recut, AFileDoesNotKeepASplitThatIsFarFromItsBest) {
+  shell("schedc compile looped-bfs $SHAPE -o loop.csv && schedc compile zbv $SHAPE -o v.csv && "
+        "schedc estimate $JOB --schedule zbv --split 1,15,15,1 --emit-costs costs.json");
+  const std::string line = "schedc compare v.csv loop.csv --costs costs.json";
+  EXPECT_EQ(splitAndTime(entryOf("v.csv", line)), splitAndTime(bestFor("zbv")));
+  EXPECT_EQ(splitAndTime(entryOf("loop.csv", line)), splitAndTime(bestFor("looped-bfs")));
+}
+
 TEST_F(Recut, OthersMayCutLayersIfTheGivenSplitDoes) {
   shell("schedc estimate $JOB --split 20.5,11.5 --emit-costs costs.json");
   EXPECT_EQ(splitAndTime(entryOf("zbv", "schedc compare zbv $SHAPE --costs costs.json")),

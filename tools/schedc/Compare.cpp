@@ -55,8 +55,6 @@ private:
   struct Contender {
     std::string name;
     std::shared_ptr<const Source> source;
-    /// A CSV or a program, which may have been made for these very costs.
-    bool hasOwnShape;
   };
 
   /// `-v` and `-D` go to the schedules that can take them.
@@ -105,18 +103,15 @@ private:
     if (ofLibrary && (source->schedule().isInference() || hasFreeCopies))
       return llvm::Error::success();
 
-    waiting.push_back({name, std::make_shared<const Source>(std::move(*source)),
-                       kindOf(*file) != SourceKind::Script});
-    // Searches for splits are worth running side by side. With none, one schedule is held at a
-    // time.
+    waiting.push_back({name, std::make_shared<const Source>(std::move(*source))});
+    // Searches for splits run side by side. With none to do, one schedule is held at a time.
     return recutter->model() ? llvm::Error::success() : compareWaiting();
   }
 
   llvm::Error compareWaiting() {
     std::vector<planner::Cut> found(waiting.size(), {Costs(0)});
     llvm::parallelFor(0, waiting.size(), [&](size_t index) {
-      const auto &[name, source, hasOwnShape] = waiting[index];
-      found[index] = hasOwnShape ? recutter->keepOrCutFor(source) : recutter->cutFor(source);
+      found[index] = recutter->cutFor(waiting[index].source);
     });
     for (const auto &[contender, cut] : llvm::zip(waiting, found)) {
       llvm::Expected<ComparedSchedule> entry =

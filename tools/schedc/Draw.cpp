@@ -118,8 +118,7 @@ void drawAgainstRival(const Job &job, const Request &request, const DrawFlags &f
   const planner::Recutter recutter =
       orAbandon(planner::Recutter::read(shape.slices == 1 ? job.costsFile : nullptr,
                                         job.costs.joined(shape.slices), request.memoryLimit));
-  const planner::Cut cut =
-      kindOf(*file) == SourceKind::Script ? recutter.cutFor(rival) : recutter.keepOrCutFor(rival);
+  const planner::Cut cut = recutter.cutFor(rival);
   const Costs costs = cut.costs.sliced(rival->shape().slices);
   if (!costs.fits(rival->shape().microbatches))
     abandon({Code::Usage,
