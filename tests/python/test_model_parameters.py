@@ -58,7 +58,6 @@ SMALL_TOWER = dict(
     depth=3,
     num_hidden_layers=3,
     hidden_size=64,
-    head_dim=16,
     num_heads=4,
     num_attention_heads=4,
     num_key_value_heads=4,
@@ -87,13 +86,15 @@ NOT_SETTABLE = {
 
 SWITCHES = """attention_bias attention_out_bias attention_k_eq_v enable_moe_block lm_head_bias
     mlp_bias qk_layernorm qkv_bias tie_word_embeddings use_bias use_conv_bias use_double_wide_mlp
-    use_qk_norm use_sliding_window""".split()
+    use_qk_norm use_sliding_window"""
 
 
 def is_built(family):
     """Whether transformers has it as a whole model, and not just as a part of another."""
-    whole = CONFIG_MAPPING[family] if family in CONFIG_MAPPING else None
-    return whole and (whole.sub_configs or whole in MODEL_FOR_CAUSAL_LM_MAPPING)
+    if family not in CONFIG_MAPPING:
+        return False
+    whole = CONFIG_MAPPING[family]
+    return whole.sub_configs or whole in MODEL_FOR_CAUSAL_LM_MAPPING
 
 
 FAMILIES = sorted(p.stem for p in PROJECT.glob("planner/families/*.json") if is_built(p.stem))
@@ -180,7 +181,7 @@ def test_small_models_as_typed_and_as_saved(family, tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_switches_turned_the_other_way(family, tmp_path):
     usual = defaults_of(family)
-    turned = {key: not getattr(usual, key) for key in SWITCHES if hasattr(usual, key)}
+    turned = {key: not getattr(usual, key) for key in SWITCHES.split() if hasattr(usual, key)}
     config = config_of(family, **small_keys(family), **turned)
     # Where there is a tower, this key stands in two places, and they need not agree.
     config["tie_word_embeddings"] = not CONFIG_MAPPING[family]().tie_word_embeddings
