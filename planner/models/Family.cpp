@@ -102,7 +102,7 @@ void check(const Value &family) {
                 "mlp_width", "gated", "patches_per_token", "other_parameters"});
 }
 
-const SourcePtr &checkedSource(const SourcePtr &source) {
+SourcePtr checkedSource(const SourcePtr &source) {
   if (std::ssize(source->text) > mostBytes)
     abandon(pastLimit(mostBytes, "bytes in a family", {source}));
   formatVersion.requireMemberOf(source);
