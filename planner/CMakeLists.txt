@@ -4,16 +4,19 @@ embed_files(gpus/*.json Gpus.inc)
 embed_files(families/*.json Families.inc)
 
 add_library(schedc_planner STATIC
+  BalanceSplit.cpp
   Catalogue.cpp
   Estimate.cpp
   EstimateRequest.cpp
   Export.cpp
   Fields.cpp
   Flags.cpp
+  Footprint.cpp
   Forecast.cpp
   Gpu.cpp
   LayoutString.cpp
   Layouts.cpp
+  Margin.cpp
   Megatron.cpp
   Model.cpp
   models/Describe.cpp
@@ -30,13 +33,13 @@ add_library(schedc_planner STATIC
   ReadModel.cpp
   Request.cpp
   Recutter.cpp
-  Screen.cpp
   SearchSplit.cpp
   Split.cpp
   SplitModel.cpp
   SplitModelJson.cpp
   StageLoads.cpp
   Torchtitan.cpp
+  Trainer.cpp
   Training.cpp
   Workload.cpp
   launch/Arguments.cpp
@@ -50,6 +53,11 @@ add_library(schedc_planner STATIC
   pricing/Mlps.cpp
   pricing/Parts.cpp
   pricing/Pricer.cpp
+  search/NoFit.cpp
+  search/PlanMaker.cpp
+  search/Rank.cpp
+  search/Screen.cpp
+  search/Simplest.cpp
 )
 target_include_directories(schedc_planner PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(schedc_planner PUBLIC schedc_dsl schedc_simulator PRIVATE schedc_tuner)

@@ -7,9 +7,15 @@
 namespace schedc::planner {
 namespace {
 
-constexpr int mostChunks = 8;
 constexpr int64_t mostForwards = 1 << 20;
 constexpr int64_t mostActionsKept = 1 << 23;
+/// The microbatches for each rank in two samples. No warm-up takes more than two.
+constexpr int fewerRounds = 3;
+constexpr int moreRounds = 5;
+
+bool isExtrapolated(int ranks, int microbatches) {
+  return microbatches > (fewerRounds + moreRounds) * ranks;
+}
 
 bool isSearchable(Pattern pattern, int ranks, int microbatches) {
   return int64_t{pattern.chunks} * ranks * microbatches <= mostForwards;
@@ -30,8 +36,9 @@ Forecaster::SourceRef evaluate(Pattern pattern, int ranks, int microbatches) {
 Catalogue::Catalogue(std::optional<int> onlyChunks) {
   for (int chunks = onlyChunks.value_or(1); chunks <= onlyChunks.value_or(mostChunks); ++chunks)
     for (const dsl::LibraryEntry &entry : dsl::library())
-      if (const Pattern pattern{entry.name, chunks}; sourceOf(pattern, 2, 2))
-        patterns.push_back(pattern);
+      if (const Forecaster::SourceRef sample = sourceOf({entry.name, chunks}, 2, 8))
+        patterns.push_back(
+            {entry.name, chunks, std::ranges::any_of(sample->schedule()->steps, &Step::joinsNext)});
   std::ranges::stable_partition(patterns, &Pattern::isUsual);
 }
 
@@ -62,19 +69,31 @@ Forecaster::SourceRef Catalogue::sourceOf(Pattern pattern, int ranks, int microb
 std::optional<Forecaster> Catalogue::forecasterOf(Pattern pattern, int ranks, int microbatches) {
   if (!isSearchable(pattern, ranks, microbatches))
     return std::nullopt;
-  // No warm-up is longer than two microbatches for each rank.
-  const int fewer = 3 * ranks;
-  const int more = 5 * ranks;
-  if (microbatches <= fewer + more) {
+  if (!isExtrapolated(ranks, microbatches)) {
     if (Forecaster::SourceRef source = sourceOf(pattern, ranks, microbatches))
       return Forecaster(std::move(source));
     return std::nullopt;
   }
-  Forecaster::SourceRef smaller = sourceOf(pattern, ranks, fewer);
-  Forecaster::SourceRef larger = sourceOf(pattern, ranks, more);
+  Forecaster::SourceRef smaller = sourceOf(pattern, ranks, fewerRounds * ranks);
+  Forecaster::SourceRef larger = sourceOf(pattern, ranks, moreRounds * ranks);
   if (smaller && larger)
     return Forecaster(std::move(smaller), std::move(larger), microbatches);
   return std::nullopt;
+}
+
+const Footprint *Catalogue::footprintOf(Pattern pattern, int ranks, int microbatches) {
+  const auto [entry, isNew] =
+      footprints.try_emplace({pattern.name, pattern.chunks, ranks, microbatches});
+  std::optional<Footprint> &footprint = entry->second;
+  if (isNew && isSearchable(pattern, ranks, microbatches)) {
+    if (!isExtrapolated(ranks, microbatches)) {
+      if (const Forecaster::SourceRef source = sourceOf(pattern, ranks, microbatches))
+        footprint.emplace(source->schedule());
+    } else if (const Footprint *sample = footprintOf(pattern, ranks, moreRounds * ranks)) {
+      footprint = sample->stretchedTo(microbatches);
+    }
+  }
+  return footprint ? &*footprint : nullptr;
 }
 
 } // namespace schedc::planner

@@ -4,6 +4,7 @@
 #include "compiler/formats/Targets.h"
 #include "compiler/formats/WriteTorchCsv.h"
 #include "planner/Megatron.h"
+#include "planner/PlanFields.h"
 #include "planner/Torchtitan.h"
 
 #include "llvm/ADT/SmallString.h"
@@ -43,47 +44,69 @@ std::string pathIn(StringRef folder, StringRef name) {
   return std::string(path);
 }
 
+std::string summaryOf(const PlanAnswer &answer) {
+  llvm::json::Object fields = fieldsOf(answer);
+  fields["format"] = "schedc-plan";
+  fields["version"] = 1;
+  return text("{0:2}\n", llvm::json::Value(std::move(fields)));
+}
+
+struct File {
+  StringRef name;
+  /// Empty if this plan has no such file.
+  std::string content;
+};
+
+/// Every file that a plan can have.
+std::vector<File> filesOf(const PlanAnswer &answer, StringRef folder) {
+  const auto &[training, planning] = answer;
+  const Plan &winner = planning.winner();
+  const std::optional<Plan> &titan = planning.forTorchtitan;
+  const std::optional<Plan> &megatron = planning.forMegatron;
+  const StringRef scheduleName = "schedule.csv";
+  const StringRef titanScheduleName = "torchtitan-schedule.csv";
+  const bool titanHasOwn = titan && titan->source != winner.source;
+  const StringRef titanReads = titanHasOwn ? titanScheduleName : scheduleName;
+  const auto moduleFor = [&](TorchtitanRelease release) {
+    return titan ? torchtitanModule(answer.training, *titan, titanReads, release) : "";
+  };
+  // Unless the plan is for Megatron-LM alone, the precision is the user's to set.
+  const std::string kernels = planning.trainer ? megatronKernelArguments(training) : "";
+  return {{scheduleName, winner.evicts() ? "" : csvOf(winner)},
+          {"costs.json", costsFileOf(winner)},
+          {"torchtitan.toml",
+           titan ? torchtitanOptions(training, planning.forOldTorchtitan.value_or(*titan),
+                                     pathIn(folder, titanReads))
+                 : ""},
+          {"torchtitan_0_3.py", moduleFor(TorchtitanRelease::V03)},
+          {"torchtitan_0_4.py", moduleFor(TorchtitanRelease::V04)},
+          {titanScheduleName, titanHasOwn ? csvOf(*titan) : ""},
+          {"megatron.args", megatron ? megatronArguments(training, *megatron) + kernels : ""},
+          {programFileName, programOf(winner)},
+          {"plan.json", summaryOf(answer)}};
+}
+
 } // namespace
 
-llvm::Expected<std::vector<std::string>> writePlan(const Training &training,
-                                                   const Planning &planning, StringRef folder) {
+llvm::Expected<std::vector<std::string>> writePlan(const PlanAnswer &answer, StringRef folder) {
   return attempt([&] {
     // All is worded before anything is written, so that a refusal leaves no part of a plan behind.
-    const Plan &winner = planning.winner();
-    const Plan &titan = planning.forTorchtitan;
-    const StringRef titanScheduleName = "torchtitan-schedule.csv";
-    const StringRef titanReads = titan.source == winner.source ? "schedule.csv" : titanScheduleName;
-    const std::string titanSchedulePath = pathIn(folder, titanReads);
-    const std::string megatronPath = pathIn(folder, "megatron.args");
-    std::vector<std::pair<std::string, std::string>> files = {
-        {pathIn(folder, "schedule.csv"), csvOf(winner)},
-        {pathIn(folder, "costs.json"), costsFileOf(winner)},
-        {pathIn(folder, "torchtitan.toml"), torchtitanOptions(training, titan, titanSchedulePath)},
-        {pathIn(folder, "torchtitan_0_3.py"),
-         torchtitanModule(training, titan, titanReads, TorchtitanRelease::V03)},
-        {pathIn(folder, "torchtitan_0_4.py"),
-         torchtitanModule(training, titan, titanReads, TorchtitanRelease::V04)}};
-    if (titan.source != winner.source)
-      files.emplace_back(titanSchedulePath, csvOf(titan));
-    if (planning.forMegatron)
-      files.emplace_back(megatronPath, megatronArguments(training, *planning.forMegatron));
-    files.emplace_back(pathIn(folder, programFileName), programOf(winner));
-
+    const std::vector<File> files = filesOf(answer, folder);
     std::error_code status = fs::create_directories(folder);
-    if (!status && !planning.forMegatron)
-      status = fs::remove(megatronPath);
-    if (!status && titan.source == winner.source)
-      status = fs::remove(pathIn(folder, titanScheduleName));
+    for (const File &file : files)
+      if (!status && file.content.empty())
+        status = fs::remove(pathIn(folder, file.name));
     if (status)
       abandon({Code::Usage, text("cannot write into {0}: {1}", quote(folder), status.message())});
+
     std::vector<std::string> paths;
-    for (const auto &file : files) {
+    for (const File &file : files) {
       const auto write = [&](llvm::raw_ostream &out) {
-        out << file.second;
+        out << file.content;
         return llvm::Error::success();
       };
-      orAbandon(writeFile(file.first, write));
-      paths.push_back(file.first);
+      if (!file.content.empty())
+        orAbandon(writeFile(paths.emplace_back(pathIn(folder, file.name)), write));
     }
     return paths;
   });

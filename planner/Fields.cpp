@@ -73,7 +73,7 @@ llvm::json::Object fieldsOf(const Training &training, const Plan &plan) {
   if (!training.model.predictionLayers.empty())
     fields["prediction_stage"] = plan.split.predictionStage.value_or(plan.split.stages() - 1);
   if (!plan.fits)
-    fields["reason"] = explainOverflow(estimate, training.gpu.usableMemory());
+    fields["reason"] = explainOverflow(estimate, plan.memoryLimit);
   return fields;
 }
 

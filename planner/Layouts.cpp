@@ -2,6 +2,8 @@
 
 #include "planner/Split.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 namespace schedc::planner {
 namespace {
 
@@ -29,6 +31,107 @@ void vary(std::vector<Layout> &layouts, Value Layout::*field, std::optional<Valu
   layouts = std::move(varied);
 }
 
+/// All but the ways to spare memory and to hide traffic. Some fail `checkLayout`.
+std::vector<Layout> degreesFor(const Training &training, const Fixed &fixed, const Abilities &can) {
+  const int gpus = training.gpus;
+  const int experts = training.model.experts();
+  std::vector<Layout> layouts = {fixed.completed()};
+  vary(layouts, &Layout::tensor, fixed.tensor, [&](const Layout &) {
+    return divisorsOf(gpus, std::min(training.gpu.perNode, largestTensorGroup));
+  });
+  vary(layouts, &Layout::pipeline, fixed.pipeline, [&](const Layout &layout) {
+    return divisorsOf(gpus / layout.tensor, mostStages(training.model.depth()));
+  });
+  vary(layouts, &Layout::context, fixed.context, [&](const Layout &layout) {
+    return divisorsOf(layout.replicas(training), training.sequence / leastTokens);
+  });
+  // An ep that is given means what it does in `estimate`, where etp is tp unless it is given too.
+  if (!fixed.expertTensor && experts > 0)
+    vary(layouts, &Layout::expertTensor, {}, [&](const Layout &layout) {
+      using Degrees = std::vector<std::optional<int>>;
+      if (!can.cutsExperts)
+        return Degrees{1};
+      return fixed.expert || layout.tensor == 1 ? Degrees{std::nullopt} : Degrees{1, std::nullopt};
+    });
+  vary(layouts, &Layout::expert, fixed.expert, [&](const Layout &layout) {
+    return divisorsOf(experts, gpus / layout.pipeline / layout.expertTensorDegree());
+  });
+  vary(layouts, &Layout::microBatch, fixed.microBatch,
+       [&](const Layout &) { return divisorsOf(training.globalBatch, largestMicroBatch); });
+  return layouts;
+}
+
+/// Modules to recompute: those that cost least for what they free, then each kind of MLP as well.
+std::vector<Modules> moduleChoices(const Training &training) {
+  using enum Module;
+  const Modules present = modulesOf(training.model);
+  const auto ifPresent = [&](Module module) {
+    return present.has(module) ? Modules{module} : Modules{};
+  };
+  const Modules mixers = (training.hasFlashAttention ? Modules{} : Modules{CoreAttn}) |
+                         Modules{Layernorm} | ifPresent(MlaUpProj);
+  const Modules cheap = mixers | ifPresent(MoeAct);
+  std::vector<Modules> choices = {cheap};
+  if (present.has(Mlp))
+    choices.push_back(cheap | Modules{Mlp});
+  if (present.has(Moe))
+    choices.push_back(mixers | Modules{Moe} | ifPresent(Mlp));
+  return choices;
+}
+
+std::vector<Recompute> recomputeChoices(const Training &training, const Layout &layout,
+                                        const Abilities &can, llvm::ArrayRef<Modules> modules) {
+  std::vector<Recompute> choices = {Recompute::none()};
+  // Flash attention keeps no scores, so it leaves selective recomputation nothing to save.
+  if (!training.hasFlashAttention)
+    choices.push_back(Recompute::selective());
+  if (can.recomputesParts) {
+    for (const Modules some : modules)
+      choices.push_back({.modules = some});
+    for (const int layers : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96})
+      if (layers * layout.pipeline < training.model.depth())
+        choices.push_back(Recompute::full(layers));
+  }
+  choices.push_back(Recompute::full());
+  return choices;
+}
+
+std::vector<Modules> offloadChoices(const Training &training) {
+  using enum Module;
+  const Modules attention = {QkvLinear, CoreAttn, AttnProj};
+  const Modules experts = {ExpertFc1, MoeAct};
+  if (training.model.experts() == 0)
+    return {{}, attention};
+  return {{}, attention, experts, attention | experts};
+}
+
+void varySettings(std::vector<Layout> &layouts, const Training &training, const Fixed &fixed,
+                  const Abilities &can, bool mayOffload) {
+  const std::vector<Modules> modules = moduleChoices(training);
+  vary(layouts, &Layout::recompute, fixed.recompute,
+       [&](const Layout &layout) { return recomputeChoices(training, layout, can, modules); });
+  if (mayOffload && can.offloadsModules)
+    vary(layouts, &Layout::offloaded, fixed.offloaded,
+         [&](const Layout &) { return offloadChoices(training); });
+  // Sharding the optimizer costs nothing, and in a pipeline FSDP gains nothing on it.
+  vary(layouts, &Layout::sharding, fixed.sharding, [&](const Layout &layout) {
+    std::vector choices = {can.shardings.front()};
+    if (layout.pipeline == 1 && layout.replicas(training) > 1 &&
+        llvm::is_contained(llvm::drop_begin(can.shardings), Sharding::Fsdp))
+      choices.push_back(Sharding::Fsdp);
+    return choices;
+  });
+  // Pairing takes one flag. Overlapped cells take code of the user's, and so must be asked for.
+  std::optional<ExpertOverlap> overlap = fixed.expertOverlap;
+  if (overlap == ExpertOverlap::Paired && can.expertOverlap == ExpertOverlap::InCells)
+    overlap = ExpertOverlap::InCells;
+  vary(layouts, &Layout::expertOverlap, overlap, [&](const Layout &layout) {
+    return can.expertOverlap == ExpertOverlap::Paired && layout.expert > 1
+               ? std::vector{ExpertOverlap::None, ExpertOverlap::Paired}
+               : std::vector{ExpertOverlap::None};
+  });
+}
+
 } // namespace
 
 Layout Fixed::completed() const {
@@ -45,24 +148,9 @@ Layout Fixed::completed() const {
           offloaded.value_or(usual.offloaded)};
 }
 
-llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const Fixed &fixed) {
-  const int gpus = training.gpus;
-  std::vector<Layout> layouts = {fixed.completed()};
-  vary(layouts, &Layout::tensor, fixed.tensor, [&](const Layout &) {
-    return divisorsOf(gpus, std::min(training.gpu.perNode, largestTensorGroup));
-  });
-  vary(layouts, &Layout::pipeline, fixed.pipeline, [&](const Layout &layout) {
-    return divisorsOf(gpus / layout.tensor, mostStages(training.model.depth()));
-  });
-  vary(layouts, &Layout::context, fixed.context, [&](const Layout &layout) {
-    return divisorsOf(layout.replicas(training), training.sequence / leastTokens);
-  });
-  vary(layouts, &Layout::expert, fixed.expert, [&](const Layout &layout) {
-    return divisorsOf(training.model.experts(), layout.replicas(training));
-  });
-  vary(layouts, &Layout::microBatch, fixed.microBatch,
-       [&](const Layout &) { return divisorsOf(training.globalBatch, largestMicroBatch); });
-
+llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const Fixed &fixed,
+                                               Trainer trainer, bool mayOffload) {
+  std::vector<Layout> layouts = degreesFor(training, fixed, abilitiesOf(trainer));
   // The deepest pipeline has few replicas, and so asks little of the batch.
   const Layout example = *std::ranges::max_element(layouts, {}, [](const Layout &layout) {
     return std::pair(-layout.microBatch * int64_t{layout.expert}, layout.pipeline);
@@ -74,18 +162,17 @@ llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const F
         Diagnostic{Code::Usage, "no layout suits these GPUs, this model and this batch"}.note(
             "for example, " + checkLayout(training, example)->message));
 
-  // Flash attention keeps no scores, so it leaves selective recomputation nothing to save.
-  vary(layouts, &Layout::recompute, fixed.recompute, [&](const Layout &) {
-    return training.hasFlashAttention
-               ? std::vector{Recompute::none(), Recompute::full()}
-               : std::vector{Recompute::none(), Recompute::selective(), Recompute::full()};
+  varySettings(layouts, training, fixed, abilitiesOf(trainer), mayOffload);
+  std::map<std::string, int> refusals;
+  std::erase_if(layouts, [&](const Layout &layout) {
+    const Refusal refusal = refusalOf(trainer, training, layout);
+    if (refusal)
+      ++refusals[*refusal];
+    return refusal.has_value();
   });
-  // Sharding the optimizer costs nothing, and in a pipeline FSDP comes to the same.
-  vary(layouts, &Layout::sharding, fixed.sharding, [&](const Layout &layout) {
-    return layout.pipeline == 1 && layout.replicas(training) > 1
-               ? std::vector{Sharding::Zero1, Sharding::Fsdp}
-               : std::vector{Sharding::Zero1};
-  });
+  // The commonest reason is the likeliest to be about a setting that the user has chosen.
+  if (layouts.empty())
+    return refuse(cannotRun(trainer, llvm::max_element(refusals, llvm::less_second())->first));
   return layouts;
 }
 

@@ -1,7 +1,7 @@
 // The layouts that are worth a look.
 #pragma once
 
-#include "planner/Training.h"
+#include "planner/Trainer.h"
 
 namespace schedc::planner {
 
@@ -23,8 +23,9 @@ struct Fixed {
   Layout completed() const;
 };
 
-/// Every layout that agrees with `fixed` and passes `checkLayout`, within the ranges that
-/// docs/planning.md states. Refuses if there is none.
-llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const Fixed &fixed);
+/// Every layout that agrees with `fixed`, passes `checkLayout` and suits `trainer`, within the
+/// ranges that docs/planning.md states. Refuses if there is none.
+llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const Fixed &fixed,
+                                               Trainer trainer, bool mayOffload = false);
 
 } // namespace schedc::planner

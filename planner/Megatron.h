@@ -5,16 +5,15 @@
 
 namespace schedc::planner {
 
-/// Whether Megatron-LM takes this layout, and then runs the usual schedule for so many chunks in
-/// the very order that a plan assumes.
-bool megatronCanRun(const Training &training, const Layout &layout, int chunks);
+/// The value of Megatron-LM's `--pipeline-model-parallel-layout`, such as "Et*3|t*4|t*3mL".
+/// Requires whole layers, and the prediction layers in the last stage.
+std::string megatronLayout(const Model &model, const Split &split);
 
-/// The value of Megatron-LM's `--pipeline-model-parallel-layout`, such as "Et*3|t*4|t*3L".
-/// Requires whole layers.
-std::string megatronLayout(const Split &split);
-
-/// Megatron-LM's flags, for a shell's `$(cat ...)`: with no quotes, which it would pass on, and no
-/// wildcards. Requires `Planning::forMegatron`.
+/// Megatron-LM's flags, for a shell's `$(cat ...)`: with no quotes, which it would pass on.
+/// Requires `Planning::forMegatron`.
 std::string megatronArguments(const Training &training, const Plan &plan);
+
+/// Likewise, the flags for the precision and for the attention kernel.
+std::string megatronKernelArguments(const Training &training);
 
 } // namespace schedc::planner

@@ -38,6 +38,23 @@ llvm::Expected<Modules> parseModules(StringRef list, Modules allowed, StringRef 
   return modules;
 }
 
+Modules modulesOf(const Layer &layer) {
+  Modules modules = {Layernorm};
+  const auto addIf = [&](bool condition, Modules more) {
+    if (condition)
+      modules = modules | more;
+  };
+  const bool isRouted = layer.mlp.experts > 0;
+  addIf(layer.mixer.kind != Mixer::Kind::None, {AttnNorm, QkvLinear, CoreAttn, AttnProj});
+  addIf(llvm::any_of(layer.mixer.matrices,
+                     [](const Matrix &matrix) { return matrix.role == Matrix::Role::Up; }),
+        {MlaUpProj});
+  addIf(layer.mlp.isPresent(), {MlpNorm});
+  addIf(isRouted, {Moe, ExpertFc1, MoeAct});
+  addIf(layer.mlp.width > 0, {isRouted ? SharedExperts : Mlp});
+  return modules;
+}
+
 } // namespace
 
 std::vector<StringRef> Modules::names() const {
@@ -49,6 +66,13 @@ std::vector<StringRef> Modules::names() const {
 }
 
 std::string Modules::str() const { return empty() ? "none" : llvm::join(names(), ","); }
+
+Modules modulesOf(const Model &model) {
+  Modules modules;
+  for (const Layer &layer : model.layers)
+    modules = modules | modulesOf(layer);
+  return modules;
+}
 
 std::string Recompute::str() const {
   if (layers > 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/Diagnostic.h"
+#include "planner/Model.h"
 
 #include <initializer_list>
 #include <limits>
@@ -47,6 +48,9 @@ private:
   unsigned bits = 0;
 };
 
+/// Those that some layer of `model` has.
+Modules modulesOf(const Model &model);
+
 /// What the backward computes again: some modules of every layer, or some layers as a whole.
 struct Recompute {
   static constexpr int everyLayer = std::numeric_limits<int>::max();
@@ -62,6 +66,8 @@ struct Recompute {
   auto operator<=>(const Recompute &) const = default;
   /// Some of each stage's layers, and not all.
   bool countsLayers() const { return layers > 0 && layers != everyLayer; }
+  /// None, selective or full.
+  bool isNamed() const { return *this == none() || *this == selective() || *this == full(); }
   /// As `parseRecompute` takes it.
   std::string str() const;
 };

@@ -22,10 +22,17 @@ llvm::json::Object fieldsOf(const PlanAnswer &answer) {
   fields["near_misses"] = listOf(training, planning.nearMisses);
   fields["gain"] = planning.gain();
   fields["baseline"] = fieldsOf(training, planning.evenBaseline);
-  fields["torchtitan"] = fieldsOf(training, planning.forTorchtitan);
+  fields["trainer"] = wordFor(planning.trainer.value_or(Trainer::Schedc));
+  const double limit = planning.winner().memoryLimit;
+  fields["memory_limit_gib"] = limit / gibibyte;
+  fields["memory_margin_gib"] = (training.gpu.usableMemory() - limit) / gibibyte;
+  if (planning.passedOver)
+    fields["passed_over"] = fieldsOf(training, *planning.passedOver);
+  if (planning.forTorchtitan)
+    fields["torchtitan"] = fieldsOf(training, *planning.forTorchtitan);
   if (planning.forMegatron) {
     llvm::json::Object megatron = fieldsOf(training, *planning.forMegatron);
-    megatron["layout"] = megatronLayout(planning.forMegatron->split);
+    megatron["layout"] = megatronLayout(training.model, planning.forMegatron->split);
     fields["megatron"] = std::move(megatron);
   }
   return fields;

@@ -9,8 +9,10 @@ PlanAnswer answerOrAbandon(const PlanRequest &request, Warnings &warnings) {
   Training training = orAbandon(loadTraining(request.training));
   Fixed fixed = effectivePartOf(request.layout.fixed, training, warnings);
   if (!request.layout.profilePath.empty()) {
-    // FSDP's gathers within a microbatch would not show in its times.
-    fixed.sharding = fixed.sharding.value_or(Sharding::Zero1);
+    // Its times would show neither FSDP's gathers within a microbatch, nor an overlap.
+    fixed.sharding = fixed.sharding.value_or(
+        abilitiesOf(request.trainer.value_or(Trainer::Schedc)).shardings.front());
+    fixed.expertOverlap = fixed.expertOverlap.value_or(ExpertOverlap::None);
     if (!(fixed.tensor && fixed.context && fixed.microBatch && fixed.recompute))
       abandon({Code::Usage, "a profile holds only for the settings that it was measured with: "
                             "give --tp, --cp, --micro-batch and --recompute"});
@@ -24,7 +26,13 @@ PlanAnswer answerOrAbandon(const PlanRequest &request, Warnings &warnings) {
                       .grain = request.grain,
                       .profile = orAbandon(loadProfile(request.layout, training.model.depth(), {})),
                       .rows = request.rows,
-                      .tunes = request.tunes}));
+                      .tunes = request.tunes,
+                      .trainer = request.trainer,
+                      .margin = request.margin,
+                      .mayRecompute = request.mayRecompute,
+                      .mayOffload = request.mayOffload,
+                      .onProgress = request.onProgress,
+                      .stop = request.stop}));
   return {std::move(training), std::move(planning)};
 }
 
@@ -32,8 +40,19 @@ PlanAnswer answerOrAbandon(const PlanRequest &request, Warnings &warnings) {
 
 Flags flagsOf(PlanRequest &request) {
   Flags flags = flagsOf(request.training, request.layout);
-  allowBare(flagNamed(flags, "--recompute"), request.mayRecompute, "the search chooses");
-  allowBare(flagNamed(flags, "--offload"), request.mayOffload, "the search chooses");
+  allowBare(flagNamed(flags, "--recompute"), request.mayRecompute,
+            "the tuner may recompute stages");
+  allowBare(flagNamed(flags, "--offload"), request.mayOffload, "the search may offload");
+  flags.push_back(
+      choiceFlag("--trainer", request.trainer,
+                 "Who will run the plan (default: schedc, with a plan for each other)"));
+  const auto storeMargin = [&request](llvm::StringRef word) {
+    request.margin = orAbandon(parseMargin("--memory-margin", word));
+  };
+  flags.push_back({"--memory-margin", "PERCENT|SIZE",
+                   text("Usable memory to leave free, such as 5% or 4GiB (default: {0}%)",
+                        number(100 * Margin().share)),
+                   storeMargin});
   const auto storeGrain = [&request](llvm::StringRef word) {
     const std::optional<Grain> grain = grainNamed(word);
     if (!grain)

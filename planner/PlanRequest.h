@@ -15,6 +15,11 @@ struct PlanRequest {
   /// `--recompute` or `--offload` stood without a value.
   bool mayRecompute = false;
   bool mayOffload = false;
+  std::optional<Trainer> trainer;
+  Margin margin;
+  /// As in `PlanOptions`.
+  std::function<void(const PlanProgress &)> onProgress;
+  const std::atomic<bool> *stop = nullptr;
 };
 
 Flags flagsOf(PlanRequest &request);

@@ -76,24 +76,6 @@ Flags layoutFlags(LayoutRequest &request) {
   };
 }
 
-Modules modulesOf(const Layer &layer) {
-  using enum Module;
-  Modules modules = {Layernorm};
-  const auto addIf = [&](bool condition, Modules more) {
-    if (condition)
-      modules = modules | more;
-  };
-  const bool isRouted = layer.mlp.experts > 0;
-  addIf(layer.mixer.kind != Mixer::Kind::None, {AttnNorm, QkvLinear, CoreAttn, AttnProj});
-  addIf(llvm::any_of(layer.mixer.matrices,
-                     [](const Matrix &matrix) { return matrix.role == Matrix::Role::Up; }),
-        {MlaUpProj});
-  addIf(layer.mlp.isPresent(), {MlpNorm});
-  addIf(isRouted, {Moe, ExpertFc1, MoeAct});
-  addIf(layer.mlp.width > 0, {isRouted ? SharedExperts : Mlp});
-  return modules;
-}
-
 } // namespace
 
 Flags flagsOf(TrainingRequest &training, LayoutRequest &layout) {
@@ -164,9 +146,7 @@ Fixed effectivePartOf(Fixed fixed, const Training &training, Warnings &warnings)
       warnings.push_back({Code::Usage, text("{0} has no effect: {1}", setting, reason)});
   };
 
-  Modules present;
-  for (const Layer &layer : training.model.layers)
-    present = present | modulesOf(layer);
+  const Modules present = modulesOf(training.model);
   for (const auto &[flag, modules] :
        {std::pair{"--recompute", fixed.recompute.value_or(Recompute::none()).modules},
         {"--offload", fixed.offloaded.value_or(Modules())}})

@@ -29,6 +29,8 @@ public:
 
   FoundSplit run() {
     tryOut(Split(best));
+    if (goal.start)
+      tryOut(*goal.start);
     tryOut(evenSplit(workload.layers(), shape.stages()));
     // Whole layers first, so that a finer grain can only gain.
     while (moveOnce(Grain::Layers)) {
@@ -161,26 +163,6 @@ private:
 };
 
 } // namespace
-
-Split balancedSplit(const Workload &workload, const Shape &shape) {
-  Split split{std::vector<int>(shape.stages(), 2)};
-  split.halves.front() = split.halves.back() = 0;
-  std::vector<Load> stages = stageLoads(workload, split, shape);
-  std::vector<Load> ranks = rankLoads(stages, shape);
-  Load layer;
-  layer.add(workload.layersLoad(0, 2 * workload.layers()), 1.0 / workload.layers());
-  for (int given = std::max(0, shape.stages() - 2); given < workload.layers(); ++given) {
-    // Of equals the later stage wins, since it holds its activations for less long.
-    const int stage = std::ranges::min(std::views::iota(0, shape.stages()), {}, [&](int other) {
-      return std::tuple(static_cast<float>(ranks[shape.rankOfStage[other]].time()),
-                        static_cast<float>(stages[other].time()), -other);
-    });
-    split.halves[stage] += 2;
-    stages[stage].add(layer);
-    ranks[shape.rankOfStage[stage]].add(layer);
-  }
-  return split;
-}
 
 FoundSplit searchSplit(const Workload &workload, const Forecaster &forecaster,
                        const SplitGoal &goal) {

@@ -1,6 +1,7 @@
 // Finds the split under which a schedule runs fastest.
 #pragma once
 
+#include "planner/BalanceSplit.h"
 #include "planner/Forecast.h"
 
 namespace schedc::planner {
@@ -8,15 +9,13 @@ namespace schedc::planner {
 /// Where a cut may fall. The value is the number of halves that move together.
 enum class Grain : uint8_t { HalfLayers = 1, Layers = 2 };
 
-/// A good start that needs no simulation: whole layers, each given to the rank with least to do.
-/// Requires `checkStageCount`.
-Split balancedSplit(const Workload &workload, const Shape &shape);
-
 struct SplitGoal {
   Grain grain = Grain::Layers;
   double memoryLimit = Costs::unlimited;
   /// About how many actions the search may simulate.
   int64_t effort = 30'000'000;
+  /// A split to try besides the even one and the balanced one.
+  std::optional<Split> start = {};
 };
 
 struct FoundSplit {

@@ -1,5 +1,7 @@
 #include "planner/Torchtitan.h"
 
+#include "compiler/lowering/PlanCollectives.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
@@ -43,19 +45,41 @@ StringRef classPlacedLike(const Plan &plan) {
              : "ZBVZeroBubble";
 }
 
+std::string settingsLeftToUser(const Training &training) {
+  std::vector<std::string> settings;
+  if (training.precision != Precision::Bf16)
+    settings.push_back(text("{0} matmuls{1}", wordFor(training.precision),
+                            training.precision == Precision::Fp8 ? ", which 0.4 has dropped" : ""));
+  if (training.dispatcher != Dispatcher::AllToAll)
+    settings.push_back(text("the {0} dispatcher", wordFor(training.dispatcher)));
+  if (training.loraRank > 0)
+    settings.push_back(text("LoRA of rank {0}", training.loraRank));
+  if (training.frozenLayers > 0)
+    settings.push_back(counted(training.frozenLayers, "frozen layer"));
+  return llvm::join(settings, "; ");
+}
+
 std::string headingOf(const Training &training, const Plan &plan, StringRef release) {
   std::string heading =
       text("# For torchtitan {0}. Estimated under FSDP: {1} s a step, {2:F1} GiB at the peak{3}.\n",
            release, number(plan.seconds(), 4), plan.estimate.peakMemory() / gibibyte,
            plan.fits ? "" : ", which does not fit");
-  if (const std::optional<std::string> refusal = torchtitanRefusal(training, plan.layout))
+  if (const std::string settings = settingsLeftToUser(training); !settings.empty())
+    heading += text("# That assumes what is yours to set in the model: {0}.\n", settings);
+  if (const Refusal refusal = torchtitanRefusal(training, plan.layout))
     heading += text("# No layout that fits suits torchtitan: {0}.\n", *refusal);
   return heading + "\n";
 }
 
-/// Since 0.3, tensor neighbours hold different experts, and not a share of each. This degree leaves
-/// a GPU the same amount of weights.
-int wholeExpertDegree(const Layout &layout) { return layout.expert * layout.expertTensorDegree(); }
+/// Since 0.3, tensor neighbours hold different experts, and not a share of each. This leaves a GPU
+/// the same amount of weights.
+Layout withWholeExperts(const Training &training, Layout layout) {
+  if (training.model.experts() > 0) {
+    layout.expert *= layout.expertTensorDegree();
+    layout.expertTensor = 1;
+  }
+  return layout;
+}
 
 bool splitsBackward(const Plan &plan) {
   return plan.layout.pipeline > 1 && plan.source->schedule().uses(Pass::Weight);
@@ -107,7 +131,7 @@ public:
   ModuleWriter(const Training &training, const Plan &plan, TorchtitanRelease release)
       : training(training), plan(plan), layout(plan.layout),
         isV03(release == TorchtitanRelease::V03),
-        expertDegree(training.model.experts() > 0 ? wholeExpertDegree(layout) : 1) {}
+        expertDegree(withWholeExperts(training, layout).expert) {}
 
   std::string write(StringRef scheduleName) {
     checkModel();
@@ -197,6 +221,9 @@ private:
     body.set("pipeline_parallel_schedule_csv",
              text("str(Path(__file__).with_name({0}))", stringLiteral(scheduleName)));
     body.set("pipeline_parallel_layers_per_stage", "None");
+    // 0.4 would keep all of a rank's stages gathered, which takes more memory than is planned.
+    if (!isV03 && plan.chunks() > defaultGatheredStages)
+      body.set("pp_max_unsharded_active_stages", defaultGatheredStages);
     body.set(isV03 ? "module_fqns_per_model_part" : "pipeline_parallel_module_fqns_per_model_part",
              modulesByStage(plan.split, {"norm", "lm_head"}, "    "));
   }
@@ -229,23 +256,25 @@ private:
 
 } // namespace
 
-std::optional<std::string> torchtitanRefusal(const Training &training, const Layout &layout) {
-  const Model &model = training.model;
-  if (model.isTied && layout.pipeline > 1)
-    return "it has no pipeline for a model whose head is tied to the embedding";
-  for (const Layer &layer : model.layers)
-    if (layer.mixer.keyHeads % layout.tensor != 0)
-      return text("tp {0} does not divide the {1}", layout.tensor,
-                  counted(layer.mixer.keyHeads, "key/value head"));
-  if (model.experts() % wholeExpertDegree(layout) != 0)
-    return text("ep x tp = {0} does not divide the {1}", wholeExpertDegree(layout),
-                counted(model.experts(), "expert"));
-  const int parts = (training.hasSequenceParallelism ? layout.tensor : 1) *
-                    (layout.context > 1 ? 2 * layout.context : 1);
-  if (training.sequence % parts != 0)
-    return text("it cannot cut {0} into {1} equal parts", counted(training.sequence, "token"),
-                parts);
-  return std::nullopt;
+Layout nearestInTorchtitan(const Training &training, Layout layout) {
+  layout.sharding = Sharding::Fsdp;
+  layout.expertOverlap = ExpertOverlap::None;
+  layout.offloaded = {};
+  if (!layout.recompute.isNamed())
+    layout.recompute = Recompute::full();
+  const Layout whole = withWholeExperts(training, layout);
+  return checkLayout(training, whole) ? layout : whole;
+}
+
+Refusal torchtitanRefusal(const Training &training, const Layout &layout) {
+  Layout whole = withWholeExperts(training, layout);
+  whole.sharding = Sharding::Fsdp;
+  if (training.model.experts() % whole.expert != 0)
+    return text("ep x tp = {0} does not divide the {1}", whole.expert,
+                counted(training.model.experts(), "expert"));
+  if (checkLayout(training, whole))
+    return "its whole experts need sequence parallelism";
+  return refusalOf(Trainer::Torchtitan, training, whole);
 }
 
 std::string torchtitanOptions(const Training &training, const Plan &plan, StringRef schedulePath) {
@@ -262,7 +291,7 @@ std::string torchtitanOptions(const Training &training, const Plan &plan, String
   tables.setDegrees(training, layout);
   if (training.model.experts() > 0) {
     tables.set("expert_parallel_degree", layout.expert);
-    tables.set("expert_tensor_parallel_degree", layout.tensor);
+    tables.set("expert_tensor_parallel_degree", layout.expertTensorDegree());
   }
   if (layout.pipeline > 1) {
     tables.set("pipeline_parallel_microbatch_size", layout.microBatch);

@@ -5,11 +5,16 @@
 
 namespace schedc::planner {
 
-/// Why torchtitan would refuse this layout, if it would.
-std::optional<std::string> torchtitanRefusal(const Training &training, const Layout &layout);
+/// `layout` under FSDP, with whole experts where they can be had, with nothing overlapped or
+/// offloaded, and with full recomputation in place of any that torchtitan lacks.
+Layout nearestInTorchtitan(const Training &training, Layout layout);
 
-/// The tables of a job file for torchtitan 0.2, the last to read TOML. Requires
-/// `Planning::forTorchtitan`.
+/// Why torchtitan cannot run a layout that was made for another trainer, even under FSDP and with
+/// whole experts.
+Refusal torchtitanRefusal(const Training &training, const Layout &layout);
+
+/// The tables of a job file for torchtitan 0.2, the last to read TOML. Requires a
+/// plan that `Planning` has for torchtitan.
 std::string torchtitanOptions(const Training &training, const Plan &plan,
                               llvm::StringRef schedulePath);
 
