@@ -35,6 +35,30 @@ Split dealOut(const Workload &workload, const Shape &shape) {
   return split;
 }
 
+/// Moves each cut to where the real layers before it take as long as so many average ones.
+Split byRealTimes(const Workload &workload, const Split &dealt) {
+  const int layers = workload.layers();
+  std::vector<double> before = {0};
+  for (int layer = 0; layer < layers; ++layer)
+    before.push_back(before.back() + workload.layersLoad(2 * layer, 2).time());
+
+  Split split;
+  int given = 0;
+  int dealtSoFar = 0;
+  for (int stage = 0; stage + 1 < dealt.stages(); ++stage) {
+    dealtSoFar += dealt.halves[stage] / 2;
+    const double goal = before.back() * dealtSoFar / layers;
+    const int innerStagesLeft = dealt.stages() - 2 - stage;
+    int cut = stage == 0 ? 0 : given + 1;
+    while (cut < layers - innerStagesLeft && (before[cut] + before[cut + 1]) / 2 < goal)
+      ++cut;
+    split.halves.push_back(2 * (cut - given));
+    given = cut;
+  }
+  split.halves.push_back(2 * (layers - given));
+  return split;
+}
+
 /// Moves layers off the fullest or busiest rank, for what the layers really cost.
 class Leveller {
 public:
@@ -44,11 +68,13 @@ public:
       : workload(workload), shape(shape), footprint(footprint), memoryLimit(memoryLimit),
         stagesByRank(shape.stagesByRank()) {}
 
-  Split level(Split start) {
-    best = weigh(std::move(start));
-    while (moveOnce()) {
-    }
-    return best.split;
+  Split run() {
+    const Split dealt = dealOut(workload, shape);
+    const Weighed first = level(dealt);
+    if (Split other = byRealTimes(workload, dealt); other != dealt)
+      if (const Weighed second = level(std::move(other)); second.badness() < first.badness())
+        return second.split;
+    return first.split;
   }
 
 private:
@@ -72,6 +98,13 @@ private:
               static_cast<float>(squares)};
     }
   };
+
+  Weighed level(Split start) {
+    best = weigh(std::move(start));
+    while (moveOnce()) {
+    }
+    return best;
+  }
 
   Weighed weigh(Split split) const {
     const std::vector<Load> stages = stageLoads(workload, split, shape);
@@ -133,12 +166,11 @@ private:
 } // namespace
 
 Split balancedSplit(const Workload &workload, const Shape &shape) {
-  return Leveller(workload, shape, nullptr, 0).level(dealOut(workload, shape));
+  return Leveller(workload, shape, nullptr, 0).run();
 }
 
 Split fittedSplit(const Workload &workload, const Footprint &footprint, double memoryLimit) {
-  return Leveller(workload, footprint.shape, &footprint, memoryLimit)
-      .level(dealOut(workload, footprint.shape));
+  return Leveller(workload, footprint.shape, &footprint, memoryLimit).run();
 }
 
 } // namespace schedc::planner

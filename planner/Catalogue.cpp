@@ -1,6 +1,7 @@
 #include "planner/Catalogue.h"
 
 #include "dsl/Load.h"
+#include "dsl/Parse.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -21,6 +22,11 @@ bool isSearchable(Pattern pattern, int ranks, int microbatches) {
   return int64_t{pattern.chunks} * ranks * microbatches <= mostForwards;
 }
 
+/// Even at a shape where it uses nothing of that version, its name would promise more.
+bool isOfVersion2(const dsl::LibraryEntry &entry) {
+  return llvm::cantFail(dsl::parse(entry.file())).version > 1;
+}
+
 Forecaster::SourceRef evaluate(Pattern pattern, int ranks, int microbatches) {
   Warnings warnings;
   std::optional<Source> source = llvm::expectedToOptional(
@@ -36,7 +42,8 @@ Forecaster::SourceRef evaluate(Pattern pattern, int ranks, int microbatches) {
 Catalogue::Catalogue(std::optional<int> onlyChunks) {
   for (int chunks = onlyChunks.value_or(1); chunks <= onlyChunks.value_or(mostChunks); ++chunks)
     for (const dsl::LibraryEntry &entry : dsl::library())
-      if (const Forecaster::SourceRef sample = sourceOf({entry.name, chunks}, 2, 8))
+      if (const Forecaster::SourceRef sample = sourceOf({entry.name, chunks}, 2, 8);
+          sample && !isOfVersion2(entry))
         patterns.push_back(
             {entry.name, chunks, std::ranges::any_of(sample->schedule()->steps, &Step::joinsNext)});
   std::ranges::stable_partition(patterns, &Pattern::isUsual);
@@ -50,6 +57,10 @@ std::vector<Pattern> Catalogue::patternsFor(int ranks, int layers) const {
   if (ranks == 1 && !result.empty())
     result.resize(1); // One rank never waits, whatever its order.
   return result;
+}
+
+Pattern Catalogue::patternNamed(llvm::StringRef name, int chunks) {
+  return {dsl::findInLibrary(name)->name, chunks};
 }
 
 Forecaster::SourceRef Catalogue::sourceOf(Pattern pattern, int ranks, int microbatches) {

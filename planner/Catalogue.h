@@ -29,6 +29,9 @@ public:
   /// Those that `layers` can fill on `ranks`, the usual ones first.
   std::vector<Pattern> patternsFor(int ranks, int layers) const;
 
+  /// `name` is the library's, and need not outlive the result.
+  static Pattern patternNamed(llvm::StringRef name, int chunks);
+
   /// These give nothing for a shape that the schedule refuses, or that is too large to search.
   Forecaster::SourceRef sourceOf(Pattern pattern, int ranks, int microbatches);
   std::optional<Forecaster> forecasterOf(Pattern pattern, int ranks, int microbatches);

@@ -2,6 +2,7 @@
 
 #include "compiler/lowering/PlanCollectives.h"
 #include "compiler/timing/RunEagerly.h"
+#include "planner/StageLoads.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -85,13 +86,15 @@ std::vector<double> Footprint::peaks(llvm::ArrayRef<Load> stages) const {
   std::vector<double> peaks;
   peaks.reserve(ranks.size());
   for (const Rank &rank : ranks)
-    peaks.push_back(rank.weights + rank.workspace + std::ranges::max(rank.inFlight));
+    peaks.push_back(allocatedPerByte *
+                    (rank.weights + rank.workspace + std::ranges::max(rank.inFlight)));
   return peaks;
 }
 
 double Footprint::meanPeak(const Load &rank) const {
-  return rank.state + gatheredShare() * rank.unsharded + rank.workspace +
-         std::max(candidates[0].mean.bytesOf(rank), candidates[1].mean.bytesOf(rank));
+  return allocatedPerByte *
+         (rank.state + gatheredShare() * rank.unsharded + rank.workspace +
+          std::max(candidates[0].mean.bytesOf(rank), candidates[1].mean.bytesOf(rank)));
 }
 
 } // namespace schedc::planner

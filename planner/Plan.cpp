@@ -43,7 +43,7 @@ public:
     const std::vector<PricedLayout> layouts = maker.priceAll(
         orAbandon(layoutsFor(training, options.fixed, maker.trainer, options.mayOffload)));
     const bool tunes = options.tunes && abilitiesOf(maker.trainer).runsAnySchedule;
-    const Ranking ranking = rank(maker, layouts, {options.rows, options.grain, tunes});
+    const Ranking ranking = rank(maker, layouts, {options.rows, tunes});
     if (ranking.plans.empty())
       abandon(explainNoFit(maker, layouts));
 
@@ -70,7 +70,7 @@ private:
   /// A tuned order suits only its own split, so another split starts again from the library.
   static Pattern patternLike(const Plan &plan, const Ranking &ranking) {
     if (plan.scheduleName != tunedScheduleName)
-      return {plan.scheduleName, plan.chunks()};
+      return Catalogue::patternNamed(plan.scheduleName, plan.chunks());
     for (const auto *candidates : {&ranking.screening.fitting, &ranking.screening.misses})
       for (const Candidate &candidate : *candidates)
         if (candidate.priced->layout == plan.layout && candidate.pattern.chunks == plan.chunks())

@@ -83,8 +83,9 @@ class Remedies {
 public:
   explicit Remedies(const PlanMaker &maker) : maker(maker), options(maker.options) {}
 
-  std::vector<std::string> find(llvm::ArrayRef<PricedLayout> layouts) {
-    trySmallerMargin(layouts);
+  std::vector<std::string> find(llvm::ArrayRef<PricedLayout> layouts,
+                                const std::optional<Plan> &nearest) {
+    trySmallerMargin(layouts, nearest);
     tryFreeingFlags();
     tryOtherTrainers();
     tryMoreGpus();
@@ -117,22 +118,15 @@ private:
     return plan.has_value();
   }
 
-  /// Names the widest margin that does, in whole percent.
-  void trySmallerMargin(llvm::ArrayRef<PricedLayout> layouts) {
-    const double usable = maker.training.gpu.usableMemory();
+  void trySmallerMargin(llvm::ArrayRef<PricedLayout> layouts, std::optional<Plan> plan) {
     PlanMaker other = maker;
-    std::optional<Plan> plan;
-    int widest = -1;
-    for (int tooWide = std::ceil(100 * (1 - maker.memoryLimit / usable)); tooWide - widest > 1;) {
-      const int percent = plan ? (widest + tooWide) / 2 : 0;
-      other.memoryLimit = usable - Margin{percent / 100.0}.on(maker.training.gpu);
-      std::optional<Plan> found = quickPlan(other, layouts);
-      (found ? widest : tooWide) = percent;
-      if (found)
-        plan = std::move(found);
-    }
+    other.memoryLimit = maker.training.gpu.usableMemory();
+    if (!plan || plan->estimate.peakMemory() > other.memoryLimit)
+      plan = quickPlan(other, layouts);
     if (plan)
-      note(text("with --memory-margin {0}%", widest), maker.training, *plan);
+      note(text("with --memory-margin {0}%",
+                number(std::floor(100 * (1 - plan->estimate.peakMemory() / other.memoryLimit)))),
+           maker.training, *plan);
   }
 
   void tryFreeingFlags() {
@@ -241,7 +235,7 @@ Diagnostic explainNoFit(const PlanMaker &maker, llvm::ArrayRef<PricedLayout> lay
   }
   if (const double least = leastMemoryOf(training, layouts); least > usable)
     failure.notes.push_back(text("any layout needs at least {0:F1} GiB", least / gibibyte));
-  llvm::append_range(failure.notes, Remedies(maker).find(layouts));
+  llvm::append_range(failure.notes, Remedies(maker).find(layouts, nearest));
   return failure;
 }
 

@@ -37,6 +37,7 @@ struct PlanMaker {
   Catalogue &catalogue;
   ProgressMeter &meter;
 
+  Grain grain() const { return abilitiesOf(trainer).cutsLayers ? options.grain : Grain::Layers; }
   bool mayEvict() const {
     return abilitiesOf(trainer).evicts && (options.mayRecompute || options.mayOffload);
   }

@@ -68,7 +68,7 @@ private:
 
   void refine(const Candidate &candidate) {
     if (refined.insert(&candidate).second)
-      add(maker.refine(*candidate.priced, candidate.pattern, goal.grain, candidate.split));
+      add(maker.refine(*candidate.priced, candidate.pattern, maker.grain(), candidate.split));
   }
 
   /// The fastest, then the simplest of those that are close to them.

@@ -15,7 +15,6 @@ struct Ranking {
 
 struct RankingGoal {
   int rows = 1;
-  Grain grain = Grain::Layers;
   /// Whether the tuner may reorder plans, and evict as the options allow.
   bool tunes = false;
 };

@@ -206,7 +206,7 @@ double leastMemory(const Training &training, const PricedLayout &priced) {
       std::clamp(priced.layout.pipeline / 3, 1, priced.layout.microbatches(training));
   // With more chunks, a number of recomputed layers counts more often.
   const Load rank = averageRank(priced, priced.layout.pipeline == 1 ? 1 : mostChunks);
-  return rank.state + inFlight * rank.activation;
+  return allocatedPerByte * (rank.state + inFlight * rank.activation);
 }
 
 Screening screen(const PlanMaker &maker, llvm::ArrayRef<PricedLayout> layouts, int rows) {
@@ -223,11 +223,11 @@ std::vector<Candidate> screenForEvictions(const PlanMaker &maker,
       continue;
     maker.meter.report("screening layouts");
     forEachGuess(maker, priced, [&](Candidate guess, const Load &rank) {
-      const double fixed = rank.state + rank.unsharded + rank.workspace;
+      const double fixed = allocatedPerByte * (rank.state + rank.unsharded + rank.workspace);
       // One stage's activations are in use, and with luck the next are on their way.
       const double inUse =
           (rank.activation + std::max(rank.activation, rank.retained)) / guess.pattern.chunks;
-      const double room = maker.memoryLimit / fittingFactor - fixed - inUse;
+      const double room = maker.memoryLimit - fixed - allocatedPerByte * inUse;
       if (room < 0 || guess.peakMemory <= maker.memoryLimit / nearMissFactor)
         return;
       const double evicted = std::max(0.0, 1 - room / (guess.peakMemory - fixed));

@@ -45,7 +45,8 @@ public:
       : maker(maker), plan(plan), priced(maker.price(plan.layout)), mostSeconds(mostSeconds),
         forecaster(isTuned(plan)
                        ? Forecaster(plan.source)
-                       : maker.forecasterOf(plan.layout, {plan.scheduleName, plan.chunks()})),
+                       : maker.forecasterOf(plan.layout, Catalogue::patternNamed(plan.scheduleName,
+                                                                                 plan.chunks()))),
         start(forecaster(priced.workload, plan.split)) {}
 
   Plan run() {
@@ -90,7 +91,7 @@ private:
 
   /// Tries the stages that differ most first, and for each pair the longer move first.
   std::optional<Split> stepFrom(const Split &split) {
-    const int grain = static_cast<int>(maker.options.grain);
+    const int grain = static_cast<int>(maker.grain());
     auto order = llvm::to_vector(llvm::seq(0, split.stages()));
     std::ranges::stable_sort(order, {}, [&](int stage) { return split.halves[stage]; });
     for (const int from : llvm::reverse(order)) {

@@ -6,18 +6,19 @@
 namespace schedc::planner {
 namespace {
 
-/// Calls `visit` with every split that `checkCovers` accepts and that cuts at multiples of `step`.
+/// Calls `visit` with every split that leaves no inner stage empty and that cuts at multiples of
+/// `step`.
 void forEachSplit(int layers, int stages, int step,
                   const std::function<void(const Split &)> &visit) {
   Split split{std::vector<int>(stages)};
   const std::function<void(int, int)> fill = [&](int stage, int left) {
     if (stage == stages - 1) {
       split.halves[stage] = left;
-      if (verdictOn(checkCovers(split, layers, stages)) == "accepted")
-        visit(split);
+      visit(split);
       return;
     }
-    for (split.halves[stage] = 0; split.halves[stage] <= left; split.halves[stage] += step)
+    for (split.halves[stage] = stage == 0 ? 0 : step; split.halves[stage] <= left;
+         split.halves[stage] += step)
       fill(stage + 1, left - split.halves[stage]);
   };
   fill(0, 2 * layers);
@@ -71,6 +72,38 @@ TEST(Split, MistakesAreRefused) {
   EXPECT_THAT(verdictOn(checkStageCount(2, 5)), HasSubstr("cannot fill 5 stages"));
 }
 
+TEST(BalancedSplit, GoesByWhatEachLayerCosts) {
+  Training training = trainingOf("llama-3-8b", 4, 8);
+  training.frozenLayers = 20;
+  const Workload workload = workloadOf(training, {.pipeline = 4});
+  const Shape shape = Shape::placed(Placement::Linear, 4, 1, 8);
+  const auto busiestOf = [&](const Split &split) {
+    return std::ranges::max(stageLoads(workload, split, shape), {}, &Load::time).time();
+  };
+  double best = Costs::unlimited;
+  forEachSplit(32, 4, 2, [&](const Split &split) { best = std::min(best, busiestOf(split)); });
+  EXPECT_LE(busiestOf(balancedSplit(workload, shape)), 1.05 * best);
+  EXPECT_GT(busiestOf(evenSplit(32, 4)), 1.5 * best);
+}
+
+TEST(Footprint, BoundsThePeaksOfEverySchedule) {
+  const Training training = trainingOf("llama-3-8b", 4, 40);
+  Catalogue catalogue(std::nullopt);
+  for (const Recompute recompute : {Recompute::none(), Recompute::full()}) {
+    const Workload workload = workloadOf(training, {.pipeline = 4, .recompute = recompute});
+    for (const Pattern pattern : catalogue.patternsFor(4, 10)) {
+      const Split split = evenSplit(32, 4 * pattern.chunks);
+      const Forecaster whole(catalogue.sourceOf(pattern, 4, 40));
+      const std::vector<double> peaks =
+          catalogue.footprintOf(pattern, 4, 40)->peaks(stageLoads(workload, split, whole.shape()));
+      for (const auto &[least, peak] : llvm::zip(peaks, whole(workload, split).peaks)) {
+        EXPECT_TRUE(fitsWithin(least, peak)) << pattern.name.str();
+        EXPECT_GT(least, 0.85 * peak) << pattern.name.str();
+      }
+    }
+  }
+}
+
 TEST(SearchSplit, EqualsExhaustiveSearch) {
   std::mt19937 random(7);
   const auto upTo = [&](unsigned most) { return static_cast<int>(random() % most) + 1; };
@@ -116,17 +149,15 @@ TEST(SearchSplit, MovesLayersOffARankThatOverflows) {
   EXPECT_LE(orAbandon(estimate(training, workload, split, *source)).peakMemory(), limit);
 }
 
-TEST(SearchSplit, WinsMostOfWhatLlama70BCanWin) {
+TEST(SearchSplit, CutsWithinLayersMakeRoomForTheHead) {
   const Training training = trainingOf("llama-3-70b", 64, 512);
   const Layout layout{.tensor = 8, .pipeline = 4, .sharding = Sharding::Zero1};
   const Workload workload = workloadOf(training, layout);
   const Forecaster zbv(scheduleOf("zbv", 4, 256));
-  const double best =
-      zbv(workload,
-          searchSplit(workload, zbv, {.grain = Grain::HalfLayers, .effort = 2'000'000}).split)
-          .seconds;
-  const double fromSplit = estimateOf(training, layout, "zbv").stepSeconds - best;
-  EXPECT_GT(fromSplit / (estimateOf(training, layout).stepSeconds - best), 0.8);
+  const Split best =
+      searchSplit(workload, zbv, {.grain = Grain::HalfLayers, .effort = 2'000'000}).split;
+  EXPECT_TRUE(best.cutsLayers());
+  EXPECT_LT(zbv(workload, best).seconds, 0.985 * estimateOf(training, layout, "zbv").stepSeconds);
 }
 
 TEST(Forecast, FromSmallSamplesMatchesTheWholeBatch) {

@@ -147,8 +147,14 @@ void printWinner(const Training &training, const Planning &planning, llvm::raw_o
                 "    {1}; layers by stage: {2}\n",
                 number(100 * (1 - fastest->seconds() / winner.seconds()), 2),
                 describe(training, *fastest), fastest->split.str());
-  if (winner.layout.pipeline == 1)
+  if (winner.layout.pipeline == 1) {
+    Layout pipelined = winner.layout;
+    pipelined.pipeline = 2;
+    const Trainer trainer = planning.trainer.value_or(Trainer::Schedc);
+    if (const Refusal refusal = refusalOf(trainer, training, pipelined))
+      out << text("  no pipeline was tried for {0}: {1}\n", abilitiesOf(trainer).title, *refusal);
     return;
+  }
   out << text("  {0:P1} faster than an even split under {1} on this layout, at {2}\n",
               planning.gain(), planning.evenBaseline.scheduleName,
               secondsOf(training, planning.evenBaseline))
