@@ -80,7 +80,8 @@ EstimateAnswer answerOrAbandon(Training training, const RunRequest &run, Warning
   if (isLayoutString(run.split)) {
     written = orAbandon(parseLayoutString(run.split, warnings));
     chunks = chunksOf(written->split, layout.pipeline, chunks);
-    adoptPredictionLayers(*written, training.model, warnings);
+    if (!run.keepsPredictionLayers)
+      adoptPredictionLayers(*written, training.model, warnings);
   }
 
   const StringRef name = run.schedule.empty() ? usualSchedule(chunks.value_or(1)) : run.schedule;
@@ -124,6 +125,7 @@ Flags flagsOf(EstimateRequest &request) {
 
 llvm::Expected<EstimateAnswer> answer(EstimateRequest request, Warnings &warnings) {
   return attempt([&] {
+    request.run.keepsPredictionLayers = request.training.predictionLayers.has_value();
     if (!request.megatronPath.empty())
       orAbandon(
           fillInMegatronJob(orAbandon(readTextFile(request.megatronPath)), request, warnings));

@@ -12,6 +12,8 @@ struct RunRequest : LayoutRequest {
   std::string schedule = {};
   /// "even", which is the default; a `Grain`; a list for `parseSplit`; or a layout string.
   std::string split = {};
+  /// The user has set their number, so a layout string only places them.
+  bool keepsPredictionLayers = false;
 };
 
 struct EstimateRequest {
@@ -24,7 +26,7 @@ struct EstimateRequest {
 Flags flagsOf(EstimateRequest &request);
 
 struct EstimateAnswer {
-  /// With as many prediction layers as a layout string has.
+  /// A layout string may have changed its number of prediction layers.
   Training training;
   Plan plan;
 };

@@ -19,10 +19,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11
   OUTPUT_VARIABLE from_pip OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_path(pybind11_include pybind11/pybind11.h HINTS ${from_pip} ${TORCH_ROOT}/include REQUIRED NO_CACHE)
 
-add_extension(_core bindings/Core.cpp)
+add_extension(_core bindings/Core.cpp bindings/Planner.cpp)
 target_include_directories(_core SYSTEM PRIVATE ${pybind11_include})
 target_compile_definitions(_core PRIVATE SCHEDC_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE schedc_simulator schedc_tuner)
+target_link_libraries(_core PRIVATE schedc_planner schedc_simulator schedc_tuner)
 if(TARGET schedc_pictures) # Without Graphviz, the package does everything but draw.
   target_compile_definitions(_core PRIVATE SCHEDC_HAS_PICTURES)
   target_link_libraries(_core PRIVATE schedc_pictures)

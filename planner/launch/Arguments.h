@@ -13,7 +13,7 @@ namespace schedc::planner {
 /// repeated flag the last counts, as in Python's argparse. All methods abandon.
 class Arguments {
 public:
-  Arguments(SourcePtr file, Warnings &warnings);
+  Arguments(SourcePtr script, Warnings &warnings);
 
   /// Whether a flag stands anywhere, under whatever condition and with whatever value.
   bool mentions(llvm::StringRef name) const { return occurrences.contains(name); }

@@ -10,6 +10,9 @@ namespace {
 
 using llvm::StringRef;
 
+/// Nobody reads more, and finding the line of each takes a pass over the file.
+constexpr size_t mostWarnings = 100;
+
 /// They change time or memory in a way that the estimate does not follow.
 constexpr auto unmodelledFlags = std::to_array<StringRef>({
     "--activation-offload-fraction",
@@ -228,7 +231,7 @@ void warnOfUnmodelled(Arguments &arguments) {
 } // namespace
 
 llvm::Error fillInMegatronJob(const SourcePtr &file, EstimateRequest &request, Warnings &warnings) {
-  return attempt([&] {
+  llvm::Error outcome = attempt([&] {
     Arguments arguments(file, warnings);
     TrainingRequest &training = request.training;
     if (training.namesModel()) {
@@ -243,6 +246,8 @@ llvm::Error fillInMegatronJob(const SourcePtr &file, EstimateRequest &request, W
     warnOfUnmodelled(arguments);
     arguments.warnOfMisspellings();
   });
+  warnings.resize(std::min(warnings.size(), mostWarnings));
+  return outcome;
 }
 
 } // namespace schedc::planner

@@ -1,4 +1,4 @@
-// schedc._core: the compiler, the simulator and the tuner. It needs no torch.
+// schedc._core: the compiler, the simulator, the tuner and the planner. It needs no torch.
 
 #include "compiler/formats/CostsJson.h"
 #include "compiler/formats/Files.h"
@@ -6,8 +6,9 @@
 #include "compiler/formats/Targets.h"
 #include "dsl/Library.h"
 #include "dsl/Load.h"
-#include "python/bindings/Errors.h"
 #include "python/bindings/Input.h"
+#include "python/bindings/Job.h"
+#include "python/bindings/Planner.h"
 #include "simulator/views/Terminal.h"
 #include "simulator/views/Views.h"
 #include "tuner/Choices.h"
@@ -22,34 +23,14 @@ namespace {
 
 using py::literals::operator""_a;
 
-void orRaise(llvm::Error error) {
-  if (!error)
-    return;
-  const Diagnostic diagnostic = diagnosticOf(std::move(error));
-  raiseInPython(nameOf(diagnostic.code).str(), diagnostic.locatedMessage());
-}
-
-template <typename T> T orRaise(llvm::Expected<T> value) {
-  orRaise(value.takeError());
-  return std::move(*value);
-}
-
-struct Job {
-  Source source;
-  Costs costs;
-  std::vector<std::pair<std::string, std::string>> warnings = {};
-};
-
 Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
          double memoryLimit) {
   Warnings warnings;
   Source source = orRaise(readSource(orRaise(openInput(schedule, openSource)), shape, warnings));
   Costs resolved = orRaise(readCosts(orRaise(openInput(costs, readTextFile)), source.shape()));
-  Job job{std::move(source), std::move(resolved)};
+  Job job{std::move(source), std::move(resolved), textsOf(warnings)};
   if (memoryLimit != Costs::unlimited)
     orRaise(orRaise(memoryModelOf(job.source, job.costs)).checkWithin(memoryLimit));
-  for (const Diagnostic &warning : warnings)
-    job.warnings.emplace_back(nameOf(warning.code), warning.locatedMessage());
   return job;
 }
 
@@ -172,6 +153,7 @@ void define(py::module_ &module) {
       .def("draw_as_text", drawAsText)
       .def("compile", compile, "target"_a, "torch_version"_a, "path"_a, "saves"_a);
   module.def("tune", tuneJob);
+  definePlanner(module);
   module.def(
       "read_size",
       [](const std::string &word, const std::string &name) {

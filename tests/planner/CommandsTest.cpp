@@ -52,19 +52,23 @@ TEST(EstimateCommand, WarnsOfALayoutThatDoesNotFit) {
 }
 
 TEST(EstimateCommand, TakesItsChunksAndPredictionLayersFromALayout) {
-  const auto run = [](const char *layout) {
-    return runOn8B("estimate", "--tp 4 --pp 2 --json --prediction-layers 1 --split", {layout});
+  const auto run = [](const char *layout, const char *more = "--etp=1") {
+    return test::runSchedc({"estimate", "--model", modelPath("deepseek-v3"), "--gpu=h100-80gb",
+                            "--gpus=2", "--pp=2", "--global-batch=4", "--seq-len=4096", "--json",
+                            "--split", layout, more});
   };
-  const Outcome with = run("Et*12||t*20m|L");
-  EXPECT_THAT(with.out, HasSubstr(R"("split":[12,0,20,0])"));
+  const Outcome with = run("Et*21||t*40m|L");
+  EXPECT_THAT(with.out, HasSubstr(R"("split":[21,0,40,0])"));
   EXPECT_EQ(numberIn(with, "chunks"), 2);
   EXPECT_EQ(numberIn(with, "prediction_stage"), 2);
   EXPECT_GT(numberIn(with, "prediction_parameters"), 0);
 
-  const Outcome without = run("Et*12||t*20|L");
+  const Outcome without = run("Et*21||t*40|L");
   EXPECT_THAT(without.out, HasSubstr("the layout has 0 m"));
   EXPECT_EQ(numberIn(without, "prediction_parameters"), 0);
   EXPECT_LT(numberIn(without, "step_seconds"), numberIn(with, "step_seconds"));
+  EXPECT_EQ(numberIn(run("Et*21||t*40m|L", "--prediction-layers=0"), "step_seconds"),
+            numberIn(without, "step_seconds"));
 }
 
 TEST(EstimateCommand, WarnsOfSettingsThatCanHaveNoEffect) {
@@ -158,6 +162,38 @@ TEST(PlanCommand, WritesAProgramThatTakesThePromisedTime) {
   const Outcome blind = test::runSchedc({"compile", folder.path("schedule.csv")});
   EXPECT_GT(numberIn(simulate(folder.write("blind.json", blind.out)), "makespan"),
             numberIn(plan, "makespan"));
+}
+
+TEST(PlanCommand, WritesMegatronsFlagsThatReadBackToItsEstimate) {
+  for (const auto &[model, flags] :
+       {std::pair{"llama-3-8b", "--tp 2 --pp 4 --chunks 2"},
+        {"llama-3-8b", "--tp 4 --pp 2 --recompute 3 --precision fp8 --no-flash-attention "
+                       "--no-sequence-parallel --optimizer-sharding none --cuda-graphs full"},
+        {"llama-3-8b", "--tp 4 --pp 2 --recompute full --precision fp16 --prediction-layers 1"},
+        {"llama-3-8b", "--tp 2 --pp 1 --optimizer-sharding zero1 --prediction-layers 2"},
+        {"mixtral-8x7b", "--tp 2 --pp 2 --chunks 2 --ep 8 --etp 1 --ep-overlap --precision mxfp8 "
+                         "--dispatcher hybridep --cuda-graphs partial "
+                         "--recompute layernorm,moe_act --offload expert_fc1"}}) {
+    SCOPED_TRACE(flags);
+    const test::ScratchFolder folder;
+    const auto run = [&](Words words, llvm::StringRef more) {
+      words.insert(words.end(),
+                   {"--model", modelPath(model), "--gpu=b200-180gb", "--gpus=16", "--json"});
+      for (const llvm::StringRef flag : llvm::split(more, ' '))
+        words.push_back(flag.str());
+      const Outcome outcome = test::runSchedc(words);
+      EXPECT_EQ(outcome.status, 0) << outcome.out;
+      return outcome.json();
+    };
+    const llvm::json::Object plan = run({"plan", "--global-batch=32", "--seq-len=2048", "--top=1",
+                                         "--trainer=megatron", "--no-tune", "-o", folder.path()},
+                                        flags);
+    const llvm::json::Object estimate =
+        run({"estimate", "--megatron-args", folder.path("megatron.args")}, "--json");
+    ASSERT_TRUE(plan.get("split") && estimate.get("split"));
+    for (const char *key : {"step_seconds", "peak_memory_gib", "split"})
+      EXPECT_EQ(text("{0}", *estimate.get(key)), text("{0}", *plan.get(key))) << key;
+  }
 }
 
 TEST(PlanCommand, RefusesMistakes) {

@@ -60,20 +60,22 @@ class Chooser:
     def choose(
         self,
         cut: Sequence[int] | None,
-        schedule: Source | None,
+        order: Order | None,
         optimizer_states: float,
         is_sharded: bool,
         recompute: bool,
         report: Callable[[str], None],
     ) -> Choice:
         team, flow = self.team, self.survey.trace.flow
-        order = team.on_first(lambda: self._fixed_order(schedule, cut))
         sizes = None if cut is None else self._sizes_of(list(cut))
         _require_places(flow, proved(order).stages if order else team.size)
 
         limit = self.limits.device
         may_save = limit < math.inf and order is None
-        may_recompute = may_save and recompute
+        verbs = verbs_in(order or [])
+        if verbs["R"] and not recompute:
+            raise ValueError("the plan's schedule recomputes, which recompute=False forbids")
+        may_recompute = (may_save and recompute) or verbs["R"] > 0
         example = Batch(self.batch.take(self.survey.rows))
         example = under_a_mask(example) if limit < math.inf else example
         pieces = measure_pieces(self.subject, self.survey, example, team, may_recompute, report)
@@ -84,7 +86,7 @@ class Chooser:
         model = CostModel(pieces, weights_of, weights, link)
         if may_recompute:
             model.random_state = torch.get_rng_state().nbytes if team.device.type == "cpu" else 0
-        if may_save and team.device.type == "cuda" and self.limits.host > 0:
+        if verbs["O"] or (may_save and team.device.type == "cuda" and self.limits.host > 0):
             model.host_bandwidth = measure_host_bandwidth(team)
         search = Search(
             model, team.size, self.microbatches, limit, self.limits.host, sizes, order, report
@@ -104,7 +106,10 @@ class Chooser:
             best.order,
         )
 
-    def _fixed_order(self, source: Source | None, cut: Sequence[int] | None) -> Order | None:
+    def fixed_order(self, source: Source | None, cut: Sequence[int] | None) -> Order | None:
+        return self.team.on_first(lambda: self._order_of(source, cut))
+
+    def _order_of(self, source: Source | None, cut: Sequence[int] | None) -> Order | None:
         ranks = self.team.size
         if source is None:
             if cut is not None and (not cut or len(cut) % ranks):
