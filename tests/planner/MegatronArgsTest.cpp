@@ -19,7 +19,8 @@ struct Job : EstimateRequest {
   explicit Job(std::string script, EstimateRequest request = withModel())
       : EstimateRequest(std::move(request)) {
     Warnings all;
-    verdict = verdictOn(fillInMegatronJob(orAbandon(decodeText("job.sh", script)), *this, all));
+    verdict = verdictOn(
+        fillInMegatronJob(orAbandon(decodeText("job.sh", std::move(script))), *this, all));
     for (const Diagnostic &warning : all)
       warnings.push_back(warning.message);
   }

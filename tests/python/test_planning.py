@@ -119,3 +119,12 @@ print(schedc.plan({str(LLAMA)!r}, **{JOB}, **{SMALL_SEARCH}, tune=False).fits)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "True\n", result.stderr
+
+
+def test_the_docs_example_runs(tmp_path, monkeypatch):
+    project = MODELS.parents[1]
+    section = (project / "docs" / "python.md").read_text().split("## Estimating and planning")[1]
+    (tmp_path / "examples").symlink_to(project / "examples")
+    monkeypatch.chdir(tmp_path)
+    exec(section.split("```python")[1].split("```")[0], {})
+    assert (tmp_path / "plan" / "plan.json").exists()

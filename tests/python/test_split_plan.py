@@ -35,6 +35,13 @@ def test_a_plan_gives_the_unsplit_gradients(is_written, tmp_path):
 
 
 @on_ranks(2)
+def test_a_plan_may_overlap_cells_and_leave_its_ends_without_layers():
+    model = decoder()
+    plan = schedc.estimate(model.config, **JOB, schedule="dualpipe-v", split="E|t|ttt|L")
+    assert_follows(plan, plan, model)
+
+
+@on_ranks(2)
 def test_a_plan_may_recompute(tmp_path):
     model = decoder()
     (path := tmp_path / f"{dist.get_rank()}.sched").write_text(RECOMPUTING)
