@@ -8,6 +8,9 @@
 
 namespace schedc::planner {
 
+/// Readers refuse a model with more.
+inline constexpr int mostLayers = 1'024;
+
 /// A weight matrix of a mixer, which every token passes through once.
 struct Matrix {
   enum class Role : uint8_t {

@@ -12,7 +12,6 @@ namespace {
 
 using llvm::StringRef;
 
-constexpr int mostLayers = 1'024;
 constexpr int mostWidth = 1 << 24;
 /// For a count of tokens, and for the heads of a matrix times their width.
 constexpr int mostLength = 1 << 30;

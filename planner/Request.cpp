@@ -158,12 +158,11 @@ Fixed effectivePartOf(Fixed fixed, const Training &training, Warnings &warnings)
   if (training.model.experts() > 0)
     return fixed;
   for (const auto &[flag, isGiven] :
-       {std::pair{"--ep", fixed.expert > 1},
-        {"--etp", fixed.expertTensor > 1},
+       {std::pair{"--etp", fixed.expertTensor > 1},
         {"--ep-overlap", overlaps},
         {"--dispatcher", training.dispatcher != Dispatcher::AllToAll}})
     warnIf(isGiven, flag, "this model has no experts");
-  fixed.expert = fixed.expertTensor = std::nullopt;
+  fixed.expertTensor = std::nullopt;
   fixed.expertOverlap = std::nullopt;
   return fixed;
 }

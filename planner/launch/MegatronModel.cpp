@@ -9,7 +9,6 @@ namespace {
 
 using llvm::StringRef;
 
-constexpr int mostLayers = 1'024;
 /// These keep heads times a few widths within an `int`.
 constexpr int mostHeads = 1 << 12;
 constexpr int mostHeadWidth = 1 << 16;

@@ -75,12 +75,15 @@ TEST(EstimateCommand, WarnsOfSettingsThatCanHaveNoEffect) {
   const std::string plain = "--tp 4 --pp 2 --json";
   const Outcome expected = runOn8B("estimate", plain + " --ep 1 --etp 1 --dispatcher alltoall");
   EXPECT_THAT(expected.out, HasSubstr(R"("warnings":[])"));
-  for (const char *flags : {"--ep 2", "--etp 2", "--ep-overlap", "--dispatcher deepep",
+  for (const char *flags : {"--etp 2", "--ep-overlap", "--dispatcher deepep",
                             "--recompute mla_up_proj", "--offload expert_fc1"}) {
     const Outcome outcome = runOn8B("estimate", plain + " " + flags);
     EXPECT_THAT(outcome.out, HasSubstr("has no effect")) << flags;
     EXPECT_EQ(numberIn(outcome, "step_seconds"), numberIn(expected, "step_seconds")) << flags;
   }
+  // A degree of parallelism that cannot be had is a mistake in the layout.
+  EXPECT_THAT(runOn8B("estimate", "--ep 2").err,
+              HasSubstr("does not divide the model's 0 experts"));
 }
 
 TEST(EstimateCommand, TakesSchedulesThatRecomputeOrOffload) {

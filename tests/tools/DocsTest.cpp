@@ -4,6 +4,9 @@
 //   the lines that follow it, where a line of `...` stands for any number of lines.
 // - Each command of an `sh` block must succeed.
 // - A `sched` block must be a sound schedule.
+// - A table whose first heading is `schedc estimate $...` has more flags for it in its first
+// column.
+//   With those, the command must print what stands in the row's other cells.
 
 #include "compiler/Text.h"
 #include "tests/tools/Shell.h"
@@ -19,13 +22,31 @@ namespace {
 struct Example {
   std::string command;
   std::optional<std::string> output = {};
+  std::vector<std::string> figures = {};
 };
+
+/// Without their backticks.
+std::vector<std::string> cellsOf(llvm::StringRef row) {
+  std::vector<std::string> cells;
+  for (const llvm::StringRef cell : llvm::split(row.trim('|'), '|'))
+    cells.push_back(cell.trim(" `").str());
+  return cells;
+}
 
 std::vector<Example> examplesIn(llvm::StringRef page) {
   std::vector<Example> examples;
   llvm::StringRef block;
+  std::string tableCommand;
   for (llvm::StringRef line : llvm::split(page, '\n')) {
-    if (line.consume_front("```")) {
+    if (!line.starts_with("|"))
+      tableCommand.clear();
+    if (tableCommand.empty() && line.starts_with("| `schedc estimate $")) {
+      tableCommand = cellsOf(line).front();
+    } else if (!tableCommand.empty() && !line.starts_with("|---")) {
+      const std::vector<std::string> cells = cellsOf(line);
+      examples.push_back(
+          {tableCommand + " " + cells.front(), {}, {cells.begin() + 1, cells.end()}});
+    } else if (line.consume_front("```")) {
       if (block == "sched")
         examples.push_back({"schedc check shown.sched -p 4 -m 8"});
       if ((block = line) == "sched")
@@ -59,7 +80,7 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
   ASSERT_FALSE(examples.empty());
 
   std::string variables;
-  for (const auto &[command, output] : examples) {
+  for (const auto &[command, output, figures] : examples) {
     llvm::StringRef words = command;
     if (llvm::Regex("^[A-Z]+=").match(words)) {
       variables += command + "\n";
@@ -75,6 +96,10 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
     } else {
       const Outcome outcome = runShell(folder, variables + command);
       EXPECT_EQ(outcome.status, 0) << command << '\n' << outcome.err;
+      for (const std::string &figure : figures)
+        EXPECT_TRUE(llvm::Regex(" " + llvm::Regex::escape(figure) + "[ ,\n]").match(outcome.out))
+            << command << " did not print " << figure << ":\n"
+            << outcome.out;
     }
   }
 }
