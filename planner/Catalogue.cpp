@@ -97,10 +97,10 @@ const Footprint *Catalogue::footprintOf(Pattern pattern, int ranks, int microbat
       footprints.try_emplace({pattern.name, pattern.chunks, ranks, microbatches});
   std::optional<Footprint> &footprint = entry->second;
   if (isNew && isSearchable(pattern, ranks, microbatches)) {
-    if (!isExtrapolated(ranks, microbatches)) {
+    if (microbatches <= fewerRounds * ranks) {
       if (const Forecaster::SourceRef source = sourceOf(pattern, ranks, microbatches))
         footprint.emplace(source->schedule());
-    } else if (const Footprint *sample = footprintOf(pattern, ranks, moreRounds * ranks)) {
+    } else if (const Footprint *sample = footprintOf(pattern, ranks, fewerRounds * ranks)) {
       footprint = sample->stretchedTo(microbatches);
     }
   }

@@ -86,6 +86,10 @@ private:
     const PricedLayout priced = maker.price(layout);
     const Pattern usual = {usualSchedule(1), 1};
     result.balancedBaseline = maker.refine(priced, usual, options.grain);
+    // The split that overflows least may be absurdly slow.
+    if (!result.balancedBaseline.fits)
+      result.balancedBaseline = maker.complete(
+          priced, usual, balancedSplit(priced.workload, result.balancedBaseline.source->shape()));
     result.evenBaseline =
         maker.complete(priced, usual, evenSplit(training.model.depth(), layout.pipeline));
 
@@ -168,7 +172,14 @@ llvm::Expected<Plan> planOf(const Training &training, const PricedLayout &priced
   const double limit = memoryLimit.value_or(training.gpu.usableMemory());
   const bool fits = fitsWithin(result->peakMemory(), limit);
   SplitModel model{priced.workload, split, source->shape().rankOfStage, limit};
-  return Plan{priced.layout, std::move(scheduleName), std::move(source), std::move(split), std::move(*result), fits, limit, std::move(model)};
+  return Plan{priced.layout,
+              std::move(scheduleName),
+              std::move(source),
+              std::move(split),
+              std::move(*result),
+              fits,
+              limit,
+              std::move(model)};
 }
 
 llvm::Expected<Planning> plan(const Training &training, const PlanOptions &options) {

@@ -274,6 +274,10 @@ Refusal torchtitanRefusal(const Training &training, const Layout &layout) {
                 counted(training.model.experts(), "expert"));
   if (checkLayout(training, whole))
     return "its whole experts need sequence parallelism";
+  // What no other setting would mend is the better reason.
+  if (Refusal refusal =
+          refusalOf(Trainer::Torchtitan, training, nearestInTorchtitan(training, whole)))
+    return refusal;
   return refusalOf(Trainer::Torchtitan, training, whole);
 }
 

@@ -143,21 +143,20 @@ private:
     }
   }
 
-  /// The tuner starts from every schedule of a shape, so one guess for each shape is enough.
+  /// The tuner starts from every schedule of a shape, and the first guess may be wrong about a
+  /// layout, so each try goes to another row. More are made while none has gained.
   void rescueByEvicting() {
     if (!maker.mayEvict())
       return;
-    std::set<std::pair<Layout, int>> tried;
-    for (const Candidate &guess : screenForEvictions(maker, layouts, bestSeconds())) {
-      const auto &[layout, workload] = *guess.priced;
-      if (std::ssize(tried) == (plans.empty() ? 3 : 1) * plansTuned)
+    const double before = bestSeconds();
+    std::set<Layout> tried;
+    for (const Candidate &guess : screenForEvictions(maker, layouts, before)) {
+      if (std::ssize(tried) >= (bestSeconds() < before ? 1 : 2) * plansTuned)
         return;
-      if (!tried.emplace(rowOf(layout), guess.pattern.chunks).second)
+      if (guess.seconds >= bestSeconds() || !tried.insert(rowOf(guess.priced->layout)).second)
         continue;
-      const Split split =
-          balancedSplit(workload, maker.forecasterOf(layout, guess.pattern).shape());
       if (std::optional<Plan> tuned =
-              maker.reorder(maker.complete(*guess.priced, guess.pattern, split)))
+              maker.reorder(maker.complete(*guess.priced, guess.pattern, guess.split)))
         add(std::move(*tuned));
     }
   }

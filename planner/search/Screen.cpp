@@ -184,11 +184,21 @@ private:
   Screening result;
 };
 
-/// What evicting all of a microbatch's activations adds to the time that `rank` takes for it.
-double evictionSeconds(const PlanOptions &options, const Workload &workload, const Load &rank) {
-  const double copies = 2 * rank.activation / workload.hostBandwidth;
-  return std::min(options.mayRecompute ? rank.forward : Costs::unlimited,
-                  options.mayOffload ? std::max(0.0, copies - rank.time()) : Costs::unlimited);
+/// How many times longer a step gets if `rank` evicts enough to bring `peakMemory` within the
+/// limit.
+double evictionFactor(const PlanMaker &maker, const Candidate &guess, const Load &rank) {
+  const double fixed = allocatedPerByte * (rank.state + rank.unsharded + rank.workspace);
+  const double stage = allocatedPerByte * rank.activation / guess.pattern.chunks;
+  const double room = maker.memoryLimit - fixed;
+  if (room < stage)
+    return Costs::unlimited;
+  const double evicted = std::clamp(1 - (room - stage) / (guess.peakMemory - fixed), 0.0, 1.0);
+  // Copies hide only if there is room for one on its way out and one on its way back.
+  const double copies = 2 * rank.activation / guess.priced->workload.hostBandwidth;
+  const double hidden = std::min(1.0, (room - stage) / (2 * stage)) * std::min(copies, rank.time());
+  const double seconds = std::min(maker.options.mayRecompute ? rank.forward : Costs::unlimited,
+                                  maker.options.mayOffload ? copies - hidden : Costs::unlimited);
+  return 1 + evicted * seconds / rank.time();
 }
 
 } // namespace
@@ -215,7 +225,7 @@ Screening screen(const PlanMaker &maker, llvm::ArrayRef<PricedLayout> layouts, i
 
 std::vector<Candidate> screenForEvictions(const PlanMaker &maker,
                                           llvm::ArrayRef<PricedLayout> layouts, double seconds) {
-  std::vector<Candidate> guesses;
+  std::vector<std::pair<Candidate, double>> guesses;
   for (const PricedLayout &priced : layouts) {
     const Load mean = averageRank(priced, 1);
     if (priced.layout.pipeline == 1 || mean.state > maker.memoryLimit ||
@@ -223,22 +233,31 @@ std::vector<Candidate> screenForEvictions(const PlanMaker &maker,
       continue;
     maker.meter.report("screening layouts");
     forEachGuess(maker, priced, [&](Candidate guess, const Load &rank) {
-      const double fixed = allocatedPerByte * (rank.state + rank.unsharded + rank.workspace);
-      // One stage's activations are in use, and with luck the next are on their way.
-      const double inUse =
-          (rank.activation + std::max(rank.activation, rank.retained)) / guess.pattern.chunks;
-      const double room = maker.memoryLimit - fixed - allocatedPerByte * inUse;
-      if (room < 0 || guess.peakMemory <= maker.memoryLimit / nearMissFactor)
-        return;
-      const double evicted = std::max(0.0, 1 - room / (guess.peakMemory - fixed));
-      guess.seconds *=
-          1 + evicted * evictionSeconds(maker.options, priced.workload, rank) / rank.time();
-      if (guess.seconds < seconds)
-        guesses.push_back(std::move(guess));
+      const double factor = evictionFactor(maker, guess, rank);
+      guess.seconds *= factor;
+      if (guess.seconds < seconds && nearMissFactor * guess.peakMemory > maker.memoryLimit)
+        guesses.emplace_back(std::move(guess), factor);
     });
   }
-  std::ranges::stable_sort(guesses, {}, &Candidate::seconds);
-  return guesses;
+  std::ranges::stable_sort(guesses, {}, [](const auto &guess) { return guess.first.seconds; });
+
+  std::vector<Candidate> simulated;
+  int64_t effort = 0;
+  for (auto &[guess, factor] : guesses) {
+    if (effort > mostEffort / 4)
+      break;
+    maker.meter.report("screening layouts");
+    const Workload &workload = guess.priced->workload;
+    const Forecaster forecaster = maker.forecasterOf(guess.priced->layout, guess.pattern);
+    effort += forecaster.effort();
+    guess.split = balancedSplit(workload, forecaster.shape());
+    const Forecast forecast = forecaster(workload, guess.split);
+    guess.seconds = factor * forecast.seconds;
+    if (guess.seconds < seconds && std::ranges::max(forecast.peaks) > maker.memoryLimit)
+      simulated.push_back(std::move(guess));
+  }
+  std::ranges::stable_sort(simulated, {}, &Candidate::seconds);
+  return simulated;
 }
 
 } // namespace schedc::planner

@@ -42,7 +42,7 @@ double leastMemory(const Training &training, const PricedLayout &priced);
 Screening screen(const PlanMaker &maker, llvm::ArrayRef<PricedLayout> layouts, int rows);
 
 /// Candidates that do not fit, but might take less than `seconds` with the evictions that the
-/// options allow. These are guesses, the fastest first.
+/// options allow. The cost of those is a guess. The fastest come first.
 std::vector<Candidate> screenForEvictions(const PlanMaker &maker,
                                           llvm::ArrayRef<PricedLayout> layouts, double seconds);
 

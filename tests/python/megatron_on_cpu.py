@@ -56,7 +56,7 @@ torch.Tensor.cuda = lambda tensor, *_, **__: tensor
 torch.cuda.current_device = lambda: "cpu"
 torch.cuda.synchronize = lambda *_: None
 torch.cuda.is_current_stream_capturing = lambda: False
-torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(major=9)
+torch.cuda.get_device_properties = lambda _: types.SimpleNamespace(major=9, minor=0)
 torch.cuda.Stream = _Stream
 torch.cuda.current_stream = _Stream
 torch.cuda.stream = lambda _: contextlib.nullcontext()

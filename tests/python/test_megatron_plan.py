@@ -70,7 +70,7 @@ def parse_as_megatron_lm(words, model, gpus):
         "--transformer-impl local --no-rope-fusion --no-persist-layer-norm"
     ).split()
     if experts := model.get("num_local_experts"):
-        own += ["--num-experts", str(experts)]
+        own += ["--num-experts", str(experts), "--swiglu"]
     job = {"RANK": "1", "WORLD_SIZE": str(gpus), "CUDA_DEVICE_MAX_CONNECTIONS": "1"}
     with (
         mock.patch.object(sys, "argv", ["pretrain_gpt.py", *own, *words]),
@@ -165,6 +165,7 @@ def validate(words, model, gpus):
     [
         ("llama-3-8b", 8, "--global-batch 18 --pp 4"),
         ("llama-3-70b", 64, "--global-batch 128"),
+        ("llama-3-70b", 64, "--global-batch 128 --trainer megatron --precision fp8"),
         ("mixtral-8x7b", 64, "--global-batch 96 --tp 2"),
     ],
 )
@@ -175,6 +176,47 @@ def test_megatron_lm_accepts_the_plans_of_real_models(tmp_path, name, gpus, flag
     planned, words = plan(tmp_path, model, f"--gpus {gpus} --seq-len 8192 {flags}")
     (result,) = results_on_ranks(1, validate, words=words, model=model, gpus=gpus)
     assert result == (planned["dp"], planned["chunks"])
+
+
+def settings_of(words, model, gpus, names):
+    import megatron_on_cpu  # noqa: F401
+    from megatron.training.arguments import core_transformer_config_from_args
+
+    args = parse_as_megatron_lm(words, model, gpus)
+    args.padded_vocab_size = model["vocab_size"]
+    config = core_transformer_config_from_args(args)
+    return {name: getattr(config, name) for name in names}
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            "--tp 2 --etp 1 --ep 8 --ep-overlap --recompute layernorm,moe_act --dispatcher deepep",
+            {
+                "expert_tensor_parallel_size": 1,
+                "overlap_moe_expert_parallel_comm": True,
+                "recompute_modules": ["layernorm", "moe_act"],
+                "moe_token_dispatcher_type": "flex",
+                "moe_flex_dispatcher_backend": "deepep",
+            },
+        ),
+        ("--recompute 3 --chunks 1", {"recompute_method": "block", "recompute_num_layers": 3}),
+        ("--cuda-graphs partial", {"cuda_graph_impl": "transformer_engine"}),
+        ("--cuda-graphs full --dispatcher hybridep", {"cuda_graph_impl": "full_iteration"}),
+        ("--offload expert_fc1,moe_act", {"offload_modules": ["expert_fc1", "moe_act"]}),
+        ("--prediction-layers 1", {"mtp_num_layers": 1}),
+    ],
+)
+def test_megatron_lm_reads_the_settings_of_a_plan(tmp_path, flags, expected):
+    if not ships_parser():
+        pytest.skip("this Megatron-Core has no megatron.training")
+    model = json.loads((EXAMPLES / "mixtral-8x7b.json").read_text())
+    job = "--trainer megatron --gpus 64 --pp 4 --global-batch 256 --seq-len 4096"
+    _, words = plan(tmp_path, model, f"{job} {flags}")
+    words += ["--transformer-impl", "transformer_engine", "--position-embedding-type", "rope"]
+    found = results_on_ranks(1, settings_of, words=words, model=model, gpus=64, names=[*expected])
+    assert found == [expected]
 
 
 def pretrain(folder, schedule):

@@ -19,6 +19,8 @@ from titan_runs import reference_of
         ("--micro-batch 2 --recompute full", 1, "alone"),
         ("--micro-batch 1 --recompute none", 2, "with_schedc"),
         ("--micro-batch 1 --recompute none", 2, "alone"),
+        ("--micro-batch 1 --trainer torchtitan", 4, "with_schedc"),
+        ("--micro-batch 1 --trainer torchtitan", 4, "alone"),
         ("--recompute selective --no-flash-attention --split half-layers", 3, "with_schedc"),
         ("--recompute selective --no-flash-attention --split half-layers", 3, "alone"),
     ],
@@ -51,9 +53,10 @@ def test_a_plan_without_a_pipeline_accumulates_its_microbatches(tmp_path_factory
     assert results_on_ranks(2, train_plan, folder=folder, name="alone") == [1, 1]
 
 
-def test_the_settings_mean_what_the_plan_does(tmp_path_factory):
+@pytest.mark.parametrize("experts", ["--ep 2", "--ep 4 --trainer torchtitan"])
+def test_the_settings_mean_what_the_plan_does(experts, tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    flags = "--gpus 16 --pp 2 --tp 2 --ep 2 --micro-batch 1 --recompute full"
+    flags = f"--gpus 16 --pp 2 --tp 2 {experts} --micro-batch 1 --recompute full"
     plan_into(folder, flags, WITH_EXPERTS, **EXPERTS)
     config = load(folder, "alone")
     parallelism = config.parallelism
