@@ -132,6 +132,17 @@ void varySettings(std::vector<Layout> &layouts, const Training &training, const 
   });
 }
 
+/// The commonest reason is the likeliest to be about a setting that the user has chosen.
+Diagnostic explainRefusals(Trainer trainer, const std::map<std::string, int> &counts) {
+  constexpr int othersShown = 2;
+  std::vector<std::pair<std::string, int>> reasons(counts.begin(), counts.end());
+  std::ranges::stable_sort(reasons, std::greater(), &std::pair<std::string, int>::second);
+  Diagnostic failure = cannotRun(trainer, reasons.front().first);
+  for (const auto &[reason, count] : llvm::ArrayRef(reasons).drop_front().take_front(othersShown))
+    failure.notes.push_back("in other layouts, " + reason);
+  return failure;
+}
+
 } // namespace
 
 Layout Fixed::completed() const {
@@ -170,9 +181,8 @@ llvm::Expected<std::vector<Layout>> layoutsFor(const Training &training, const F
       ++refusals[*refusal];
     return refusal.has_value();
   });
-  // The commonest reason is the likeliest to be about a setting that the user has chosen.
   if (layouts.empty())
-    return refuse(cannotRun(trainer, llvm::max_element(refusals, llvm::less_second())->first));
+    return refuse(explainRefusals(trainer, refusals));
   return layouts;
 }
 

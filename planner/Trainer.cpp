@@ -138,15 +138,16 @@ Refusal refusalOf(Trainer trainer, const Training &training, const Layout &layou
   if (layout.expertOverlap == ExpertOverlap::InCells && !pattern.hasOverlappedCells)
     return "it overlaps the traffic to the experts only in a schedule's overlapped cells, which "
            "need a pipeline with two chunks";
+  if (trainer != Trainer::Schedc && pattern.chunks > 1 && layout.pipeline == 1)
+    return "it has chunks only in a pipeline";
   if (abilitiesOf(trainer).runsAnySchedule)
     return std::nullopt;
   if (!pattern.isUsual())
     return "it runs only its own two schedules";
   if (pattern.chunks == 1 && layout.pipeline > 1 && layout.expertOverlap != ExpertOverlap::None)
     return "in a pipeline it overlaps the traffic to the experts only with several chunks";
-  if (pattern.chunks > 1 &&
-      (layout.pipeline == 1 || layout.microbatches(training) % layout.pipeline != 0))
-    return "it interleaves chunks only in a pipeline whose ranks divide the microbatches";
+  if (pattern.chunks > 1 && layout.microbatches(training) % layout.pipeline != 0)
+    return "it interleaves chunks only if the pipeline's ranks divide the microbatches";
   return std::nullopt;
 }
 

@@ -30,7 +30,8 @@ std::optional<Diagnostic> checkSchedules(const PlanMaker &maker,
       if (maker.catalogue.footprintOf(pattern, layout.pipeline, layout.microbatches(training)))
         return std::nullopt;
     const auto patterns = maker.catalogue.patternsFor(layout.pipeline, training.model.depth());
-    if (!refusal && !patterns.empty())
+    // Layouts without a pipeline come first, and their reason says least.
+    if (!patterns.empty() && (!refusal || layout.pipeline > 1))
       refusal = refusalOf(maker.trainer, training, layout, patterns.front());
   }
   if (refusal)
@@ -182,13 +183,22 @@ private:
     }
   }
 
+  /// More replicas need a batch that they can share, so that may have to grow with them.
   void tryMoreGpus() {
     constexpr int mostDoublings = 10;
-    Training changed = maker.training;
-    for (int round = 0; round < mostDoublings && 2 * changed.gpus <= mostCount; ++round) {
-      changed.gpus *= 2;
-      if (mayHoldWeights(changed) && tryOut(text("on {0} GPUs", changed.gpus), changed, options))
-        return;
+    for (const int batchFactor : {1, 2}) {
+      Training changed = maker.training;
+      for (int round = 0; round < mostDoublings; ++round) {
+        changed.gpus *= 2;
+        changed.globalBatch *= batchFactor;
+        if (std::max(changed.gpus, changed.globalBatch) > mostCount)
+          break;
+        const std::string batch =
+            batchFactor == 1 ? "" : text(" with --global-batch {0}", changed.globalBatch);
+        if (mayHoldWeights(changed) &&
+            tryOut(text("on {0} GPUs{1}", changed.gpus, batch), changed, options))
+          return;
+      }
     }
   }
 

@@ -211,6 +211,13 @@ TEST(NoFit, SaysHowManyGpusAHopelessJobNeeds) {
                     HasSubstr("it would fit on 128 GPUs"), Not(HasSubstr("--seq-len"))));
 }
 
+TEST(NoFit, GrowsTheBatchIfMoreGpusCannotShareIt) {
+  EXPECT_THAT(verdictOn(plan(trainingOf("llama-3-70b", 2, 2, 1024),
+                             {.fixed = {1, 1, 1}, .trainer = Trainer::Torchtitan})
+                            .takeError()),
+              HasSubstr("it would fit on 32 GPUs with --global-batch 32"));
+}
+
 TEST(NoFit, IsNotBlamedForOtherMistakes) {
   EXPECT_THAT(verdictOn(plan(trainingOf("llama-3-8b", 1009, 8), {}).takeError()),
               HasSubstr("usage: no layout suits"));

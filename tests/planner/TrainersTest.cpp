@@ -75,6 +75,13 @@ TEST(Trainers, RefuseFixedSettingsThatTheyLack) {
     EXPECT_THAT(found, AllOf(HasSubstr("usage"), HasSubstr("cannot run this"), HasSubstr(wanted)));
 }
 
+TEST(Trainers, SayWhyEachKindOfLayoutIsRefused) {
+  Training training = trainingOf("llama-3-8b", 64, 64);
+  training.model.isTied = true;
+  EXPECT_THAT(verdictOn(layoutsFor(training, {.tensor = 16}, Trainer::Torchtitan).takeError()),
+              AllOf(HasSubstr("whose head is tied"), HasSubstr("tp 16 does not divide")));
+}
+
 TEST(Trainers, AGivenEpKeepsItsMeaning) {
   const Training training = trainingOf("mixtral-8x7b", 64, 64);
   const auto degreesOf = [&](const Fixed &fixed) {
