@@ -40,15 +40,16 @@ public:
 
   Planning run() {
     checkOptions(training, options, maker.trainer);
-    const std::vector<PricedLayout> layouts = maker.priceAll(
-        orAbandon(layoutsFor(training, options.fixed, maker.trainer, options.mayOffload)));
+    const std::vector<Layout> considered =
+        orAbandon(layoutsFor(training, options.fixed, maker.trainer, options.mayOffload));
+    const std::vector<PricedLayout> layouts = maker.priceAll(considered);
     const bool tunes = options.tunes && abilitiesOf(maker.trainer).runsAnySchedule;
     const Ranking ranking = rank(maker, layouts, {options.rows, tunes});
     if (ranking.plans.empty())
       abandon(explainNoFit(maker, layouts));
 
     result.trainer = options.trainer;
-    result.layouts = static_cast<int>(layouts.size());
+    result.layouts = static_cast<int>(considered.size());
     result.simulated = meter.simulated;
     result.ranked = ranking.plans;
     result.passedOver = ranking.passedOver;

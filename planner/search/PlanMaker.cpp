@@ -19,6 +19,13 @@ constexpr int64_t leastTuningPasses = 20;
 
 } // namespace
 
+Layout rowOf(Layout layout) {
+  layout.recompute = {};
+  layout.offloaded = {};
+  layout.expertOverlap = {};
+  return layout;
+}
+
 void ProgressMeter::report(llvm::StringRef activity) {
   if (options.stop && *options.stop)
     abandon({Code::Runtime, "the search was interrupted"});
@@ -37,11 +44,21 @@ PricedLayout PlanMaker::price(const Layout &layout) const {
 }
 
 std::vector<PricedLayout> PlanMaker::priceAll(llvm::ArrayRef<Layout> layouts) const {
+  constexpr double slack = 1.25;
+  std::map<Layout, double> stateOfRow;
+  double least = Costs::unlimited;
+  for (const Layout &layout : layouts) {
+    if (const auto [row, isNew] = stateOfRow.try_emplace(rowOf(layout)); isNew) {
+      meter.report("pricing layouts");
+      row->second = workloadOf(training, layout).whole().state / layout.pipeline;
+      least = std::min(least, row->second);
+    }
+  }
   std::vector<PricedLayout> priced;
-  priced.reserve(layouts.size());
   for (const Layout &layout : layouts) {
     meter.report("pricing layouts");
-    priced.push_back(price(layout));
+    if (stateOfRow[rowOf(layout)] <= std::max(slack * least, training.gpu.usableMemory()))
+      priced.push_back(price(layout));
   }
   return priced;
 }

@@ -9,6 +9,9 @@ namespace schedc::planner {
 
 inline constexpr llvm::StringLiteral tunedScheduleName = "tuned";
 
+/// Layouts share a row of the ranking if they differ only in how they spare memory or hide traffic.
+Layout rowOf(Layout layout);
+
 /// Counts a search's work, and tells the caller of it now and then.
 class ProgressMeter {
 public:
@@ -43,6 +46,7 @@ struct PlanMaker {
   }
 
   PricedLayout price(const Layout &layout) const;
+  /// Leaves out those whose weights are far too large, unless no others are much smaller.
   std::vector<PricedLayout> priceAll(llvm::ArrayRef<Layout> layouts) const;
   /// The schedules that the trainer runs on `layout`, and that its layers can fill.
   std::vector<Pattern> patternsFor(const Layout &layout) const;

@@ -15,6 +15,7 @@ namespace {
 constexpr int leadersRefined = 16;
 constexpr int refinedInRow = 3;
 constexpr int missesRefined = 6;
+constexpr int runnersUpAdded = 6;
 constexpr int plansTuned = 3;
 constexpr int missesSimulated = 200;
 constexpr int nearMissesShown = 5;
@@ -45,7 +46,8 @@ public:
     if (plans.empty())
       return {};
 
-    Plan winner = simplestOf(maker, plans, (1 + simplicityTolerance) * bestSeconds());
+    addSimpleRunnersUp();
+    Plan winner = simplestOf(maker, plans, mostSeconds());
     Ranking ranking{.plans = {}, .screening = std::move(screening)};
     if (!meets(winner.seconds(), bestSeconds()))
       ranking.passedOver = plans.front();
@@ -57,6 +59,8 @@ public:
 
 private:
   double bestSeconds() const { return plans.empty() ? Costs::unlimited : plans.front().seconds(); }
+
+  double mostSeconds() const { return (1 + simplicityTolerance) * bestSeconds(); }
 
   void add(Plan plan) {
     const auto keyOf = [](const Plan &one) {
@@ -124,6 +128,20 @@ private:
       if (rowsFilled().contains(row))
         reached.insert(row);
     }
+  }
+
+  /// Dozens of candidates may be fast enough to win, and the simplest need not be a leader.
+  void addSimpleRunnersUp() {
+    std::vector<const Candidate *> runnersUp;
+    for (const Candidate &candidate : screening.fitting)
+      if (candidate.seconds <= mostSeconds())
+        runnersUp.push_back(&candidate);
+    std::ranges::stable_sort(runnersUp, {}, [](const Candidate *candidate) {
+      return std::tuple(kindsOfParallelism(candidate->priced->layout), unevenness(candidate->split),
+                        !candidate->pattern.isUsual());
+    });
+    for (const Candidate *candidate : llvm::ArrayRef(runnersUp).take_front(runnersUpAdded))
+      add(maker.complete(*candidate->priced, candidate->pattern, candidate->split));
   }
 
   /// The best few, and any close one that is simpler than all of those.

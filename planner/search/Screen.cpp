@@ -96,7 +96,7 @@ public:
         push({&priced, {}, optimisticSeconds(training, priced, averageRank(priced, 1), 0)},
              &Screener::chooseSchedules);
     while (!queue.empty() && queue.top().candidate.seconds < bar.forAll() &&
-           !(effort > mostEffort && bar.isSet())) {
+           (effort <= mostEffort || !bar.isSet())) {
       maker.meter.report("screening layouts");
       Task task = queue.top();
       queue.pop();
@@ -202,13 +202,6 @@ double evictionFactor(const PlanMaker &maker, const Candidate &guess, const Load
 }
 
 } // namespace
-
-Layout rowOf(Layout layout) {
-  layout.recompute = {};
-  layout.offloaded = {};
-  layout.expertOverlap = {};
-  return layout;
-}
 
 double leastMemory(const Training &training, const PricedLayout &priced) {
   // The leanest schedules that keep a pipeline busy hold a microbatch for every third rank.

@@ -15,9 +15,6 @@ inline std::pair<float, double> rankingKey(double seconds, double peakMemory) {
   return {static_cast<float>(seconds), peakMemory};
 }
 
-/// Layouts share a row of the ranking if they differ only in how they spare memory or hide traffic.
-Layout rowOf(Layout layout);
-
 struct Candidate {
   const PricedLayout *priced;
   Pattern pattern;

@@ -19,15 +19,6 @@ auto classOf(const Plan &plan) {
   return std::tuple(kindsOfParallelism(plan.layout), isTuned(plan), plan.evicts());
 }
 
-/// The mean square of how far the stages are from equal layers, as a share of those.
-float unevenness(const Split &split) {
-  const double mean = std::reduce(split.halves.begin(), split.halves.end(), 0.0) / split.stages();
-  double squares = 0;
-  for (const int halves : split.halves)
-    squares += (halves / mean - 1) * (halves / mean - 1);
-  return static_cast<float>(squares / split.stages());
-}
-
 int settingsIn(const Plan &plan, const Training &training) {
   const Layout &layout = plan.layout;
   return static_cast<int>(
@@ -124,6 +115,14 @@ int kindsOfParallelism(const Layout &layout) {
   return static_cast<int>(
       llvm::count_if(std::array{layout.tensor, layout.context, layout.pipeline, layout.expert},
                      [](int degree) { return degree > 1; }));
+}
+
+float unevenness(const Split &split) {
+  const double mean = std::reduce(split.halves.begin(), split.halves.end(), 0.0) / split.stages();
+  double squares = 0;
+  for (const int halves : split.halves)
+    squares += (halves / mean - 1) * (halves / mean - 1);
+  return static_cast<float>(squares / split.stages());
 }
 
 Plan simplestOf(const PlanMaker &maker, llvm::ArrayRef<Plan> plans, double mostSeconds) {

@@ -64,6 +64,20 @@ TEST(Plan, RanksWhatFitsAndExplainsWhatDoesNot) {
   EXPECT_GE(planning.forMegatron.value().seconds(), fastestOf(planning).seconds());
 }
 
+TEST(Plan, PassesOverNoEvenerScheduleThatIsFastEnough) {
+  const Training training = trainingOf("llama-3-70b", 64, 512);
+  const Layout layout = {4, 2, 4, 1, 1, Recompute::none(), Sharding::Zero1};
+  const Planning planning = orAbandon(plan(
+      training, {.fixed = {4, 2, 4, 1, 1}, .rows = 1, .tunes = false, .trainer = Trainer::Schedc}));
+  const Workload workload = workloadOf(training, layout);
+  const auto source = scheduleOf("1f1b", 4, layout.microbatches(training));
+  const Split split = balancedSplit(workload, source->shape());
+  const Estimate usual = orAbandon(estimate(training, workload, split, *source));
+  const bool contends = usual.stepSeconds <= 1.01 * fastestOf(planning).seconds() &&
+                        usual.peakMemory() <= limitOf(training);
+  EXPECT_TRUE(!contends || unevenness(planning.winner().split) <= unevenness(split));
+}
+
 TEST(Plan, FindsWhatOnlyAnUnevenSplitMakesFit) {
   const Training training = trainingOf("llama-3-70b", 64, 128);
   const Layout layout{.tensor = 4, .pipeline = 4, .sharding = Sharding::Zero1};
