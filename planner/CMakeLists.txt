@@ -4,60 +4,60 @@ embed_files(gpus/*.json Gpus.inc)
 embed_files(families/*.json Families.inc)
 
 add_library(schedc_planner STATIC
-  BalanceSplit.cpp
-  Catalogue.cpp
   Estimate.cpp
-  EstimateRequest.cpp
-  Export.cpp
-  Fields.cpp
-  Flags.cpp
-  Footprint.cpp
-  Forecast.cpp
   Gpu.cpp
   LayoutString.cpp
-  Layouts.cpp
-  Margin.cpp
-  Megatron.cpp
-  Model.cpp
-  models/Describe.cpp
-  models/EvaluateFormula.cpp
-  models/Family.cpp
-  models/ParseFormula.cpp
-  models/Scope.cpp
-  models/Value.cpp
   Modules.cpp
   Plan.cpp
-  PlanFields.cpp
-  PlanRequest.cpp
-  Profile.cpp
-  ReadModel.cpp
-  Request.cpp
-  Recutter.cpp
-  SearchSplit.cpp
   Split.cpp
-  SplitModel.cpp
-  SplitModelJson.cpp
-  StageLoads.cpp
-  Torchtitan.cpp
-  Trainer.cpp
   Training.cpp
-  Workload.cpp
   launch/Arguments.cpp
   launch/MegatronJob.cpp
   launch/MegatronModel.cpp
   launch/MegatronSplit.cpp
   launch/ReadScript.cpp
+  models/Describe.cpp
+  models/EvaluateFormula.cpp
+  models/Family.cpp
+  models/Model.cpp
+  models/ParseFormula.cpp
+  models/ReadModel.cpp
+  models/Scope.cpp
+  models/Value.cpp
   pricing/Collectives.cpp
   pricing/Ends.cpp
   pricing/Mixers.cpp
   pricing/Mlps.cpp
   pricing/Parts.cpp
   pricing/Pricer.cpp
+  pricing/Profile.cpp
+  pricing/StageLoads.cpp
+  pricing/Workload.cpp
+  recut/Recutter.cpp
+  recut/SplitModel.cpp
+  recut/SplitModelJson.cpp
+  request/EstimateRequest.cpp
+  request/Fields.cpp
+  request/Flags.cpp
+  request/PlanFields.cpp
+  request/PlanRequest.cpp
+  request/Request.cpp
+  search/BalanceSplit.cpp
+  search/Catalogue.cpp
+  search/Footprint.cpp
+  search/Forecast.cpp
+  search/Layouts.cpp
+  search/Margin.cpp
   search/NoFit.cpp
   search/PlanMaker.cpp
   search/Rank.cpp
   search/Screen.cpp
+  search/SearchSplit.cpp
   search/Simplest.cpp
+  trainers/Export.cpp
+  trainers/Megatron.cpp
+  trainers/Torchtitan.cpp
+  trainers/Trainer.cpp
 )
 target_include_directories(schedc_planner PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(schedc_planner PUBLIC schedc_dsl schedc_simulator PRIVATE schedc_tuner)

@@ -1,7 +1,7 @@
 // The time and memory of a training step, item by item.
 #pragma once
 
-#include "planner/StageLoads.h"
+#include "planner/pricing/StageLoads.h"
 #include "simulator/Simulate.h"
 
 namespace schedc::planner {

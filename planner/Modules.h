@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/Diagnostic.h"
-#include "planner/Model.h"
+#include "planner/models/Model.h"
 
 #include <initializer_list>
 #include <limits>

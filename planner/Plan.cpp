@@ -1,8 +1,8 @@
 #include "planner/Plan.h"
 
-#include "planner/Torchtitan.h"
 #include "planner/search/NoFit.h"
 #include "planner/search/Rank.h"
+#include "planner/trainers/Torchtitan.h"
 #include "tuner/Problem.h"
 
 namespace schedc::planner {

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "planner/Estimate.h"
-#include "planner/Layouts.h"
-#include "planner/Margin.h"
-#include "planner/Profile.h"
-#include "planner/SearchSplit.h"
-#include "planner/SplitModel.h"
+#include "planner/pricing/Profile.h"
+#include "planner/recut/SplitModel.h"
+#include "planner/search/Layouts.h"
+#include "planner/search/Margin.h"
+#include "planner/search/SearchSplit.h"
 
 #include <atomic>
 #include <functional>

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "planner/Gpu.h"
-#include "planner/Model.h"
 #include "planner/Modules.h"
+#include "planner/models/Model.h"
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "planner/launch/Arguments.h"
 
-#include "planner/Flags.h"
+#include "planner/request/Flags.h"
 
 #include "llvm/ADT/STLExtras.h"
 

@@ -1,7 +1,7 @@
 // Reads a Megatron-LM job's own flags.
 #pragma once
 
-#include "planner/EstimateRequest.h"
+#include "planner/request/EstimateRequest.h"
 
 namespace schedc::planner {
 

@@ -1,8 +1,8 @@
 // How a Megatron-LM job's flags share the layers out among its stages. Both functions abandon.
 #pragma once
 
-#include "planner/EstimateRequest.h"
 #include "planner/launch/Arguments.h"
+#include "planner/request/EstimateRequest.h"
 
 namespace schedc::planner {
 

@@ -1,7 +1,7 @@
 // A model's layers in words, so that a user can see how a config was read.
 #pragma once
 
-#include "planner/Model.h"
+#include "planner/models/Model.h"
 
 namespace schedc::planner {
 

@@ -1,8 +1,8 @@
 // The prices of single kernels, collectives and weights, from which blocks are put together.
 #pragma once
 
-#include "planner/Load.h"
 #include "planner/pricing/Collectives.h"
+#include "planner/pricing/Load.h"
 
 namespace schedc::planner {
 

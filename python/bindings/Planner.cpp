@@ -1,9 +1,9 @@
 #include "python/bindings/Planner.h"
 
 #include "compiler/formats/Files.h"
-#include "planner/Export.h"
-#include "planner/Fields.h"
-#include "planner/PlanFields.h"
+#include "planner/request/Fields.h"
+#include "planner/request/PlanFields.h"
+#include "planner/trainers/Export.h"
 #include "python/bindings/Job.h"
 
 #include <pybind11/stl.h>

@@ -27,7 +27,7 @@ TEST(Workload, StateIsEighteenBytesAParameterBeforeSharding) {
     const Training training = trainingOf(name, 8, 8, 1024);
     const auto bytesEach = [&](Sharding sharding) {
       return workloadOf(training, {.sharding = sharding}).whole().state /
-             training.model.parameters();
+             (training.model.parameters() - training.model.otherParameters);
     };
     EXPECT_NEAR(bytesEach(Sharding::None), 18, 1e-9) << name;
     EXPECT_NEAR(bytesEach(Sharding::Zero1), 6 + 12.0 / 8, 1e-9) << name;

@@ -3,7 +3,7 @@
 
 #include "dsl/Load.h"
 #include "planner/Plan.h"
-#include "planner/ReadModel.h"
+#include "planner/models/ReadModel.h"
 #include "tests/support/Files.h"
 
 #include <gmock/gmock.h>

@@ -1,7 +1,7 @@
 // Comparisons of schedules, each on its own split of the model that a costs file carries.
 
 #include "compiler/formats/CostsJson.h"
-#include "planner/Recutter.h"
+#include "planner/recut/Recutter.h"
 #include "tests/planner/Examples.h"
 #include "tests/tools/Shell.h"
 

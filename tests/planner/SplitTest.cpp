@@ -1,4 +1,4 @@
-#include "planner/Catalogue.h"
+#include "planner/search/Catalogue.h"
 #include "tests/planner/Examples.h"
 
 #include <random>

@@ -1,6 +1,6 @@
-#include "planner/Export.h"
-#include "planner/Megatron.h"
-#include "planner/Torchtitan.h"
+#include "planner/trainers/Export.h"
+#include "planner/trainers/Megatron.h"
+#include "planner/trainers/Torchtitan.h"
 #include "tests/planner/Examples.h"
 
 #include <filesystem>

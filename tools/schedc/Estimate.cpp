@@ -1,4 +1,4 @@
-#include "planner/Fields.h"
+#include "planner/request/Fields.h"
 #include "tools/common/TextTable.h"
 #include "tools/schedc/TrainingFlags.h"
 #include "tools/schedc/TrainingReport.h"

@@ -1,7 +1,7 @@
 // What the commands that cut one model for several schedules have in common.
 #pragma once
 
-#include "planner/Recutter.h"
+#include "planner/recut/Recutter.h"
 #include "tools/schedc/Commands.h"
 
 namespace schedc {

@@ -1,7 +1,7 @@
 // Puts the flags of `estimate` and `plan` on the command line.
 #pragma once
 
-#include "planner/Flags.h"
+#include "planner/request/Flags.h"
 #include "tools/schedc/Cli.h"
 
 namespace schedc {

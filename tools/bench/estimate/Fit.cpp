@@ -1,6 +1,6 @@
 #include "tools/bench/estimate/Fit.h"
 
-#include "planner/Catalogue.h"
+#include "planner/search/Catalogue.h"
 
 #include "llvm/ADT/STLExtras.h"
 

@@ -1,7 +1,7 @@
 // bench-estimate DATA: the error of `estimate` on published runs, the fit of the GPUs' constants to
 // them, and the time that `plan` takes.
 
-#include "planner/ReadModel.h"
+#include "planner/models/ReadModel.h"
 #include "tools/bench/estimate/Fit.h"
 #include "tools/common/CommandLine.h"
 #include "tools/common/TextTable.h"

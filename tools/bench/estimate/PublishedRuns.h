@@ -1,7 +1,7 @@
 // Measured training runs from the literature, to hold estimates against.
 #pragma once
 
-#include "planner/EstimateRequest.h"
+#include "planner/request/EstimateRequest.h"
 
 namespace schedc::bench {
 
