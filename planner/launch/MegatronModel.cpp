@@ -136,6 +136,7 @@ void addExperts(Arguments &arguments, int experts, Model &model) {
   mlp.expertWidth = arguments.count("--moe-ffn-hidden-size").value_or(mlp.width);
   mlp.width = arguments.count("--moe-shared-expert-intermediate-size", 0).value_or(0);
   mlp.latentWidth = arguments.count("--moe-latent-size").value_or(0);
+  mlp.hasExpertBiases = !arguments.has("--disable-bias-linear");
   const int groups = arguments.count("--moe-router-num-groups", 1, experts).value_or(1);
   const int chosen = arguments.count("--moe-router-group-topk").value_or(groups);
   if (chosen < groups) {

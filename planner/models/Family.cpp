@@ -94,9 +94,9 @@ void check(const Value &family) {
                  {"like", "kind", "heads", "key_heads", "key_width", "value_width", "reach",
                   "summary_stride", "indexer_width", "matrices", "other_parameters"});
   for (const StringRef name : family["mlps"].keys())
-    checkSection(family["mlps"][name],
-                 {"like", "width", "gated", "experts", "experts_per_token", "expert_width",
-                  "latent_width", "groups", "groups_per_token", "other_parameters"});
+    checkSection(family["mlps"][name], {"like", "width", "gated", "experts", "experts_per_token",
+                                        "expert_width", "latent_width", "groups",
+                                        "groups_per_token", "expert_biases", "other_parameters"});
   checkSection(family["vision"],
                {"like", "keys", "defaults", "layers", "hidden", "heads", "head_width", "chunk",
                 "mlp_width", "gated", "patches_per_token", "other_parameters"});

@@ -80,6 +80,7 @@ struct Mlp {
   /// A token's experts come from `groupsPerToken` of so many groups. 0 if routing is not limited.
   int expertGroups = 0;
   int groupsPerToken = 0;
+  bool hasExpertBiases = false;
 
   bool operator==(const Mlp &) const = default;
   bool isPresent() const { return width > 0 || experts > 0; }

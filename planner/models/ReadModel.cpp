@@ -98,6 +98,7 @@ Mlp readMlp(Section &section) {
   mlp.experts = sizeOf(section["experts"]);
   mlp.expertsPerToken = sizeOf(section["experts_per_token"], mlp.experts);
   mlp.expertWidth = sizeOf(section["expert_width"]);
+  mlp.hasExpertBiases = section["expert_biases"].flag();
   mlp.latentWidth = sizeOrZero(section["latent_width"]);
   mlp.width = sizeOrZero(section["width"]);
   const int groups = sizeOrZero(section["groups"]);

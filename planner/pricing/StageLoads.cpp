@@ -4,6 +4,25 @@
 
 namespace schedc::planner {
 
+namespace {
+
+/// A cell pairs two stages of a rank, and the longer one hides only as much traffic as the shorter
+/// one lasts. Costs have one factor for all cells, so this is their mean.
+double overlapOf(llvm::ArrayRef<Load> stages, llvm::ArrayRef<Load> ranks, const Shape &shape) {
+  const double others = 1.0 * shape.stages() / shape.ranks - 1;
+  double saved = 0;
+  double all = 0;
+  for (const auto &[stage, rank] : llvm::zip(stages, shape.rankOfStage)) {
+    const double partner = others > 0 ? (ranks[rank].time() - stage.time()) / others : stage.time();
+    if (stage.overlappable > 0)
+      saved += stage.overlappable * std::min(1.0, partner / stage.time());
+    all += stage.time();
+  }
+  return saved > 0 ? 1 - saved / all : 1;
+}
+
+} // namespace
+
 Load headLoad(const Workload &workload, const Shape &shape) {
   Load load = workload.head;
   if (!workload.isTied || shape.rankOfStage.front() != shape.rankOfStage.back())
@@ -41,10 +60,7 @@ Costs costsOf(const Workload &workload, llvm::ArrayRef<Load> stages, const Shape
   costs.latency = workload.latency;
   costs.bandwidth = workload.bandwidth;
   costs.hostBandwidth = workload.hostBandwidth;
-  Load whole;
-  for (const Load &rank : ranks)
-    whole.add(rank);
-  costs.overlap = 1 - whole.overlappable / (whole.forward + whole.backward);
+  costs.overlap = overlapOf(stages, ranks, shape);
   for (const auto &[stage, load, rank] : llvm::zip(costs.stages, stages, shape.rankOfStage))
     stage = {.forward = load.forward,
              .backwardInput = load.input,

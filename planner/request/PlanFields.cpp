@@ -2,6 +2,7 @@
 
 #include "planner/request/Fields.h"
 #include "planner/trainers/Megatron.h"
+#include "planner/trainers/Torchtitan.h"
 
 namespace schedc::planner {
 namespace {
@@ -28,8 +29,12 @@ llvm::json::Object fieldsOf(const PlanAnswer &answer) {
   fields["memory_margin_gib"] = (training.gpu.usableMemory() - limit) / gibibyte;
   if (planning.passedOver)
     fields["passed_over"] = fieldsOf(training, *planning.passedOver);
-  if (planning.forTorchtitan)
-    fields["torchtitan"] = fieldsOf(training, *planning.forTorchtitan);
+  if (planning.forTorchtitan) {
+    llvm::json::Object torchtitan = fieldsOf(training, *planning.forTorchtitan);
+    if (const Refusal refusal = torchtitanRefusal(training, planning.forTorchtitan->layout))
+      torchtitan["refusal"] = *refusal;
+    fields["torchtitan"] = std::move(torchtitan);
+  }
   if (planning.forMegatron) {
     llvm::json::Object megatron = fieldsOf(training, *planning.forMegatron);
     megatron["layout"] = megatronLayout(training.model, planning.forMegatron->split);

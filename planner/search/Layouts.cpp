@@ -113,10 +113,10 @@ void varySettings(std::vector<Layout> &layouts, const Training &training, const 
   if (mayOffload && can.offloadsModules)
     vary(layouts, &Layout::offloaded, fixed.offloaded,
          [&](const Layout &) { return offloadChoices(training); });
-  // Sharding the optimizer costs nothing, and in a pipeline FSDP gains nothing on it.
+  // Sharding the optimizer costs nothing, so no sharding is not worth a look.
   vary(layouts, &Layout::sharding, fixed.sharding, [&](const Layout &layout) {
     std::vector choices = {can.shardings.front()};
-    if (layout.pipeline == 1 && layout.replicas(training) > 1 &&
+    if (layout.replicas(training) > 1 &&
         llvm::is_contained(llvm::drop_begin(can.shardings), Sharding::Fsdp))
       choices.push_back(Sharding::Fsdp);
     return choices;

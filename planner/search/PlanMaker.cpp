@@ -1,5 +1,6 @@
 #include "planner/search/PlanMaker.h"
 
+#include "compiler/lowering/PlanCollectives.h"
 #include "tuner/Tune.h"
 
 namespace schedc::planner {
@@ -23,6 +24,8 @@ Layout rowOf(Layout layout) {
   layout.recompute = {};
   layout.offloaded = {};
   layout.expertOverlap = {};
+  if (layout.pipeline > 1)
+    layout.sharding = {};
   return layout;
 }
 
@@ -65,8 +68,12 @@ std::vector<PricedLayout> PlanMaker::priceAll(llvm::ArrayRef<Layout> layouts) co
 
 std::vector<Pattern> PlanMaker::patternsFor(const Layout &layout) const {
   std::vector<Pattern> patterns = catalogue.patternsFor(layout.pipeline, training.model.depth());
+  // In a pipeline, FSDP saves memory only on the stages that a rank does not keep gathered.
+  const bool choseFsdp = layout.pipeline > 1 && !options.fixed.sharding &&
+                         layout.sharding != abilitiesOf(trainer).shardings.front();
   std::erase_if(patterns, [&](Pattern pattern) {
-    return refusalOf(trainer, training, layout, pattern).has_value();
+    return (choseFsdp && pattern.chunks <= defaultGatheredStages) ||
+           refusalOf(trainer, training, layout, pattern).has_value();
   });
   return patterns;
 }

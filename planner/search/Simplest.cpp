@@ -24,6 +24,7 @@ int settingsIn(const Plan &plan, const Training &training) {
   return static_cast<int>(
       llvm::count(std::array{layout.recompute != Recompute::none(), !layout.offloaded.empty(),
                              layout.expertOverlap != ExpertOverlap::None, layout.context > 1,
+                             layout.pipeline > 1 && layout.sharding == Sharding::Fsdp,
                              training.model.experts() > 0 && layout.expertTensorDegree() > 1,
                              plan.scheduleName != usualSchedule(plan.chunks())},
                   true));

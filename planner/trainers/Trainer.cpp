@@ -83,6 +83,25 @@ Refusal checkMegatronModules(const Training &training, const Layout &layout) {
   return std::nullopt;
 }
 
+/// Likewise the stricter rules, for each kind of layer.
+Refusal checkMegatronLayer(const Layer &layer, const Layout &layout) {
+  using enum Mixer::Kind;
+  const Mixer &mixer = layer.mixer;
+  if (layer.mlp.hasExpertBiases && layout.expertTensorDegree() > 1)
+    return "it takes experts with biases only with etp 1";
+  if (mixer.summaryStride > 0 && (layout.tensor > 1 || layout.context > 1))
+    return "it has no tensor or context parallelism for attention over summaries";
+  if ((mixer.kind == Linear || mixer.kind == Sparse) && layout.context > 1)
+    return "it has no context parallelism for linear or sparse attention";
+  if (mixer.kind != Mamba)
+    return std::nullopt;
+  if (layout.expertOverlap != ExpertOverlap::None)
+    return "it cannot overlap the traffic to the experts in a model with Mamba layers";
+  if (mixer.heads % (layout.tensor * layout.context) != 0)
+    return text("tp x cp does not divide the {0} of a Mamba layer", counted(mixer.heads, "head"));
+  return std::nullopt;
+}
+
 Refusal checkMegatron(const Training &training, const Layout &layout) {
   const bool hasExperts = training.model.experts() > 0;
   if (training.loraRank > 0)
@@ -92,6 +111,9 @@ Refusal checkMegatron(const Training &training, const Layout &layout) {
     return "its full CUDA graphs capture experts only with the hybridep dispatcher";
   if (Refusal refusal = checkMegatronModules(training, layout))
     return refusal;
+  for (const Layer &layer : training.model.layers)
+    if (Refusal refusal = checkMegatronLayer(layer, layout))
+      return refusal;
   if (layout.tensor == 1)
     return std::nullopt;
   if (hasExperts && !training.hasSequenceParallelism)

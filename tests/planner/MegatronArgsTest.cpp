@@ -188,6 +188,7 @@ constexpr const char *llamaFlags =
     "--untie-embeddings-and-output-weights --hidden-dropout 0.0 --attention-dropout 0 ";
 
 constexpr const char *deepseekFlags =
+    "--disable-bias-linear "
     "--num-layers 61 --hidden-size 7168 --ffn-hidden-size 18432 --multi-latent-attention "
     "--num-attention-heads 128 --q-lora-rank 1536 --kv-lora-rank 512 --num-experts 256 "
     "--moe-router-topk 8 --moe-ffn-hidden-size 2048 --moe-shared-expert-intermediate-size 2048 "
@@ -210,7 +211,7 @@ TEST(MegatronArgs, DescribeTheModelThatItsConfigDoes) {
   const std::string llama = llamaFlags;
   for (const auto &[name, flags] :
        {std::pair{"llama-3-8b", llama + "--vocab-size 128256"},
-        {"mixtral-8x7b", llama + "--vocab-size 32000 --num-experts 8"},
+        {"mixtral-8x7b", llama + "--vocab-size 32000 --num-experts 8 --disable-bias-linear"},
         {"deepseek-v3", llama + deepseekFlags + "([0]*3+[1]*58)"},
         {"gpt-oss-120b", llama + gptOssFlags},
         {"gpt2-xl", "--num-layers 48 --hidden-size 1600 --num-attention-heads 25 "

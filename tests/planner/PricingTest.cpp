@@ -98,6 +98,18 @@ TEST(Pricing, ExpertTrafficHidesBehindAnotherMicrobatch) {
   EXPECT_EQ(estimateOf(training, layout).stepSeconds, paired) << "1f1b has no overlapped cell";
 }
 
+TEST(Pricing, NothingHidesBehindAnEmptyStage) {
+  const Training training = trainingOf("mixtral-8x7b", 32, 128);
+  const Workload workload = workloadOf(
+      training, {.tensor = 2, .pipeline = 2, .expert = 8, .expertOverlap = ExpertOverlap::InCells});
+  const Shape shape = scheduleOf("dualpipe-v", 2, 16)->shape();
+  const auto savedBy = [&](const char *split) {
+    return 1 - costsOf(workload, stageLoads(workload, orAbandon(parseSplit(split)), shape), shape)
+                   .overlap;
+  };
+  EXPECT_LT(savedBy("0,0,16,16"), savedBy("4*8") / 20);
+}
+
 TEST(Pricing, ATokenCrossesTheNetworkOnceForEachNode) {
   Training training = trainingOf("deepseek-v3", 64, 64, 4096);
   const auto traffic = [&] {

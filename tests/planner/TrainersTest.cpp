@@ -75,6 +75,35 @@ TEST(Trainers, RefuseFixedSettingsThatTheyLack) {
     EXPECT_THAT(found, AllOf(HasSubstr("usage"), HasSubstr("cannot run this"), HasSubstr(wanted)));
 }
 
+TEST(Trainers, MegatronHasRulesForEachKindOfLayer) {
+  const auto refusalFor = [](const Training &training, const Layout &layout) {
+    return refusalOf(Trainer::Megatron, training, layout).value_or("none");
+  };
+  const Training biased = trainingOf("gpt-oss-120b", 64, 64);
+  EXPECT_THAT(refusalFor(biased, {.tensor = 2}), HasSubstr("only with etp 1"));
+  EXPECT_EQ(refusalFor(biased, {.tensor = 2, .expertTensor = 1}), "none");
+
+  Training hybrid = trainingOf("qwen3-next-80b", 64, 64);
+  const Layout overlapping{.expert = 8, .expertOverlap = ExpertOverlap::Paired};
+  EXPECT_THAT(refusalFor(hybrid, {.context = 2}), HasSubstr("no context parallelism"));
+  EXPECT_EQ(refusalFor(hybrid, overlapping), "none");
+  hybrid.model.layers.front().mixer.kind = Mixer::Kind::Mamba;
+  EXPECT_THAT(refusalFor(hybrid, overlapping), HasSubstr("with Mamba layers"));
+  hybrid.model.layers.front().mixer.summaryStride = 4;
+  EXPECT_THAT(refusalFor(hybrid, {.tensor = 2}), HasSubstr("attention over summaries"));
+}
+
+TEST(Trainers, FsdpInAPipelineIsTriedWhereItSavesMemory) {
+  Training training = trainingOf("llama-3-70b", 8, 32, 4096);
+  training.loraRank = 16;
+  const Plan winner = orAbandon(plan(training, {.fixed = {.tensor = 1, .context = 1, .pipeline = 2},
+                                                .tunes = false,
+                                                .trainer = Trainer::Schedc}))
+                          .winner();
+  EXPECT_EQ(winner.layout.sharding, Sharding::Fsdp);
+  EXPECT_GT(winner.chunks(), 3);
+}
+
 TEST(Trainers, SayWhyEachKindOfLayoutIsRefused) {
   Training training = trainingOf("llama-3-8b", 64, 64);
   training.model.isTied = true;

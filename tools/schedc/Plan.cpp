@@ -155,9 +155,9 @@ void printWinner(const Training &training, const Planning &planning, llvm::raw_o
       out << text("  no pipeline was tried for {0}: {1}\n", abilitiesOf(trainer).title, *refusal);
     return;
   }
-  out << text("  {0:P1} faster than an even split under {1} on this layout, at {2}\n",
-              planning.gain(), planning.evenBaseline.scheduleName,
-              secondsOf(training, planning.evenBaseline))
+  out << text("  {0:P1} {1} than an even split under {2} on this layout, at {3}\n",
+              std::abs(planning.gain()), planning.gain() < 0 ? "slower" : "faster",
+              planning.evenBaseline.scheduleName, secondsOf(training, planning.evenBaseline))
       << text("  {0} with its own best split takes {1}\n", planning.balancedBaseline.scheduleName,
               secondsOf(training, planning.balancedBaseline));
   if (planning.inHalfLayers)
@@ -173,7 +173,8 @@ void printOtherTrainers(const Training &training, const Planning &planning,
   if (const Refusal refusal = torchtitanRefusal(training, winner.layout))
     out << text("  it refuses the best layout, since {0}\n", *refusal);
   if (torchtitanRefusal(training, titan.layout))
-    out << "  no layout that it takes fits, so its files are for that one\n";
+    out << "  it has no plan of its own, so it cannot run its files; --trainer torchtitan says "
+           "why\n";
   else if (titan.source != winner.source || titan.layout.expert != winner.layout.expert ||
            titan.layout.recompute != winner.layout.recompute)
     out << text("  {0}\n", describe(training, titan));
@@ -183,7 +184,7 @@ void printOtherTrainers(const Training &training, const Planning &planning,
                 secondsOf(training, *megatron), describe(training, *megatron),
                 megatronLayout(training.model, megatron->split));
   else
-    out << "In Megatron-LM: no plan that it can run fits; --trainer megatron says why\n";
+    out << "In Megatron-LM: no plan; --trainer megatron says why\n";
 }
 
 void print(const Training &training, const Planning &planning, llvm::raw_ostream &out) {
