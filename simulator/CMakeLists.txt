@@ -15,9 +15,11 @@ file(CONFIGURE OUTPUT Page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
 add_library(schedc_simulator STATIC
   Compare.cpp
   CriticalPath.cpp
+  IdleTime.cpp
   MeanCosts.cpp
   Simulate.cpp
   Stall.cpp
+  TimedStep.cpp
   views/ChromeTrace.cpp
   views/Html.cpp
   views/ReadChromeTrace.cpp

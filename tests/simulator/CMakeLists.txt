@@ -1,5 +1,5 @@
 schedc_test(simulator-tests
-  SOURCES KnownAnswersTest.cpp SimulateTest.cpp TextViewsTest.cpp
+  SOURCES IdleTimeTest.cpp KnownAnswersTest.cpp SimulateTest.cpp TextViewsTest.cpp
   LIBRARIES schedc_simulator)
 
 if(TARGET schedc_pictures)
