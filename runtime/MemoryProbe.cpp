@@ -2,8 +2,11 @@
 
 #include "llvm/ADT/DenseMap.h"
 
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/ones.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/GradMode.h>
 #include <c10/core/impl/alloc_cpu.h>
 
 #include <mutex>
@@ -87,6 +90,21 @@ std::function<int64_t()> memoryProbe(c10::Device device) {
   if (device.is_cpu())
     return [] { return bytesHeld; };
   return [device] { return allocatedOn(device).current; };
+}
+
+void allocateWorkspaces(c10::Device device) {
+  if (device.is_cpu())
+    return;
+  const auto multiply = [device] {
+    const at::Tensor matrix = at::ones({16, 16}, device);
+    // A product with a bias goes to cuBLASLt, which may have a workspace of its own.
+    matrix[0].addmm(matrix.mm(matrix), matrix);
+  };
+  multiply();
+  const c10::AutoGradMode gradients(true);
+  const at::Tensor result = at::ones({}, device).requires_grad_().clone();
+  result.register_hook([multiply](const at::Tensor &) { multiply(); });
+  result.backward();
 }
 
 int64_t peakMemoryOf(c10::Device device, const std::function<void()> &body) {

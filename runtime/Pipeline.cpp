@@ -93,6 +93,9 @@ public:
         program = std::move(*tuned);
       }
       measurements = roomToMeasure(program, learns || (trains && isCalibrating()), stepOptions);
+      const bool measuresMemory = trains && options.memoryInUse && (learns || stepOptions.measure);
+      if (measuresMemory && !std::exchange(hasWorkspaces, true))
+        allocateWorkspaces(mesh.device);
       const bool isMean = options.reduction == Reduction::Mean;
       plan.emplace(StepPlan{.program = *program,
                             .microbatches = batches,
@@ -156,6 +159,7 @@ private:
   std::set<uint64_t> signatures;
   /// The trainer has called `forgetShapes` since the last step.
   bool hasForgotten = false;
+  bool hasWorkspaces = false;
   std::set<int> stagesWarnedOf;
   /// Those that order the transfers.
   Costs costs;

@@ -4,6 +4,7 @@
 #include "compiler/formats/Files.h"
 #include "runtime/CompiledScheduleImpl.h"
 #include "runtime/Errors.h"
+#include "runtime/tuning/CostModel.h"
 #include "simulator/Simulate.h"
 #include "tests/runtime/doubles/FakeDevice.h"
 #include "tests/runtime/doubles/Launchers.h"
@@ -109,6 +110,26 @@ TEST(DeviceMemory, TunedStepsOffloadToStayWithinTheLimit) {
   // So many steps that the first programs are let go, while the device runs behind the host.
   EXPECT_THAT(runOnDoubles(2, {}, {}, trainWith({.mayOffload = true, .costModel = model}, 35)),
               testing::IsEmpty());
+}
+
+TEST(DeviceMemory, TheWorkspacesOfProductsAreNotLearntAsActivations) {
+  const auto body = [&](const Mesh &mesh) {
+    const at::Tensor weight = at::ones({2, 2}, mesh.device()).requires_grad_();
+    const Stage stage{[=](const Tensors &in) { return Tensors{in[0].mm(weight)}; }, {weight}};
+    Pipeline pipeline(
+        CompiledSchedule("zb-h1", {.ranks = 2, .microbatches = 2}), mesh, {stage}, sumOfOutputs,
+        {.memoryInUse = [] { return fake::memoryUse().onDevice; }, .stepTuning = StepTuning()});
+    pipeline.step({{at::ones({2, 2}, mesh.device())}});
+    EXPECT_GE(fake::memoryUse().onDevice, 2 * fake::workspaceBytes);
+
+    const CostModel model = orThrow(readCostModel(pipeline.costModel(), 2));
+    EXPECT_TRUE(model.stages[1].retained.isKnown());
+    for (const StageModel &learnt : model.stages) {
+      EXPECT_LT(learnt.activation.at({1, 2}), 256);
+      EXPECT_LT(learnt.retained.at({1, 2}), 256);
+    }
+  };
+  EXPECT_THAT(runOnDoubles(2, {}, {}, body), testing::IsEmpty());
 }
 
 } // namespace

@@ -10,6 +10,7 @@
 
 #include <map>
 #include <random>
+#include <set>
 
 namespace schedc::fake {
 namespace {
@@ -42,6 +43,7 @@ struct DeviceState {
   VectorClock seenByHost;
   int hostWaits = 0;
   MemoryUse memory;
+  std::set<std::thread::id> threadsWithWorkspace;
 
   StreamState &addStream() {
     const bool shares = hasOneQueue && !streams.empty();
@@ -362,6 +364,15 @@ at::Tensor hostAliasOf(const at::Tensor &tensor) {
 c10::Allocator *allocator() {
   static Allocator instance;
   return &instance;
+}
+
+void noteProduct() {
+  const std::lock_guard lock(everything);
+  DeviceState &state = *devices.at(currentDevice);
+  if (!state.threadsWithWorkspace.insert(std::this_thread::get_id()).second)
+    return;
+  state.memory.onDevice += workspaceBytes;
+  state.memory.mostOnDevice = std::max(state.memory.mostOnDevice, state.memory.onDevice);
 }
 
 unsigned roll(unsigned sides) {

@@ -58,6 +58,10 @@ struct MemoryUse {
 };
 MemoryUse memoryUse();
 
+inline constexpr int64_t workspaceBytes = int64_t{1} << 20;
+/// As in cuBLAS, each thread's first product takes a workspace, which is never given back.
+void noteProduct();
+
 /// A seeded number for the current device.
 unsigned roll(unsigned sides);
 

@@ -79,6 +79,8 @@ at::Scalar item(const at::Tensor &tensor) { return tensor.cpu().item(); }
 
 void fallBackToCpu(const c10::OperatorHandle &op, torch::jit::Stack *stack) {
   const llvm::SaveAndRestore inFallback(isInFallback, true);
+  if (op.operator_name().name == "aten::mm")
+    noteProduct();
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
