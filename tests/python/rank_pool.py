@@ -5,11 +5,13 @@ An eager group makes its communicator at once, and a lazy one makes each at its 
 """
 
 import atexit
+import faulthandler
 import functools
 import importlib
 import inspect
 import multiprocessing
 import os
+import signal
 import tempfile
 import traceback
 
@@ -62,12 +64,19 @@ class _Pool:
         while waiting := [pipe for pipe in self._pipes if pipe not in results]:
             ready = multiprocessing.connection.wait(waiting, SECONDS_PER_TEST)
             if not ready:
+                self._print_stacks()
                 raise AssertionError("the ranks did not finish")
             for pipe in ready:
                 results[pipe], failure = _answer_in(pipe)
                 if failure:
                     raise AssertionError(f"rank {self._pipes.index(pipe)}: {failure}")
         return [results[pipe] for pipe in self._pipes]
+
+    def _print_stacks(self):
+        for process in self._processes:
+            if process.is_alive():
+                os.kill(process.pid, signal.SIGUSR1)
+                process.join(0.2)  # One at a time, or their lines would mix.
 
     def close(self):
         for process in self._processes:
@@ -99,6 +108,8 @@ def _join_group(rank, count, address):
 
 
 def _serve(rank, count, address, pipe):
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
     import torch
 
     _join_group(rank, count, address)
