@@ -9,6 +9,7 @@ add_library(schedc_compiler STATIC
   Source.cpp
   SourceFile.cpp
   Text.cpp
+  Units.cpp
   formats/CostsJson.cpp
   formats/Files.cpp
   formats/JsonReader.cpp

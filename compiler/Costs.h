@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/Schedule.h"
+#include "compiler/Units.h"
 
 #include <array>
 #include <limits>
@@ -60,6 +61,9 @@ struct Costs {
   double hostBandwidth = unlimited;
   Scale timeScale;
   Scale memoryScale;
+  /// They change how figures are printed, and never the figures.
+  Unit timeUnit;
+  Unit memoryUnit;
 
   /// How long `action` occupies its lane.
   double timeOf(Action action) const {

@@ -162,6 +162,8 @@ Costs costsOf(const ProvedProgram &proved, const std::vector<MeasuredStep> &step
   }
 
   Costs costs(program.shape.stages());
+  costs.timeUnit = units::seconds;
+  costs.memoryUnit = units::bytes;
   costs.latency = median(latencies);
   costs.hostBandwidth = median(hostBandwidths, Costs::unlimited);
   for (int stage = 0; stage < program.shape.stages(); ++stage) {

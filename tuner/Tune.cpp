@@ -93,9 +93,9 @@ public:
 
   /// The candidates that could still win share the first half of the budget. The rest goes to the
   /// most promising, and to the next if that one meets its bound.
-  llvm::Expected<Tuned> run(double memoryLimit) {
+  llvm::Expected<Tuned> run(const TuningProblem &first) {
     if (candidates.empty())
-      return refuse(nothingFits(memoryLimit));
+      return refuse(nothingFits(first));
     if (candidates.size() > 1)
       for (size_t index = 0; index < candidates.size(); ++index)
         if (llvm::Error error = advance(candidates[index], (index + 1) * 0.5 / candidates.size()))
@@ -131,13 +131,15 @@ private:
     return std::ranges::min_element(candidates, {}, &Candidate::lowerBound)->lowerBound;
   }
 
-  Diagnostic nothingFits(double memoryLimit) const {
+  Diagnostic nothingFits(const TuningProblem &problem) const {
+    const Unit &unit = problem.costs.memoryUnit;
     const auto fullest = std::ranges::max_element(leanest->ranks, {}, &RankFigures::peakMemory);
     const auto rank = static_cast<int>(fullest - leanest->ranks.begin());
     return Diagnostic{
         Code::Memory,
         text("no schedule fits the memory limit of {0}: the least that would do is {1}",
-             number(memoryLimit), number(fullest->peakMemory, 15)),
+             sizeInWords(problem.memoryLimit, unit, 12, Rounding::Down),
+             sizeInWords(fullest->peakMemory, unit, 15, Rounding::Up)),
         {},
         rank}
         .note(text("rank {0} needs that much with one microbatch in flight", rank));
@@ -252,7 +254,7 @@ llvm::Expected<Tuned> tuneBestOf(llvm::ArrayRef<TuningProblem> choices,
     if (llvm::Error error = tuner.enter(choices[index], index))
       return error;
   }
-  return tuner.run(choices.front().memoryLimit);
+  return tuner.run(choices.front());
 }
 
 } // namespace schedc

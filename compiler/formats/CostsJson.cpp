@@ -54,6 +54,18 @@ constexpr std::array<Key<Costs, Scale>, 2> scaleKeys = {{
     {"memory_scale", &Costs::memoryScale, 2},
 }};
 
+/// Each is true or false.
+struct UnitKey {
+  llvm::StringLiteral name;
+  Unit Costs::*field;
+  Unit unit;
+};
+
+constexpr std::array<UnitKey, 2> unitKeys = {{
+    {"in_seconds", &Costs::timeUnit, units::seconds},
+    {"in_bytes", &Costs::memoryUnit, units::bytes},
+}};
+
 template <typename Keys> bool isAmong(StringRef name, const Keys &keys) {
   return llvm::any_of(keys, [&](const auto &key) { return key.name == name; });
 }
@@ -64,6 +76,8 @@ struct Given {
   bool isList = false;
   std::vector<double> values = {};
   std::vector<Given> rows = {};
+  /// For the key of a unit, which has no numbers.
+  bool isTrue = false;
 };
 
 using GivenKeys = std::map<StringRef, Given>;
@@ -104,6 +118,12 @@ Given readGiven(JsonReader &json, StringRef key, bool mayHaveRows) {
   return given;
 }
 
+Given skipObject(JsonReader &json) {
+  Given given{json.here()};
+  json.skipObject();
+  return given;
+}
+
 GivenKeys readKeys(const SourcePtr &file) {
   formatVersion.checkMemberOf(file);
   std::vector<StringRef> known = {"version", "model"};
@@ -115,6 +135,7 @@ GivenKeys readKeys(const SourcePtr &file) {
   known.push_back(recomputeKey);
   addNames(globalKeys);
   addNames(scaleKeys);
+  addNames(unitKeys);
 
   GivenKeys keys;
   JsonReader json(file);
@@ -122,7 +143,9 @@ GivenKeys readKeys(const SourcePtr &file) {
     if (key == "version")
       json.readNumber();
     else if (key == "model") // Only the planner knows what is in it.
-      json.skipObject();
+      keys[key] = skipObject(json);
+    else if (isAmong(key, unitKeys))
+      keys[key] = {.where = json.here(), .isTrue = json.readBoolean()};
     else if (!key.ends_with("bandwidth") || !json.skipNull())
       keys[key] = readGiven(json, key, isAmong(key, scaleKeys));
   });
@@ -179,6 +202,12 @@ Costs resolve(const GivenKeys &keys, int stages, std::optional<int> microbatches
   for (const auto &key : scaleKeys)
     if (const auto found = keys.find(key.name); found != keys.end())
       costs.*key.field = resolveScale(key.name, found->second, stages, microbatches);
+  for (const UnitKey &key : unitKeys) {
+    const auto found = keys.find(key.name);
+    // The planner prices a model in seconds and bytes.
+    if (found == keys.end() ? keys.contains("model") : found->second.isTrue)
+      costs.*key.field = key.unit;
+  }
 
   for (StageCosts &stage : costs.stages) {
     if (!keys.contains("backward"))
@@ -265,6 +294,9 @@ void writeCosts(const Costs &costs, llvm::raw_ostream &out) {
   for (const auto &key : scaleKeys)
     if (!(costs.*key.field).isUnit())
       write(key.name, spellingOf(costs.*key.field));
+  for (const UnitKey &key : unitKeys)
+    if ((costs.*key.field).countsBase())
+      write(key.name, "true");
   out << "\n}\n";
 }
 

@@ -3,7 +3,6 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 
-#include <array>
 #include <charconv>
 #include <cmath>
 
@@ -11,18 +10,6 @@ namespace schedc {
 namespace {
 
 using llvm::StringRef;
-
-/// Each with its bytes. The case counts, since "Gb" would be bits and "KB" may mean either kind.
-constexpr auto units = std::to_array<std::pair<StringRef, double>>({
-    {"KiB", 0x1p10},
-    {"MiB", 0x1p20},
-    {"GiB", 0x1p30},
-    {"TiB", 0x1p40},
-    {"kB", 1e3},
-    {"MB", 1e6},
-    {"GB", 1e9},
-    {"TB", 1e12},
-});
 
 llvm::Error refuseValue(StringRef name, const std::string &reason) {
   return refuse({Code::Usage, text("{0}: {1}", name, reason)});
@@ -41,6 +28,17 @@ llvm::Expected<Number> readNumber(StringRef name, StringRef word, const char *ki
   if (status != std::errc() || end != word.end() || !std::isfinite(static_cast<double>(value)))
     return refuseValue(name, quote(word) + " is not " + kind);
   return value;
+}
+
+llvm::Expected<Unit> readUnit(StringRef name, StringRef word, llvm::ArrayRef<Unit> known) {
+  std::vector<StringRef> names;
+  for (const Unit &unit : known) {
+    if (unit.name == word)
+      return unit;
+    names.push_back(unit.name);
+  }
+  return refuseValue(
+      name, text("{0} is not a unit; the units are {1}", quote(word), llvm::join(names, ", ")));
 }
 
 } // namespace
@@ -67,15 +65,22 @@ llvm::Expected<double> readSize(StringRef name, StringRef word) {
   llvm::Expected<double> count = readAmount(name, digits.rtrim(' '));
   if (!count)
     return count.takeError();
-  for (const auto &[unit, bytes] : units) {
-    if (unit != suffix)
-      continue;
-    if (!std::isfinite(*count * bytes))
-      return tooLarge(name, word);
-    return *count * bytes;
-  }
-  return refuseValue(name, text("{0} is not a unit; the units are {1}", quote(suffix),
-                                llvm::join(llvm::make_first_range(units), ", ")));
+  llvm::Expected<Unit> unit = readUnit(name, suffix, units::multiplesOfBytes);
+  if (!unit)
+    return unit.takeError();
+  if (!std::isfinite(*count * unit->worth))
+    return tooLarge(name, word);
+  return *count * unit->worth;
+}
+
+llvm::Expected<Unit> readTimeUnit(StringRef name, StringRef word) {
+  return readUnit(name, word, units::ofTime);
+}
+
+llvm::Expected<Unit> readMemoryUnit(StringRef name, StringRef word) {
+  std::vector<Unit> known = {units::bytes};
+  llvm::append_range(known, units::multiplesOfBytes);
+  return readUnit(name, word, known);
 }
 
 } // namespace schedc

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiler/Diagnostic.h"
+#include "compiler/Units.h"
 
 namespace schedc {
 
@@ -15,5 +16,11 @@ llvm::Expected<double> readAmount(llvm::StringRef name, llvm::StringRef word);
 
 /// An amount, which a unit may follow to make it bytes: "75GiB" is 75 x 2^30, "80 GB" is 80 x 10^9.
 llvm::Expected<double> readSize(llvm::StringRef name, llvm::StringRef word);
+
+/// "s", "ms", "us" or "ns".
+llvm::Expected<Unit> readTimeUnit(llvm::StringRef name, llvm::StringRef word);
+
+/// "bytes", or a unit that a size may carry.
+llvm::Expected<Unit> readMemoryUnit(llvm::StringRef name, llvm::StringRef word);
 
 } // namespace schedc

@@ -29,10 +29,19 @@ std::string listMicrobatches(llvm::ArrayRef<int> numbers) {
 }
 
 /// "3 x 2" for equal sizes, and else their sum.
-std::string amountOf(llvm::ArrayRef<double> sizes) {
+std::string amountOf(llvm::ArrayRef<double> sizes, const Unit &unit) {
   if (llvm::all_equal(sizes))
-    return text("{0} x {1}", sizes.size(), number(sizes.front()));
-  return number(std::accumulate(sizes.begin(), sizes.end(), 0.0));
+    return text("{0} x {1}", sizes.size(), sizeInWords(sizes.front(), unit));
+  return sizeInWords(std::accumulate(sizes.begin(), sizes.end(), 0.0), unit);
+}
+
+// These two round away from each other, so that a need never looks equal to the limit it passes.
+std::string needInWords(double size, const Costs &costs) {
+  return sizeInWords(size, costs.memoryUnit, 12, Rounding::Up);
+}
+
+std::string limitInWords(double size, const Costs &costs) {
+  return sizeInWords(size, costs.memoryUnit, 12, Rounding::Down);
 }
 
 std::vector<std::string> abridged(std::vector<std::string> notes) {
@@ -144,11 +153,12 @@ llvm::Error MemoryModel::checkWithin(double limit) const {
     // Without such a cell, it is the weights alone: the rank's copies take no microbatch.
     const Diagnostic atRest{Code::Memory,
                             text("rank {0} needs {1} of static memory, but the memory limit is {2}",
-                                 rank, number(peak[rank]), number(limit)),
+                                 rank, needInWords(peak[rank], costs), limitInWords(limit, costs)),
                             {},
                             rank};
-    return refuse(overflow.value_or(atRest).note(
-        text("the least limit that this schedule fits is {0}", number(std::ranges::max(peak)))));
+    return refuse(
+        overflow.value_or(atRest).note(text("the least limit that this schedule fits is {0}",
+                                            needInWords(std::ranges::max(peak), costs))));
   }
   return llvm::Error::success();
 }
@@ -158,17 +168,20 @@ Diagnostic MemoryModel::explainOverflow(int rank, int cell, bool onceEnded, doub
   const Cell steps = schedule->cell(cell);
   const bool blamesSecond = (steps.front().action.pass == Pass::Forward) == onceEnded;
   const Step &guilty = blamesSecond ? steps.back() : steps.front();
-  Diagnostic result = schedule->blame(
-      Code::Memory, rank, guilty,
-      text("rank {0} needs {1} at {2}, but the memory limit is {3}", rank, number(needed),
-           schedule->provenance.describe(guilty, nameOf(steps)), number(limit)));
+  Diagnostic result = schedule->blame(Code::Memory, rank, guilty,
+                                      text("rank {0} needs {1} at {2}, but the memory limit is {3}",
+                                           rank, needInWords(needed, costs),
+                                           schedule->provenance.describe(guilty, nameOf(steps)),
+                                           limitInWords(limit, costs)));
   if (!schedule.isInference())
     result.notes = abridged(listValuesAlive(rank, cell, onceEnded));
   llvm::append_range(result.notes, abridged(listGathered(rank, cell)));
   if (statics[rank] > 0)
-    result.notes.push_back(text("alive: {0} of static memory", number(statics[rank])));
+    result.notes.push_back(
+        text("alive: {0} of static memory", sizeInWords(statics[rank], costs.memoryUnit)));
   if (buffers[rank] > 0)
-    result.notes.push_back(text("alive: {0} of message buffers", number(buffers[rank])));
+    result.notes.push_back(
+        text("alive: {0} of message buffers", sizeInWords(buffers[rank], costs.memoryUnit)));
   return result;
 }
 
@@ -198,7 +211,7 @@ std::vector<std::string> MemoryModel::listValuesAlive(int rank, int cell, bool o
     std::vector<double> sizes;
     for (const int microbatch : microbatches)
       sizes.push_back(costs.sizeOf(value, {stage, Pass::Forward, microbatch}));
-    notes.push_back(text("alive: {0} {1} stage {2}, {3}", amountOf(sizes),
+    notes.push_back(text("alive: {0} {1} stage {2}, {3}", amountOf(sizes, costs.memoryUnit),
                          wording[static_cast<size_t>(value)], stage,
                          listMicrobatches(microbatches)));
   }
@@ -224,7 +237,8 @@ std::vector<std::string> MemoryModel::listGathered(int rank, int cell) const {
   std::vector<std::string> notes;
   for (const int stage : whole)
     if (const double size = costs.stages[stage].gathered; size > 0)
-      notes.push_back(text("alive: {0} of gathered weights in stage {1}", number(size), stage));
+      notes.push_back(text("alive: {0} of gathered weights in stage {1}",
+                           sizeInWords(size, costs.memoryUnit), stage));
   return notes;
 }
 

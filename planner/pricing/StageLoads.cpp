@@ -57,6 +57,8 @@ std::vector<Load> rankLoads(llvm::ArrayRef<Load> stages, const Shape &shape) {
 Costs costsOf(const Workload &workload, llvm::ArrayRef<Load> stages, const Shape &shape) {
   std::vector<Load> ranks = rankLoads(stages, shape);
   Costs costs(shape.stages());
+  costs.timeUnit = units::seconds;
+  costs.memoryUnit = units::bytes;
   costs.latency = workload.latency;
   costs.bandwidth = workload.bandwidth;
   costs.hostBandwidth = workload.hostBandwidth;

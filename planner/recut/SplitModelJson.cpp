@@ -164,7 +164,9 @@ const char *faultOf(const SplitModel &model) {
 void writeCosts(const SplitModel &model, llvm::raw_ostream &out) {
   std::string costs;
   llvm::raw_string_ostream costsOut(costs);
-  schedc::writeCosts(model.costs(), costsOut);
+  Costs plain = model.costs();
+  plain.timeUnit = plain.memoryUnit = {}; // "model" implies them, and earlier releases can read it.
+  schedc::writeCosts(plain, costsOut);
   out << StringRef(costs).rtrim("}\n") << ",\n  \"model\": {";
   llvm::ListSeparator comma(",");
   SplitModel copy = model;
