@@ -6,7 +6,7 @@ function(append_page_part variable name)
 endfunction()
 append_page_part(page page.html)
 append_page_part(style page.css)
-foreach(name IN ITEMS tracks.js words.js view.js paint.js controls.js)
+foreach(name IN ITEMS tracks.js words.js view.js paint.js tables.js controls.js)
   append_page_part(script ${name})
 endforeach()
 string(CONFIGURE "${page}" page @ONLY)
@@ -21,10 +21,16 @@ add_library(schedc_simulator STATIC
   Stall.cpp
   TimedStep.cpp
   views/ChromeTrace.cpp
+  views/Folding.cpp
   views/Html.cpp
   views/ReadChromeTrace.cpp
+  views/Scene.cpp
   views/Style.cpp
+  views/Summary.cpp
   views/Terminal.cpp
+  views/TerminalBand.cpp
+  views/Track.cpp
+  views/ViewOptions.cpp
 )
 target_include_directories(schedc_simulator PRIVATE ${PROJECT_BINARY_DIR})
 target_link_libraries(schedc_simulator PUBLIC schedc_compiler)
@@ -36,6 +42,8 @@ if(SCHEDC_TOOLS)
   add_library(schedc_pictures STATIC
     views/Canvas.cpp
     views/DependencyGraph.cpp
+    views/GraphPicture.cpp
+    views/PictureLayout.cpp
     views/TimelinePicture.cpp
     views/Views.cpp
   )

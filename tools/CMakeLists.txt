@@ -23,6 +23,7 @@ if(SCHEDC_TOOLS)
     schedc/Compare.cpp
     schedc/Compile.cpp
     schedc/Draw.cpp
+    schedc/Drawing.cpp
     schedc/Estimate.cpp
     schedc/FrontierPicture.cpp
     schedc/Job.cpp

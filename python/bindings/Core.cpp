@@ -23,12 +23,14 @@ namespace {
 
 using py::literals::operator""_a;
 
-Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs,
-         double memoryLimit) {
+Job load(const Input &schedule, const dsl::Arguments &shape, const Input &costs, double memoryLimit,
+         bool limitHasUnit) {
   Warnings warnings;
   Source source = orRaise(readSource(orRaise(openInput(schedule, openSource)), shape, warnings));
   Costs resolved = orRaise(readCosts(orRaise(openInput(costs, readTextFile)), source.shape()));
-  Job job{std::move(source), std::move(resolved), textsOf(warnings)};
+  if (limitHasUnit)
+    resolved.memoryUnit = units::bytes;
+  Job job{std::move(source), std::move(resolved), textsOf(warnings), memoryLimit};
   if (memoryLimit != Costs::unlimited)
     orRaise(orRaise(memoryModelOf(job.source, job.costs)).checkWithin(memoryLimit));
   return job;
@@ -57,21 +59,38 @@ py::dict simulateJob(const Job &job) {
 }
 
 /// Writes the file at `path` if `saves`, and else returns what would be in it.
-py::bytes deliver(const Job &job, View write, const std::string &path, bool saves) {
-  const auto writeJob = [&](llvm::raw_ostream &out) { return write(job.source, job.costs, out); };
+py::bytes deliver(Writer write, const std::string &path, bool saves) {
   std::string bytes;
   llvm::raw_string_ostream out(bytes);
-  orRaise(saves ? writeFile(path, writeJob) : writeJob(out));
+  orRaise(saves ? writeFile(path, write) : write(out));
   return bytes;
 }
 
+/// The window is spelt as for the command.
+ViewOptions readViewOptions(const std::string &window, bool isFull, std::string title,
+                            const std::optional<std::string> &timeUnit,
+                            const std::optional<std::string> &memoryUnit) {
+  return {orRaise(readWindow("window", window)), isFull, std::move(title),
+          timeUnit ? orRaise(readTimeUnit("time_unit", *timeUnit)) : Unit(),
+          memoryUnit ? orRaise(readMemoryUnit("memory_unit", *memoryUnit)) : Unit()};
+}
+
+py::bytes drawWith(View view, const Job &job, const ViewOptions &options, const std::string &path,
+                   bool saves) {
+  Track track = orRaise(simulatedTrack(job.source, job.costs));
+  track.memoryLimit = job.memoryLimit;
+  const Scene scene = orRaise(Scene::of(track, options));
+  return deliver([&](llvm::raw_ostream &out) { return view(scene, out); }, path, saves);
+}
+
 #ifdef SCHEDC_HAS_PICTURES
-py::bytes draw(const Job &job, bool asGraph, const std::string &path, bool saves) {
+py::bytes draw(const Job &job, const ViewOptions &options, bool asGraph, const std::string &path,
+               bool saves) {
   const Subject subject = asGraph ? Subject::Dependencies : Subject::Timeline;
-  return deliver(job, orRaise(viewFor(path, subject)), path, saves);
+  return drawWith(orRaise(viewFor(path, subject)), job, options, path, saves);
 }
 #else
-py::bytes draw(const Job &, bool, const std::string &, bool) {
+py::bytes draw(const Job &, const ViewOptions &, bool, const std::string &, bool) {
   raiseInPython(nameOf(Code::Usage).str(),
                 "cannot draw: this build has no Graphviz, since SCHEDC_TOOLS was off");
 }
@@ -80,22 +99,24 @@ py::bytes draw(const Job &, bool, const std::string &, bool) {
 py::bytes compile(const Job &job, const std::string &target,
                   const std::optional<std::string> &torchVersion, const std::string &path,
                   bool saves) {
-  return deliver(job, orRaise(targetFor(target, path, torchVersion)).write, path, saves);
+  const auto write = orRaise(targetFor(target, path, torchVersion)).write;
+  return deliver([&](llvm::raw_ostream &out) { return write(job.source, job.costs, out); }, path,
+                 saves);
 }
 
-std::string drawAsText(const Job &job) {
-  std::string lines;
-  llvm::raw_string_ostream out(lines);
-  drawInTerminal(orRaise(timelineOf(job.source, job.costs)), {}, out);
-  return lines;
+std::string drawAsText(const Job &job, const ViewOptions &options) {
+  const View inText = [](const Scene &scene, llvm::raw_ostream &out) {
+    return drawInTerminal(scene, {}, out);
+  };
+  return drawWith(inText, job, options, "", /*saves=*/false);
 }
 
 std::tuple<Job, double, bool>
 tuneJob(const dsl::Arguments &shape, const std::optional<Input> &source, const std::string &place,
-        const Input &costs, double memoryLimit, bool forSpan, double seconds,
+        const Input &costs, double memoryLimit, bool limitHasUnit, bool forSpan, double seconds,
         std::optional<int64_t> iterations, uint64_t seed, int64_t threads, bool wholeBackward,
         bool mayOffload, bool mayRecompute, double hostMemoryLimit, bool keepsOrder) {
-  const Choices choices =
+  Choices choices =
       orRaise(choicesFor({.shape = shape,
                           .place = place,
                           .costs = orRaise(openInput(costs, readTextFile)),
@@ -107,6 +128,9 @@ tuneJob(const dsl::Arguments &shape, const std::optional<Input> &source, const s
                           .hostMemoryLimit = hostMemoryLimit,
                           .keepsOrder = keepsOrder,
                           .source = source ? orRaise(openInput(*source, openSource)) : nullptr}));
+  if (limitHasUnit)
+    for (TuningProblem &problem : choices.problems)
+      problem.costs.memoryUnit = units::bytes;
   std::atomic<bool> isInterrupted = false;
   TuningOptions options{.seconds = seconds,
                         .iterations = iterations,
@@ -127,14 +151,15 @@ tuneJob(const dsl::Arguments &shape, const std::optional<Input> &source, const s
     throw py::error_already_set();
   }
   Tuned tuned = orRaise(std::move(result));
-  return {Job{std::move(tuned.source), choices.problems[tuned.choice].costs}, tuned.lowerBound,
-          tuned.isOptimal()};
+  return {Job{std::move(tuned.source), choices.problems[tuned.choice].costs, {}, memoryLimit},
+          tuned.lowerBound, tuned.isOptimal()};
 }
 
 void define(py::module_ &module) {
   using Count = std::optional<int64_t>;
   py::class_<dsl::Arguments>(module, "Shape")
       .def(py::init<Count, Count, Count, std::map<std::string, int64_t>>());
+  py::class_<ViewOptions>(module, "ViewOptions").def(py::init(&readViewOptions));
   py::class_<Job>(module, "Job")
       .def(py::init(&load))
       .def_property_readonly("microbatches",
@@ -149,7 +174,7 @@ void define(py::module_ &module) {
       .def_property_readonly("costs", costsAsJson)
       .def_readonly("warnings", &Job::warnings)
       .def("simulate", simulateJob)
-      .def("draw", draw, "as_graph"_a, "path"_a, "saves"_a)
+      .def("draw", draw, "options"_a, "as_graph"_a, "path"_a, "saves"_a)
       .def("draw_as_text", drawAsText)
       .def("compile", compile, "target"_a, "torch_version"_a, "path"_a, "saves"_a);
   module.def("tune", tuneJob);

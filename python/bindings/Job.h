@@ -34,6 +34,8 @@ struct Job {
   Source source;
   Costs costs;
   WarningTexts warnings = {};
+  /// For its pictures.
+  double memoryLimit = Costs::unlimited;
 };
 
 } // namespace schedc

@@ -71,7 +71,7 @@ template <typename Request> std::vector<std::string> flagNames() {
 
 Answer answerOf(llvm::json::Object fields, const Plan &plan, const Warnings &warnings) {
   return {text("{0}", llvm::json::Value(std::move(fields))),
-          {*plan.source, plan.estimate.costs},
+          {*plan.source, plan.estimate.costs, {}, plan.memoryLimit},
           textsOf(warnings)};
 }
 

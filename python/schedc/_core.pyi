@@ -14,6 +14,11 @@ class Shape:
         /,
     ) -> None: ...
 
+class ViewOptions:
+    def __init__(
+        self, window: str, full: bool, title: str, time_unit: str | None, memory_unit: str | None, /
+    ) -> None: ...
+
 class Job:
     microbatches: int
     rank_of_stage: list[int]
@@ -21,15 +26,15 @@ class Job:
     needs_version_2: bool
     warnings: list[tuple[str, str]]
     def __init__(
-        self, source: Input, shape: Shape, costs: Input, memory_limit: float, /
+        self, source: Input, shape: Shape, costs: Input, memory_limit: float, has_unit: bool, /
     ) -> None: ...
     @property
     def costs(self) -> str:
         """The text of a costs file, with every stage's costs written out."""
 
     def simulate(self) -> dict[str, Any]: ...
-    def draw(self, as_graph: bool, path: str, saves: bool) -> bytes: ...
-    def draw_as_text(self) -> str: ...
+    def draw(self, options: ViewOptions, as_graph: bool, path: str, saves: bool) -> bytes: ...
+    def draw_as_text(self, options: ViewOptions, /) -> str: ...
     def compile(self, target: str, torch_version: str | None, path: str, saves: bool) -> bytes: ...
 
 class Answer:
@@ -56,6 +61,7 @@ def tune(
     place: str,
     costs: Input,
     memory_limit: float,
+    has_unit: bool,
     for_span: bool,
     seconds: float,
     iterations: int | None,

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from schedc import _core
 
@@ -16,6 +16,8 @@ Costs = Mapping[str, float | Sequence[float] | Sequence[Sequence[float]]] | StrP
 MemoryLimit = float | str | None
 #: A name for messages, and the text itself unless it is to be read under that name.
 Input = tuple[str, str | None]
+#: A start and an end in the numbers of the time axis. None leaves that end open.
+Window = tuple[float | None, float | None]
 Target = Literal["program", "torch-csv", "torch-comms-csv", "rows"]
 
 
@@ -35,21 +37,22 @@ class Figures:
 class Timeline:
     """A drawing. It shows itself as a picture in a notebook, and as text when printed."""
 
-    def __init__(self, job: _core.Job, as_graph: bool) -> None:
+    def __init__(self, job: _core.Job, options: _core.ViewOptions, as_graph: bool) -> None:
         self._job = job
+        self._options = options
         self._as_graph = as_graph
 
     def save(self, path: StrPath) -> None:
-        """Writes a .svg, .png, .dot, .html or .json (Chrome trace) file."""
-        self._job.draw(self._as_graph, os.fspath(path), saves=True)
+        """Writes a .svg, .png, .pdf, .dot, .html or .json (Chrome trace) file."""
+        self._job.draw(self._options, self._as_graph, os.fspath(path), saves=True)
 
     def _repr_svg_(self) -> str:
-        return self._job.draw(self._as_graph, "picture.svg", saves=False).decode()
+        return self._job.draw(self._options, self._as_graph, "picture.svg", saves=False).decode()
 
     def __repr__(self) -> str:
         if self._as_graph:
-            return self._job.draw(self._as_graph, "graph.dot", saves=False).decode()
-        return self._job.draw_as_text()
+            return self._job.draw(self._options, self._as_graph, "graph.dot", saves=False).decode()
+        return self._job.draw_as_text(self._options)
 
 
 class Origin(NamedTuple):
@@ -60,6 +63,8 @@ class Origin(NamedTuple):
     #: None if no costs were given.
     costs: Input | None
     memory_limit: float
+    #: Then the costs are in bytes.
+    limit_has_unit: bool = False
 
 
 class CheckedSchedule:
@@ -92,9 +97,23 @@ class CheckedSchedule:
     def simulate(self) -> Figures:
         return Figures(**self._job.simulate())
 
-    def draw(self, *, graph: bool = False) -> Timeline:
-        """The timeline, or with `graph` the dependencies and the critical path."""
-        return Timeline(self._job, graph)
+    def draw(
+        self,
+        *,
+        graph: bool = False,
+        window: Window = (None, None),
+        full: bool = False,
+        title: str = "",
+        time_unit: str | None = None,
+        memory_unit: str | None = None,
+    ) -> Timeline:
+        """The timeline, or with `graph` the dependencies and the critical path.
+
+        The other options are the flags of `schedc draw`.
+        """
+        ends = "..".join("" if end is None else repr(float(end)) for end in window)
+        options = _core.ViewOptions(ends, full, title, time_unit, memory_unit)
+        return Timeline(self._job, options, graph)
 
     def compile(self, to: Target = "program", *, torch_version: str | None = None) -> str:
         """For "torch-comms-csv", give the version of the PyTorch that will load it."""
@@ -131,11 +150,15 @@ def limit_input(memory_limit: MemoryLimit, name: str = "memory_limit") -> float:
     return math.inf if memory_limit is None else memory_limit
 
 
+def has_unit(memory_limit: MemoryLimit) -> bool:
+    return isinstance(memory_limit, str) and memory_limit[-1:].isalpha()
+
+
 def origin_of(
     source: Input, params: Mapping[str, int] | None, costs: Costs, memory_limit: MemoryLimit
 ) -> Origin:
     given = costs_input(costs) if costs else None
-    return Origin(source, dict(params or {}), given, limit_input(memory_limit))
+    return Origin(source, dict(params or {}), given, limit_input(memory_limit), has_unit(memory_limit))
 
 
 def prove(
@@ -143,7 +166,8 @@ def prove(
 ) -> CheckedSchedule:
     shape = _core.Shape(ranks, microbatches, chunks, origin.params)
     costs = origin.costs or costs_input(None)
-    return CheckedSchedule(_core.Job(origin.source, shape, costs, origin.memory_limit), origin)
+    job = _core.Job(origin.source, shape, costs, origin.memory_limit, origin.limit_has_unit)
+    return CheckedSchedule(job, origin)
 
 
 def check(
@@ -196,5 +220,7 @@ def draw(
     *,
     params: Mapping[str, int] | None = None,
     costs: Costs = None,
+    **options: Any,
 ) -> Timeline:
-    return check(source, ranks, microbatches, chunks, params=params, costs=costs).draw()
+    """`options` are those of `CheckedSchedule.draw`."""
+    return check(source, ranks, microbatches, chunks, params=params, costs=costs).draw(**options)

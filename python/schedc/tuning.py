@@ -14,6 +14,7 @@ from schedc.schedule import (
     MemoryLimit,
     StrPath,
     costs_input,
+    has_unit,
     limit_input,
 )
 
@@ -65,6 +66,7 @@ def tune(
         place or "",
         costs_input(costs),
         limit_input(memory_limit),
+        has_unit(memory_limit),
         objective == "span",
         seconds,
         iterations,

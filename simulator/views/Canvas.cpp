@@ -1,6 +1,6 @@
 #include "simulator/views/Canvas.h"
 
-#include "compiler/Limits.h"
+#include "simulator/views/Style.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -30,14 +30,13 @@ void setDefaults(Agraph_t *graph, int kind, const Canvas::Attributes &attributes
 
 std::string positionOf(Point point) { return text("{0:F3},{1:F3}", point.x, -point.y); }
 
-} // namespace
-
-llvm::Error checkDrawable(const Schedule &schedule) {
-  if (std::ssize(schedule.steps) <= limits::actionsInPicture)
-    return llvm::Error::success();
-  return refuse(pastLimit(limits::actionsInPicture, "actions in one picture")
-                    .note("draw fewer microbatches, or write a trace with -o FILE.json"));
+/// A page gets about 2000 pixels, and a larger picture as many as keep it legible, up to a size
+/// that viewers still open.
+double pixelsPerPoint(double longestSide) {
+  return std::min(std::clamp(1800 / longestSide, 1.25, 2.0), 16'000 / longestSide);
 }
+
+} // namespace
 
 Canvas::Canvas(llvm::StringRef name)
     : context(gvContext()), graph(agopen(name.str().data(), Agdirected, nullptr)) {
@@ -76,12 +75,12 @@ std::string Canvas::escape(llvm::StringRef userText) {
 }
 
 double Canvas::widthOf(llvm::StringRef words, double fontSize) {
-  return 0.58 * fontSize * static_cast<double>(words.size());
+  return 0.58 * fontSize * static_cast<double>(columnsOf(words));
 }
 
 Canvas::Node Canvas::addBox(std::string name, Box box, const Attributes &attributes) {
-  if (name.empty())
-    name = text("_{0}", unnamed++);
+  if (name.empty() || agnode(graph, name.data(), /*createflag=*/0))
+    name += text("_{0}", unnamed++);
   Node node = agnode(graph, name.data(), /*createflag=*/1);
   setAll(node, {{"label", ""},
                 {"pos", positionOf(box.centre())},
@@ -109,6 +108,25 @@ void Canvas::addText(Point anchor, Align align, llvm::StringRef words, double fo
       {{"label", escape(words) + ending}, {"fontsize", number(fontSize)}, {"fixedsize", "false"}});
 }
 
+double Canvas::addLines(double top, llvm::StringRef words, double width, double fontSize,
+                        const Attributes &attributes) {
+  const double lineHeight = 1.4 * fontSize;
+  for (const std::string &line :
+       wrapped(printable(words), static_cast<int>(width / widthOf("x", fontSize)))) {
+    addText({0, top + lineHeight / 2}, Align::Left, line, fontSize, attributes);
+    top += lineHeight;
+  }
+  return top;
+}
+
+double Canvas::addTitle(llvm::StringRef words, double width) {
+  return addLines(0, words, width, 13, {});
+}
+
+double Canvas::addParagraph(double top, llvm::StringRef words, double width) {
+  return addLines(top, words, width, 10, {{"fontcolor", quietColour}});
+}
+
 void Canvas::addArrow(Node from, Node to, const Attributes &attributes) {
   setAll(agedge(graph, from, to, nullptr, /*createflag=*/1), attributes);
 }
@@ -133,15 +151,13 @@ llvm::Error Canvas::write(PictureFormat format, llvm::raw_ostream &out) {
   if (format == PictureFormat::Dot) {
     succeeded = agwrite(graph, memory) == 0;
   } else {
-    if (format == PictureFormat::Png) {
-      constexpr double mostPixels = 8000;
-      set(graph, "dpi",
-          number(std::min(2.0, mostPixels / std::max(extent.x, extent.y)) * pointsPerInch, 4));
-    }
+    // In the order of `PictureFormat`.
+    static constexpr std::array renderers = {"dot", "svg", "png", "pdf"};
+    if (format == PictureFormat::Png)
+      set(graph, "dpi", number(pixelsPerPoint(std::max(extent.x, extent.y)) * pointsPerInch, 4));
     succeeded = gvLayout(context, graph, "nop2") == 0;
     if (succeeded) {
-      succeeded =
-          gvRender(context, graph, format == PictureFormat::Svg ? "svg" : "png", memory) == 0;
+      succeeded = gvRender(context, graph, renderers[static_cast<size_t>(format)], memory) == 0;
       gvFreeLayout(context, graph);
     }
   }

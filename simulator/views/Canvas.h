@@ -1,7 +1,7 @@
 // A Graphviz graph in which we place everything ourselves, in points, with y growing downwards.
 #pragma once
 
-#include "compiler/Schedule.h"
+#include "compiler/Diagnostic.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the names are Graphviz's.
 struct Agraph_s;
@@ -11,10 +11,7 @@ struct GVC_s;
 
 namespace schedc {
 
-enum class PictureFormat : uint8_t { Dot, Svg, Png };
-
-/// Refuses a schedule with more actions than Graphviz can draw in seconds.
-llvm::Error checkDrawable(const Schedule &schedule);
+enum class PictureFormat : uint8_t { Dot, Svg, Png, Pdf };
 
 struct Point {
   double x;
@@ -36,6 +33,12 @@ public:
   using Attributes = std::vector<std::pair<const char *, std::string>>;
   enum class Align : uint8_t { Left, Centre, Right };
 
+  /// What a picture may take by default, beside its margins. It suits a screen, and a sheet of
+  /// paper on its side.
+  static constexpr double pageWidth = 960;
+  static constexpr const char *quietColour = "#6b6b6b";
+  static constexpr const char *markColour = "#d7191c";
+
   explicit Canvas(llvm::StringRef name);
   ~Canvas();
   Canvas(const Canvas &) = delete;
@@ -46,11 +49,14 @@ public:
   /// Roughly, in points.
   static double widthOf(llvm::StringRef words, double fontSize);
 
-  /// Later shapes lie on top. An empty `name` gets a made-up one.
+  /// Later shapes lie on top. A `name` that is empty or taken gets a number added.
   Node addBox(std::string name, Box box, const Attributes &attributes);
   void addFill(Box box, const std::string &colour);
   void addText(Point anchor, Align align, llvm::StringRef words, double fontSize,
                const Attributes &attributes = {});
+  /// Both wrap within `width` from the left edge, and return the y below their last line.
+  double addTitle(llvm::StringRef words, double width);
+  double addParagraph(double top, llvm::StringRef words, double width);
   /// A straight arrow between the two nodes' borders.
   void addArrow(Node from, Node to, const Attributes &attributes);
   /// An arrow that leaves at `start`, bulges by `rise` and lands at `end`.
@@ -59,6 +65,9 @@ public:
   llvm::Error write(PictureFormat format, llvm::raw_ostream &out);
 
 private:
+  double addLines(double top, llvm::StringRef words, double width, double fontSize,
+                  const Attributes &attributes);
+
   GVC_s *context;
   Agraph_s *graph;
   int unnamed = 0;

@@ -1,22 +1,13 @@
 #include "simulator/views/DependencyGraph.h"
 
-#include "compiler/timing/RunEagerly.h"
-#include "simulator/CriticalPath.h"
-#include "simulator/views/Style.h"
+#include "compiler/Needs.h"
+#include "simulator/views/GraphPicture.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringMap.h"
 
-#include <map>
-
 namespace schedc {
 namespace {
-
-constexpr double nodeHeight = 20;
-constexpr double rowPitch = 66;
-constexpr double firstRow = 66;
-constexpr double gap = 18;
-constexpr const char *markColour = "#d7191c";
 
 /// An action and its B or I go by one key, as they do in an ActionTable.
 std::string keyOf(Instruction instruction) {
@@ -27,133 +18,105 @@ std::string keyOf(Instruction instruction) {
 
 std::string keyOf(Action action) { return keyOf({Op::Compute, {action}}); }
 
-class Graph {
+class GraphBuilder {
 public:
-  explicit Graph(const Program &program)
-      : program(program), palette(program.shape), rows(program.shape.ranks) {}
+  /// A node for each instruction that `hasNode`, with each row packed to the left.
+  GraphBuilder(const Program &program, llvm::function_ref<bool(const Instruction &)> hasNode)
+      : shape(program.shape), palette(shape) {
+    for (const RankProgram &rank : program.ranks)
+      for (const Instruction &instruction : rank.instructions)
+        if (hasNode(instruction))
+          add(instruction);
+    for (size_t node = 0; node < instructions.size(); ++node)
+      addEdgesInto(node);
+  }
 
-  /// Puts `instruction` at the end of its row, in `column` or the first free one after it, and
-  /// returns which.
-  int add(const Instruction &instruction, int column = 0) {
-    std::vector<Node *> &row = rows[program.shape.rankOf(instruction.action())];
-    const int free = row.empty() ? 0 : row.back()->column + 1;
-    const auto [entry, isNew] = nodes.try_emplace(
-        keyOf(instruction), Node{instruction, std::max(column, free), row.size()});
-    if (isNew)
-      row.push_back(&entry->second);
-    nodeWidth = std::max(nodeWidth, Canvas::widthOf(instruction.name(), 9) + 12);
-    return entry->second.column;
+  Graph::Node &nodeOf(Action action) { return graph.nodes[indexOf.at(keyOf(action))]; }
+
+  /// Moves each node to the first column after all that it needs. There must be no cycle.
+  void spreadColumns() {
+    std::vector<int> unplacedNeeds(graph.nodes.size());
+    for (const auto &[from, to] : llvm::make_first_range(graph.edges))
+      ++unplacedNeeds[to];
+    std::vector<size_t> ready;
+    for (size_t node = 0; node < graph.nodes.size(); ++node)
+      if (unplacedNeeds[node] == 0)
+        ready.push_back(node);
+    while (!ready.empty()) {
+      const size_t from = ready.back();
+      ready.pop_back();
+      for (const auto &[ends, kind] : llvm::make_range(graph.edges.lower_bound({from, 0}),
+                                                       graph.edges.lower_bound({from + 1, 0}))) {
+        int &column = graph.nodes[ends.second].column;
+        column = std::max(column, graph.nodes[from].column + 1);
+        if (--unplacedNeeds[ends.second] == 0)
+          ready.push_back(ends.second);
+      }
+    }
   }
 
   /// Marks the way from one node to another: along their row if `from` comes first in it.
   void mark(const std::string &fromKey, const std::string &toKey) {
-    Node *from = &nodes.find(fromKey)->second;
-    Node *to = &nodes.find(toKey)->second;
-    from->isMarked = to->isMarked = true;
-    if (rankOf(*from) != rankOf(*to) || from->position > to->position)
-      edges[{fromKey, toKey}] = Edge::Marked;
+    const size_t from = indexOf.at(fromKey);
+    const size_t to = indexOf.at(toKey);
+    graph.nodes[from].isMarked = graph.nodes[to].isMarked = true;
+    if (graph.nodes[from].rank != graph.nodes[to].rank || from > to)
+      graph.edges[{from, to}] = Graph::Edge::Marked;
     else
-      for (size_t index = from->position; index < to->position; ++index)
-        edges[{keyOf(rows[rankOf(*to)][index]->instruction),
-               keyOf(rows[rankOf(*to)][index + 1]->instruction)}] = Edge::Marked;
+      for (size_t node = from; node < to; ++node)
+        graph.edges[{node, node + 1}] = Graph::Edge::Marked;
   }
 
-  llvm::Error write(llvm::StringRef meaningOfMark, PictureFormat format, llvm::raw_ostream &out) {
-    Canvas canvas("dependencies");
-    canvas.addText({0, 8}, Canvas::Align::Left, titleOf(program.shape, program.provenance), 13);
-    canvas.addText({0, 26}, Canvas::Align::Left,
-                   text("red: {0}; dark: a tensor between ranks; grey: a need within a rank; "
-                        "dashed: a rank's order",
-                        meaningOfMark),
-                   10, {{"fontcolor", "#6b6b6b"}});
-    for (int rank = 0; rank < program.shape.ranks; ++rank) {
-      canvas.addText({-10, firstRow + rank * rowPitch + nodeHeight / 2}, Canvas::Align::Right,
-                     text("rank {0}", rank), 10);
-      for (Node *node : rows[rank]) {
-        paint(canvas, *node);
-        addEdgesInto(*node);
-      }
-    }
-    for (const auto &[ends, kind] : edges)
-      paint(canvas, nodes.find(ends.first)->second, nodes.find(ends.second)->second, kind);
-    return canvas.write(format, out);
-  }
+  Graph graph;
 
 private:
-  struct Node {
-    Instruction instruction;
-    int column;
-    size_t position;
-    bool isMarked = false;
-    Canvas::Node drawn = nullptr;
-  };
-  enum class Edge : uint8_t { Marked, Need, Order };
-
-  int rankOf(const Node &node) const { return program.shape.rankOf(node.instruction.action()); }
-  Box boxOf(const Node &node) const {
-    return {node.column * (nodeWidth + gap), firstRow + rankOf(node) * rowPitch, nodeWidth,
-            nodeHeight};
+  void add(const Instruction &instruction) {
+    if (!indexOf.try_emplace(keyOf(instruction), graph.nodes.size()).second)
+      return;
+    const int rank = shape.rankOf(instruction.action());
+    const bool startsRow = graph.nodes.empty() || graph.nodes.back().rank != rank;
+    constexpr Colour ofTransfers = {232, 232, 232};
+    instructions.push_back(&instruction);
+    graph.nodes.push_back(
+        {instruction.name(),
+         instruction.op == Op::Compute ? palette.of(instruction.action()) : ofTransfers, rank,
+         startsRow ? 0 : graph.nodes.back().column + 1});
   }
 
-  void addEdgesInto(const Node &node) {
-    const auto add = [&](const std::string &from, Edge kind) {
-      if (nodes.count(from) != 0)
-        edges.try_emplace({from, keyOf(node.instruction)}, kind);
+  void addEdgesInto(size_t node) {
+    const Instruction &instruction = *instructions[node];
+    const auto addNeed = [&](const std::string &key) {
+      if (const auto from = indexOf.find(key); from != indexOf.end())
+        graph.edges.try_emplace({from->second, node}, Graph::Edge::Need);
     };
-    if (node.instruction.op == Op::Receive) {
-      add(Instruction::transfer(Op::Send, node.instruction.message()).name(), Edge::Need);
-    } else if (node.instruction.op == Op::Compute) {
-      const Action action = node.instruction.action();
-      const auto isDrawn = [&](Action other) { return nodes.count(keyOf(other)) != 0; };
-      forEachNeed(program.shape, action, isDrawn, [&](Action need) {
+    if (instruction.op == Op::Receive) {
+      addNeed(Instruction::transfer(Op::Send, instruction.message()).name());
+    } else if (instruction.op == Op::Compute) {
+      const Action action = instruction.action();
+      const auto exists = [&](Action other) { return indexOf.count(keyOf(other)) != 0; };
+      forEachNeed(shape, action, exists, [&](Action need) {
         // Where there is a receive, the arrow comes to that from its send.
         const bool isReceived =
             need.stage != action.stage &&
-            nodes.count(Instruction::transfer(Op::Receive, {need, action.as(need.pass)}).name()) !=
-                0;
+            indexOf.count(
+                Instruction::transfer(Op::Receive, {need, action.as(need.pass)}).name()) != 0;
         if (!isReceived)
-          add(keyOf(need), Edge::Need);
+          addNeed(keyOf(need));
       });
     }
-    if (node.position > 0)
-      add(keyOf(rows[rankOf(node)][node.position - 1]->instruction), Edge::Order);
+    if (graph.nodes[node].column == 0)
+      return;
+    if (instructions[node - 1]->step.joinsNext)
+      graph.edges[{node - 1, node}] = Graph::Edge::Overlap;
+    else
+      graph.edges.try_emplace({node - 1, node}, Graph::Edge::Order);
   }
 
-  void paint(Canvas &canvas, Node &node) const {
-    const Colour colour = node.instruction.op == Op::Compute ? palette.of(node.instruction.action())
-                                                             : Colour{232, 232, 232};
-    node.drawn = canvas.addBox(node.instruction.name(), boxOf(node),
-                               {{"label", node.instruction.name()},
-                                {"style", "filled,rounded"},
-                                {"fillcolor", colour.hex()},
-                                {"fontcolor", colour.ink().hex()},
-                                {"color", node.isMarked ? markColour : "none"},
-                                {"penwidth", node.isMarked ? "2" : "0"}});
-  }
-
-  void paint(Canvas &canvas, const Node &from, const Node &to, Edge kind) const {
-    const bool isLocal = rankOf(from) == rankOf(to);
-    Canvas::Attributes look = {{"color", isLocal ? "#b5b5b5" : "#444444"},
-                               {"style", kind == Edge::Order ? "dashed" : "solid"}};
-    if (kind == Edge::Marked)
-      look = {{"color", markColour}, {"penwidth", "2"}};
-    else if (isLocal && from.instruction.step.joinsNext && from.position + 1 == to.position)
-      look = {{"color", "#444444:invis:#444444"}, {"dir", "none"}}; // An overlapped cell.
-    if (!isLocal || from.position + 1 == to.position)
-      return canvas.addArrow(from.drawn, to.drawn, look);
-    const Box start = boxOf(from);
-    const Box end = boxOf(to);
-    const double rise = std::min(12 + std::abs(end.left - start.left) / 30, 36.0);
-    canvas.addArc(from.drawn, to.drawn, {start.centre().x + 4, start.top},
-                  {end.centre().x - 4, end.top}, rise, look);
-  }
-
-  const Program &program;
+  const Shape &shape;
   const Palette palette;
-  llvm::StringMap<Node> nodes;
-  std::vector<std::vector<Node *>> rows;
-  std::map<std::pair<std::string, std::string>, Edge> edges;
-  double nodeWidth = 30;
+  /// For each node.
+  std::vector<const Instruction *> instructions;
+  llvm::StringMap<size_t> indexOf;
 };
 
 Program listingOf(const Schedule &schedule) {
@@ -166,45 +129,49 @@ Program listingOf(const Schedule &schedule) {
 
 } // namespace
 
-llvm::Error drawDependencies(const SoundSchedule &schedule, const Timeline &timeline,
-                             PictureFormat format, llvm::raw_ostream &out) {
-  Graph graph(timeline.program);
-  // In the order of the run, each action takes the first column after all that it needs.
-  ActionTable<int> columnOf(schedule->shape, 0);
-  const auto addCell = [&](int, Cell cell, Interval) {
-    for (const Step &step : cell) {
-      int column = 0;
-      schedule.forEachNeed(step.action,
-                           [&](Action need) { column = std::max(column, columnOf[need] + 1); });
-      columnOf[step.action] = graph.add({Op::Compute, step}, column);
-    }
-  };
-  runEagerly(schedule, Costs(schedule->shape.stages()), {}, addCell,
-             [](const Step &, Message, Interval) {});
-  const std::vector<Action> path = criticalPath(timeline);
+llvm::Error drawDependencies(const Scene &scene, PictureFormat format, llvm::raw_ostream &out) {
+  const Track &track = scene.panels.front().track;
+  const Program &program = track.timeline.program;
+  if (llvm::Error error = checkExplorable(program))
+    return error;
+  GraphBuilder builder(program, [](const Instruction &each) { return each.op == Op::Compute; });
+  builder.spreadColumns();
+  const std::vector<Action> &path = track.criticalPath;
   for (size_t index = 0; index < path.size(); ++index)
-    graph.mark(keyOf(path[index == 0 ? 0 : index - 1]), keyOf(path[index]));
-  return graph.write("the critical path", format, out);
+    builder.mark(keyOf(path[index == 0 ? 0 : index - 1]), keyOf(path[index]));
+  if (scene.hasWindow())
+    for (const auto &[rank, times] : llvm::zip(program.ranks, track.timeline.times))
+      for (const auto &[instruction, time] : llvm::zip(rank.instructions, times))
+        if (instruction.op == Op::Compute)
+          builder.nodeOf(instruction.action()).isInWindow = reachesInto(time, scene.window);
+
+  Graph &graph = builder.graph;
+  graph.title = scene.title;
+  graph.meaningOfMark = "the critical path";
+  graph.isFull = scene.isFull;
+  graph.note = scene.noteOnWindow();
+  return drawGraph(graph, format, out);
 }
 
-llvm::Error drawDeadlock(const Deadlock &deadlock, PictureFormat format, llvm::raw_ostream &out) {
+llvm::Error drawDeadlock(const Deadlock &deadlock, const ViewOptions &options, PictureFormat format,
+                         llvm::raw_ostream &out) {
   const auto *cells = std::get_if<Schedule>(&deadlock.stuck);
-  if (llvm::Error error =
-          checkDrawable(cells ? *cells : std::get<Program>(deadlock.stuck).schedule()))
-    return error;
   const Program listing = cells ? listingOf(*cells) : std::get<Program>(deadlock.stuck);
-
-  Graph graph(listing);
-  for (const RankProgram &rank : listing.ranks)
-    for (const Instruction &instruction : rank.instructions)
-      if (instruction.hasMicrobatch())
-        graph.add(instruction);
+  if (llvm::Error error = checkExplorable(listing))
+    return error;
+  GraphBuilder builder(listing, [](const Instruction &each) { return each.hasMicrobatch(); });
   for (size_t index = 0; index < deadlock.cycle.size(); ++index) {
     const auto &[waiter, awaited] = deadlock.cycle[index];
-    graph.mark(keyOf(awaited), keyOf(waiter));
-    graph.mark(keyOf(deadlock.cycle[(index + 1) % deadlock.cycle.size()].waiter), keyOf(awaited));
+    builder.mark(keyOf(awaited), keyOf(waiter));
+    builder.mark(keyOf(deadlock.cycle[(index + 1) % deadlock.cycle.size()].waiter), keyOf(awaited));
   }
-  return graph.write("the cycle of waits", format, out);
+
+  Graph &graph = builder.graph;
+  graph.title = options.title.empty() ? titleOf(listing.shape, listing.provenance) : options.title;
+  graph.meaningOfMark = "the cycle of waits";
+  graph.keepsMarks = true;
+  graph.isFull = options.isFull;
+  return drawGraph(graph, format, out);
 }
 
 } // namespace schedc

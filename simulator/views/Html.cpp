@@ -1,8 +1,7 @@
 #include "simulator/views/Html.h"
 
-#include "compiler/Limits.h"
 #include "simulator/CriticalPath.h"
-#include "simulator/views/Style.h"
+#include "simulator/IdleTime.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
@@ -28,11 +27,11 @@ struct Timed {
 /// Writes a track as page/tracks.js reads it: for each rank, a list for each property.
 class TrackWriter {
 public:
-  TrackWriter(const Track &track, OStream &json)
-      : track(track), program(track.timeline.program), json(json),
-        figures(figuresOf(track.timeline)), palette(program.shape), actions(program.shape.ranks),
-        beside(program.shape.ranks), facts(program.shape, {}),
-        arrivals(latestArrivals(track.timeline)) {
+  TrackWriter(const Panel &panel, OStream &json)
+      : track(panel.track), program(track.timeline.program), json(json), figures(panel.figures),
+        palette(panel.palette), actions(program.shape.ranks), beside(program.shape.ranks),
+        facts(program.shape, {}), arrivals(latestArrivals(track.timeline)),
+        idleTime(idleTimeOf(track.timeline, track.isMeasured)) {
     for (int rank = 0; rank < program.shape.ranks; ++rank)
       for (const auto &[instruction, time] :
            llvm::zip(program.ranks[rank].instructions, track.timeline.times[rank]))
@@ -42,9 +41,8 @@ public:
   }
 
   void write() {
-    json.attribute("title", titleOf(program.shape, program.provenance));
-    json.attribute("caption", captionOf(figures));
-    json.attribute("remark", track.remark);
+    if (track.memoryLimit != Costs::unlimited)
+      json.attribute("memoryLimit", track.memoryLimit);
     json.attribute("isMeasured", track.isMeasured);
     json.attribute("makespan", figures.makespan());
     json.attribute("phases", program.provenance.phases);
@@ -136,6 +134,7 @@ private:
 
   void writeRank(int rank) {
     json.attribute("idle", figures.ranks[rank].idleWithin(figures.makespan()));
+    column("idleByCause", idleTime[rank].times, std::identity());
     json.attributeObject("actions", [&] { writeActions(actions[rank]); });
     json.attributeArray("strips", [&] {
       for (const auto &[lane, items] : beside[rank])
@@ -149,6 +148,7 @@ private:
       return;
     json.attributeObject("memory", [&] {
       json.attribute("floor", track.memory[rank].floor);
+      json.attribute("peak", track.memory[rank].peak);
       column("during", track.memory[rank].levels, &Track::Level::during);
       column("after", track.memory[rank].levels, &Track::Level::after);
     });
@@ -157,55 +157,69 @@ private:
   const Track &track;
   const Program &program;
   OStream &json;
-  const Figures figures;
-  const Palette palette;
+  const Figures &figures;
+  const Palette &palette;
   std::vector<std::vector<Timed>> actions;
   /// For each rank, what takes time on its other lanes.
   std::vector<std::map<Lane, std::vector<Timed>>> beside;
   ActionTable<Facts> facts;
   const ActionTable<std::optional<Arrival>> arrivals;
+  const std::vector<TimeByCause> idleTime;
 };
+
+/// From Paul Tol's muted scheme, which colour-blind readers can tell apart.
+const char *colourOf(Cause cause) {
+  // In the order of `Cause`.
+  static constexpr std::array<const char *, causes.size()> colours = {
+      "#999999", "#cc6677", "#332288", "#44aa99", "#aa4499", "#ddcc77", "#882255"};
+  return colours[static_cast<size_t>(cause)];
+}
+
+void writeScene(const Scene &scene, OStream &json) {
+  const auto writeUnit = [&](llvm::StringRef key, const Unit &unit) {
+    json.attribute(key, llvm::json::Object{{"name", unit.name}, {"inCosts", unit.inCosts}});
+  };
+  double peak = 0;
+  for (const Panel &panel : scene.panels)
+    peak = std::max(peak, panel.track.peakMemory());
+  json.attribute("title", scene.title);
+  json.attribute("duration", scene.duration);
+  json.attribute("window", {scene.window.start, scene.window.end});
+  json.attribute("isFull", scene.isFull);
+  writeUnit("timeUnit", scene.timeUnit);
+  writeUnit("memoryUnit", unitForSize(peak, scene.memoryUnit));
+  json.attributeArray("causes", [&] {
+    for (const CauseInWords &cause : causes)
+      json.value(llvm::json::Object{
+          {"name", cause.name}, {"meaning", cause.meaning}, {"colour", colourOf(cause.cause)}});
+  });
+  json.attributeArray("tracks", [&] {
+    for (const Panel &panel : scene.panels)
+      json.object([&] {
+        json.attribute("role", panel.role);
+        json.attribute("heading", scene.headingOf(panel));
+        TrackWriter(panel, json).write();
+      });
+  });
+}
 
 } // namespace
 
-llvm::Expected<Track> simulatedTrack(const Source &source, const Costs &costs) {
-  const Schedule &schedule = *source.schedule();
-  if (std::ssize(schedule.steps) > limits::actionsInPage)
-    return refuse(pastLimit(limits::actionsInPage, "actions in a page")
-                      .note("a .json trace has no such limit"));
-  llvm::Expected<Timeline> timeline = timelineOf(source, costs);
-  if (!timeline)
-    return timeline.takeError();
-  llvm::Expected<MemoryModel> model = memoryModelOf(source, costs);
-  if (!model)
-    return model.takeError();
-
-  Track track{std::move(*timeline)};
-  track.criticalPath = criticalPath(track.timeline);
-  for (int rank = 0; rank < schedule.shape.ranks; ++rank) {
-    std::vector<Track::Level> &levels =
-        track.memory.emplace_back(Track::Memory{model->floorOf(rank)}).levels;
-    model->forEachLevel(rank, [&](int cell, double during, double after) {
-      levels.insert(levels.end(), schedule.cell(cell).size(), {during, after});
-    });
-  }
-  return track;
-}
-
-void writeHtml(llvm::ArrayRef<Track> tracks, llvm::raw_ostream &out) {
+llvm::Error writeHtml(const Scene &scene, llvm::raw_ostream &out) {
+  for (const Panel &panel : scene.panels)
+    if (llvm::Error error = checkExplorable(panel.timeline().program))
+      return error;
   std::string data;
   llvm::raw_string_ostream dataOut(data);
   OStream json(dataOut);
-  json.array([&] {
-    for (const Track &track : tracks)
-      json.object([&] { TrackWriter(track, json).write(); });
-  });
+  json.object([&] { writeScene(scene, json); });
 
   // Users' text is only ever in the data, where without a "<" it cannot end the script element.
-  const auto [before, after] = page.split("<!-- tracks -->");
+  const auto [before, after] = page.split("<!-- scene -->");
   out << before;
   llvm::interleave(llvm::split(data, '<'), out, "\\u003c");
   out << after;
+  return llvm::Error::success();
 }
 
 } // namespace schedc

@@ -1,9 +1,11 @@
 #include "simulator/views/Style.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Path.h"
 
 #include <cmath>
+#include <utility>
 
 namespace schedc {
 
@@ -65,8 +67,23 @@ std::string titleOf(const Shape &shape, const Provenance &provenance) {
   return printable(llvm::sys::path::filename(provenance.file->name)) + ": " + shape.str();
 }
 
-std::string captionOf(const Figures &figures) {
-  return text("makespan {0}, bubble {1:P1}", number(figures.makespan(), 6), figures.bubble());
+std::vector<std::string> wrapped(llvm::StringRef words, int columns) {
+  std::vector<std::string> lines;
+  while (!words.empty()) {
+    size_t end = 0;
+    for (size_t used = 0; end < words.size();) {
+      const llvm::StringRef character = words.substr(end, llvm::getNumBytesForUTF8(words[end]));
+      used += columnsOf(character);
+      if (end > 0 && std::cmp_greater(used, columns))
+        break;
+      end += character.size();
+    }
+    if (const size_t space = words.rfind(' ', end + 1); end < words.size() && space <= end)
+      end = space;
+    lines.push_back(words.take_front(end).str());
+    words = words.drop_front(end).ltrim(' ');
+  }
+  return lines;
 }
 
 double tickStep(double least) {
@@ -75,14 +92,6 @@ double tickStep(double least) {
     if (factor * power >= least)
       return factor * power;
   return 10 * power;
-}
-
-bool usesLane(const Timeline &timeline, Lane lane) {
-  for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times))
-    for (const auto &[instruction, time] : llvm::zip(rank.instructions, times))
-      if (instruction.lane() == lane && time.length() > 0)
-        return true;
-  return false;
 }
 
 std::vector<PhaseRun> phaseRuns(const Timeline &timeline, int rank) {
@@ -98,15 +107,6 @@ std::vector<PhaseRun> phaseRuns(const Timeline &timeline, int rank) {
       runs.back().time.end = time.end;
   }
   return runs;
-}
-
-double shortestCell(const Timeline &timeline) {
-  double shortest = Costs::unlimited;
-  for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times))
-    for (const auto &[instruction, time] : llvm::zip(rank.instructions, times))
-      if (isCell(instruction) && time.length() > 1e-200) // Anything less has no usable inverse.
-        shortest = std::min(shortest, time.length());
-  return shortest == Costs::unlimited ? 1 : shortest;
 }
 
 } // namespace schedc

@@ -12,11 +12,16 @@ struct Colour {
   int green;
   int blue;
 
+  bool operator==(const Colour &) const = default;
   /// "#rrggbb".
   std::string hex() const;
   /// Black or white, whichever reads better on this.
   Colour ink() const;
 };
+
+inline constexpr Colour collectiveColour = {190, 180, 168};
+/// In a summary, of passes that alternate.
+inline constexpr Colour alternatingColour = {150, 168, 190};
 
 /// A hue for each pass, which colour-blind readers can tell apart, and a darker shade for each
 /// later chunk of a rank.
@@ -44,8 +49,19 @@ std::vector<Pass> passesIn(const Program &program);
 /// "1f1b.sched: 4 ranks, 4 stages, 8 microbatches". It is printable, but not escaped.
 std::string titleOf(const Shape &shape, const Provenance &provenance);
 
-/// "makespan 33, bubble 27.3%".
-std::string captionOf(const Figures &figures);
+/// Lines of at most `columns`, broken at spaces where there are any. `words` must be printable.
+std::vector<std::string> wrapped(llvm::StringRef words, int columns);
+
+/// The part of `time` within `bounds`, or if there is none, the instant of `bounds` nearest to it.
+inline Interval clipped(Interval time, Interval bounds) {
+  const double start = std::clamp(time.start, bounds.start, bounds.end);
+  return {start, std::clamp(time.end, start, bounds.end)};
+}
+
+/// An instant on the edge of `bounds` does, and a length of time that only touches them does not.
+inline bool reachesInto(Interval time, Interval bounds) {
+  return time.length() > 0 ? clipped(time, bounds).length() > 0 : clipped(time, bounds) == time;
+}
 
 /// A round step, 1, 2 or 5 times a power of ten, that is at least `least`.
 double tickStep(double least);
@@ -56,9 +72,6 @@ inline bool isCell(const Instruction &instruction) {
   return instruction.op == Op::Compute && computes(instruction.action().pass);
 }
 
-/// Whether any rank spends time on `lane`.
-bool usesLane(const Timeline &timeline, Lane lane);
-
 struct PhaseRun {
   llvm::StringRef name;
   Interval time;
@@ -66,8 +79,5 @@ struct PhaseRun {
 
 /// The stretches of `rank`'s time that lie in one named phase.
 std::vector<PhaseRun> phaseRuns(const Timeline &timeline, int rank);
-
-/// The time of the shortest cell that takes any, or 1.
-double shortestCell(const Timeline &timeline);
 
 } // namespace schedc

@@ -1,209 +1,259 @@
 #include "simulator/views/Terminal.h"
 
-#include "simulator/views/Style.h"
+#include "simulator/views/Folding.h"
+#include "simulator/views/TerminalBand.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Format.h"
 
 #include <cmath>
-#include <numeric>
 
 namespace schedc {
 namespace {
 
-/// One row of characters, each with the action behind it, if any.
-struct Strip {
-  Strip(int width, char filler) : letters(width, filler), actions(width) {}
-
-  /// Writes `label` at `column` if it fits in `room`.
-  bool put(int column, int room, llvm::StringRef label) {
-    if (std::ssize(label) > std::min<int64_t>(room, std::ssize(letters) - column))
-      return false;
-    letters.replace(column, label.size(), label);
-    return true;
-  }
-
-  std::string letters;
-  std::vector<const Action *> actions;
-};
+/// For the bands. With the heading and the legend, that is one tall screen.
+constexpr int linesOnScreen = 42;
+constexpr int rowsInSummary = 32;
+/// Even in full, since a gap can be any number of cells long.
+constexpr int mostBandsEver = 2000;
+/// Of "  12.5% idle".
+constexpr int idleWidth = 12;
+constexpr double rounding = 1e-9;
 
 class Painter {
 public:
-  Painter(const Timeline &timeline, TerminalStyle style, llvm::raw_ostream &out)
-      : timeline(timeline), shape(timeline.program.shape), palette(shape), style(style), out(out),
-        figures(figuresOf(timeline)),
-        margin(static_cast<int>(text("rank {0} ", shape.ranks - 1).size())),
-        bandWidth(std::max(style.columns - margin - 1, 10)) {
-    constexpr int mostBands = 6;
-    const Action longest{shape.stages() - 1, Pass::Forward, shape.microbatches - 1};
-    const auto labelWidth = static_cast<double>(labelOf(longest).size());
-    const double shortest = shortestCell(timeline);
-    const double cellsLong = figures.makespan() / shortest;
-    // Giving up the bar before each label is better than wrapping.
-    const bool fitsOnlyTightly =
-        (labelWidth + 1) * cellsLong > bandWidth && labelWidth * cellsLong <= bandWidth;
-    scale = (fitsOnlyTightly ? labelWidth : labelWidth + 1) / shortest;
-    if (scale * figures.makespan() > mostBands * bandWidth)
-      scale = bandWidth / figures.makespan();
-    width = std::max(columnOf(figures.makespan()), 1);
+  Painter(const Scene &scene, TerminalStyle style, llvm::raw_ostream &out)
+      : scene(scene), style(style), out(out), cell(scene.shortCell()) {
+    llvm::append_range(lanes, scene.sideLanes());
+    for (const Panel &panel : scene.panels) {
+      const Shape &shape = panel.shape();
+      const Action last{shape.stages() - 1, Pass::Forward, shape.microbatches - 1};
+      cellWidth =
+          std::max(cellWidth, 1 + static_cast<int>(TerminalBand::labelOf(panel, last).size()));
+    }
+    fitMargin();
+    const int cellsInBand = std::max(1, (style.columns - 1 - margin) / cellWidth - 1);
+    bandTime = cellsInBand * cell;
+    scale = cellWidth / cell;
+    chooseSections();
   }
 
   void paint() {
-    out << titleOf(shape, timeline.program.provenance) << "; " << captionOf(figures) << '\n';
-    std::vector<std::pair<std::string, Strip>> rows;
-    rows.emplace_back("time", axis());
-    const bool hasCopies = usesLane(timeline, Lane::Copy);
-    const bool hasCollectives = usesLane(timeline, Lane::Collective);
-    for (int rank = 0; rank < shape.ranks; ++rank) {
-      rows.emplace_back(text("rank {0}", rank), cells(rank));
-      if (hasCopies)
-        rows.emplace_back("  copy", besideCells(rank, Lane::Copy));
-      if (hasCollectives)
-        rows.emplace_back("  coll", besideCells(rank, Lane::Collective));
-    }
-    if (Strip strip = phases(); !llvm::StringRef(strip.letters).trim().empty())
-      rows.emplace_back("", std::move(strip));
-    for (int begin = 0; begin < width; begin += bandWidth) {
-      out << '\n';
-      for (const auto &[name, strip] : rows)
-        printBand(name, strip, begin);
+    printHeading();
+    for (const Section &section : sections) {
+      if (section.isSummary)
+        printSummary(section.time);
+      else
+        printActions(section.time);
     }
     printLegend();
+    printNotes();
   }
 
 private:
-  int columnOf(double time) const { return static_cast<int>(std::lround(time * scale)); }
-
-  /// The stage goes without saying where each rank has one.
-  std::string labelOf(Action action) const {
-    return palette.chunks() > 1 ? action.str()
-                                : letterOf(action.pass) + std::to_string(action.microbatch);
+  void fitMargin() {
+    for (const Panel &panel : scene.panels)
+      for (const RankGroup group : groupsOf(panel, groupSize))
+        margin = std::max(margin, 1 + static_cast<int>(group.name().size()));
   }
 
-  Strip axis() const {
-    Strip strip(width, ' ');
-    const double step = tickStep(12 / scale);
-    for (int tick = 0; columnOf(tick * step) < width; ++tick) {
-      const int column = columnOf(tick * step);
-      strip.put(column, bandWidth - column % bandWidth, number(tick * step, 6));
-    }
-    return strip;
+  double bandsFor(double length) const {
+    return std::max(1.0, std::ceil(length / bandTime - rounding));
   }
 
-  /// Copies, or collectives.
-  Strip besideCells(int rank, Lane lane) const {
-    Strip strip(width, ' ');
-    for (const auto &[instruction, time] :
-         llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
-      const int begin = columnOf(time.start);
-      const int room = std::min(columnOf(time.end), width) - begin;
-      if (instruction.lane() != lane || room <= 0)
-        continue;
-      const bool isCopy = lane == Lane::Copy;
-      if (isCopy)
-        std::fill_n(strip.actions.begin() + begin, room, &instruction.step.action);
-      const std::string label = isCopy ? labelOf(instruction.action()) : instruction.name();
-      strip.put(begin, room, std::string(room, '-'));
-      const char letter = isCopy                         ? letterOf(instruction.action().pass)
-                          : instruction.op == Op::Gather ? 'g'
-                                                         : 'r';
-      if (!strip.put(begin, room, "|" + label) && !strip.put(begin, room, label))
-        strip.put(begin, room, std::string(room, letter));
-    }
-    return strip;
+  int bandsOnScreen() const {
+    int lines = 3; // A blank one, the axis and the phases.
+    for (const Panel &panel : scene.panels)
+      lines += panel.shape().ranks * static_cast<int>(lanes.size()) + (panel.role.empty() ? 0 : 1);
+    // A window is how to see the actions, so it gets its band however many ranks there are.
+    return std::max(scene.hasWindow() ? 1 : 0, linesOnScreen / lines);
   }
 
-  Strip cells(int rank) const {
-    Strip strip(width, '.');
-    bool isSecondHalf = false;
-    for (const auto &[instruction, time] :
-         llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
-      if (!isCell(instruction))
-        continue;
-      const int middle = columnOf(std::midpoint(time.start, time.end));
-      const int begin = isSecondHalf ? middle : columnOf(time.start);
-      const int room = (instruction.step.joinsNext ? middle : columnOf(time.end)) - begin;
-      const std::string edge = std::exchange(isSecondHalf, instruction.step.joinsNext) ? "&" : "|";
-      std::fill_n(strip.actions.begin() + begin, room, &instruction.step.action);
-      strip.put(begin, room, std::string(room, ' '));
-      const std::string label = labelOf(instruction.action());
-      if (!strip.put(begin, room, edge + label) && !strip.put(begin, room, label))
-        strip.put(begin, room, std::string(room, letterOf(instruction.action().pass)));
+  void chooseSections() {
+    const double length = scene.window.length();
+    const double bands = bandsFor(length);
+    sections = {{scene.window}};
+    if (scene.isFull && bands > mostBandsEver) {
+      scale *= mostBandsEver / bands;
+      bandTime *= bands / mostBandsEver;
+    } else if (bands == 1 && scene.hasWindow()) {
+      scale *= bandTime / length;
+    } else if (scene.isFull || bands <= bandsOnScreen()) {
+      bandTime = cell * std::ceil(length / cell / bands - rounding); // Equally long bands.
+    } else if (!fold()) {
+      sections = {{scene.window, /*isSummary=*/true}};
+      groupSize = ranksInRow(scene, std::max(2, rowsInSummary / static_cast<int>(lanes.size())));
+      fitMargin();
     }
-    return strip;
   }
 
-  Strip phases() const {
-    Strip strip(width, ' ');
-    for (const auto &[name, time] : phaseRuns(timeline, 0)) {
-      const int room = columnOf(time.end) - columnOf(time.start);
-      if (llvm::isASCII(name))
-        strip.put(columnOf(time.start), room, "^" + printable(name));
+  bool fold() {
+    sections = foldBetween(fillAndDrain(scene), scene.window,
+                           [&](double length) { return bandsFor(length) * bandTime; });
+    double bands = 0;
+    for (const Section &section : sections)
+      bands += section.isSummary ? 1 : bandsFor(section.time.length());
+    return bands <= bandsOnScreen();
+  }
+
+  void printWrapped(llvm::StringRef words) {
+    for (const std::string &line : wrapped(words, style.columns - 1))
+      out << line << '\n';
+  }
+
+  void printHeading() {
+    const std::string oneLine = scene.title + "; " + scene.headingOf(scene.panels.front());
+    if (scene.panels.size() == 1 && std::cmp_less(columnsOf(oneLine), style.columns)) {
+      out << oneLine << '\n';
+      return;
     }
-    return strip;
+    printWrapped(scene.title);
+    for (const Panel &panel : scene.panels)
+      printWrapped(scene.headingOf(panel));
+  }
+
+  void printBand(const TerminalBand &band,
+                 llvm::function_ref<TextRow(const Panel &, RankGroup, Lane)> rowOf) {
+    out << '\n';
+    printRow("time", band.axis(scene));
+    for (const Panel &panel : scene.panels) {
+      if (!panel.role.empty())
+        out << panel.role << '\n';
+      for (const RankGroup group : groupsOf(panel, groupSize)) {
+        for (const Lane lane : lanes) {
+          const std::string name =
+              lane == Lane::Compute ? group.name() : "  " + nameOf(lane).take_front(4).str();
+          printRow(name, rowOf(panel, group, lane));
+        }
+      }
+      if (const TextRow phases = band.phases(panel);
+          scene.panels.size() == 1 && !phases.letters.empty()) {
+        hasPhases = true;
+        printRow("", phases);
+      }
+    }
+  }
+
+  void printActions(Interval time) {
+    const auto bands = static_cast<int>(bandsFor(time.length()));
+    for (int index = 0; index < bands; ++index) {
+      const double start = time.start + index * bandTime;
+      TerminalBand band({start, index + 1 == bands ? time.end : start + bandTime}, scale,
+                        cellWidth);
+      printBand(band, [&](const Panel &panel, RankGroup group, Lane lane) {
+        TextRow row = band.actions(panel, group.first, lane);
+        hasOverlaps = hasOverlaps || llvm::is_contained(row.letters, '&');
+        hasContinued = hasContinued || llvm::is_contained(row.letters, '<');
+        return row;
+      });
+      hasShortened = hasShortened || band.hasShortenedLabels();
+    }
+  }
+
+  void printSummary(Interval time) {
+    const int width = std::max(10, style.columns - 1 - margin - idleWidth);
+    const TerminalBand band(time, width / time.length(), 0);
+    printBand(band, [&](const Panel &panel, RankGroup group, Lane lane) {
+      return band.summary(panel, group, lane);
+    });
   }
 
   /// In the 256-colour palette, which nearly every terminal has.
-  void setColour(std::optional<Colour> colour) {
+  std::string escapeFor(std::optional<Colour> colour) const {
     if (!style.hasColour)
-      return;
+      return "";
     const auto level = [](int channel) {
       return channel < 48 ? 0 : std::max(1, (channel - 35) / 40);
     };
     const auto code = [&](Colour of) {
       return 16 + 36 * level(of.red) + 6 * level(of.green) + level(of.blue);
     };
-    out << (colour ? text("\033[48;5;{0};38;5;{1}m", code(*colour), code(colour->ink()))
-                   : "\033[0m");
+    return colour ? text("\033[48;5;{0};38;5;{1}m", code(*colour), code(colour->ink())) : "\033[0m";
   }
 
-  void printBand(llvm::StringRef name, const Strip &strip, int begin) {
+  void printRow(llvm::StringRef name, const TextRow &row) {
     out << llvm::left_justify(name, margin);
-    const Action *current = nullptr;
-    for (int column = begin; column < std::min(width, begin + bandWidth); ++column) {
-      if (std::exchange(current, strip.actions[column]) != strip.actions[column])
-        setColour(current ? std::optional(palette.of(*current)) : std::nullopt);
-      out << strip.letters[column];
+    std::optional<Colour> current;
+    for (const auto &[letter, colour] : llvm::zip(row.letters, row.colours)) {
+      if (std::exchange(current, colour) != colour)
+        out << escapeFor(colour);
+      out << letter;
     }
-    if (current)
-      setColour(std::nullopt);
-    out << '\n';
+    out << (current ? escapeFor(std::nullopt) : "") << '\n';
   }
 
   void printLegend() {
-    out << '\n';
-    for (const Pass pass : passesIn(timeline.program)) {
-      if (!computes(pass) && (verbOf(pass).lane != Lane::Copy || !usesLane(timeline, Lane::Copy)))
-        continue; // It takes no time, so it is not drawn.
-      setColour(palette.of(pass, 0));
-      out << letterOf(pass);
-      setColour(std::nullopt);
-      out << ' ' << verbOf(pass).meaning << "   ";
+    int used = 0;
+    const auto add = [&](llvm::StringRef entry, std::optional<Colour> colour = {}) {
+      const bool fits = used > 0 && used + 3 + std::ssize(entry) < style.columns;
+      used = (fits ? used + 3 : 0) + static_cast<int>(entry.size());
+      out << (fits ? "   " : "\n") << (colour ? escapeFor(colour) : "") << entry.front()
+          << (colour ? escapeFor(std::nullopt) : "") << entry.drop_front();
+    };
+    // A summary has no letters, but it has the passes' colours.
+    const bool hasActions = !sections.front().isSummary;
+    for (const Pass pass : scene.passes()) {
+      const bool takesTime = computes(pass) || (verbOf(pass).lane == Lane::Copy &&
+                                                llvm::is_contained(lanes, Lane::Copy));
+      if (takesTime && (hasActions || style.hasColour))
+        add(text("{0} {1}", letterOf(pass), verbOf(pass).meaning),
+            scene.panels.front().palette.of(pass, 0));
     }
-    if (usesLane(timeline, Lane::Collective))
-      out << "g gather   r reduce   ";
-    out << ". idle" << (timeline.program.provenance.phases.size() > 1 ? "   ^ phase of rank 0" : "")
-        << '\n';
+    if (hasActions && llvm::is_contained(lanes, Lane::Collective)) {
+      add("g gather");
+      add("r reduce");
+    }
+    if (hasOverlaps)
+      add("& overlapped with the action before");
+    if (hasContinued)
+      add("< began earlier");
+    if (llvm::any_of(sections, std::mem_fn(&Section::isSummary))) {
+      if (style.hasColour)
+        add("  alternating passes", alternatingColour);
+      for (const char *entry : TerminalBand::legendOfSummary())
+        add(entry);
+    }
+    add(". idle");
+    if (hasPhases)
+      add("^ phase of rank 0");
+    out << '\n';
   }
 
-  const Timeline &timeline;
-  const Shape &shape;
-  const Palette palette;
+  void printNotes() {
+    printWrapped(scene.noteOnWindow());
+    for (const std::string &note : notesOnSummaries(scene, sections, bandTime))
+      printWrapped(note);
+    if (hasShortened)
+      printWrapped("Some actions are too short for their labels. A narrow --window shows them.");
+  }
+
+  const Scene &scene;
   const TerminalStyle style;
   llvm::raw_ostream &out;
-  const Figures figures;
-  const int margin;
-  const int bandWidth;
-  /// Columns for each unit of time.
+  /// The time of a short cell, which gets `cellWidth` columns: a bar and the longest label.
+  const double cell;
+  int cellWidth = 0;
+  std::vector<Lane> lanes = {Lane::Compute};
+  int groupSize = 1;
+  int margin = 0;
+  /// Of the bands that show actions: their time, and the columns for each unit of it.
+  double bandTime;
   double scale;
-  int width;
+  std::vector<Section> sections;
+  /// What the legend and the notes have to explain.
+  bool hasOverlaps = false;
+  bool hasContinued = false;
+  bool hasPhases = false;
+  bool hasShortened = false;
 };
 
 } // namespace
 
-void drawInTerminal(const Timeline &timeline, TerminalStyle style, llvm::raw_ostream &out) {
-  Painter(timeline, style, out).paint();
+llvm::Error drawInTerminal(const Scene &scene, TerminalStyle style, llvm::raw_ostream &out) {
+  if (llvm::Error error = checkDrawable(scene.isFull ? scene.actionsInWindow() : 0))
+    return error;
+  Painter(scene, style, out).paint();
+  return llvm::Error::success();
 }
 
 } // namespace schedc

@@ -1,7 +1,7 @@
 // A timeline in text.
 #pragma once
 
-#include "simulator/Simulate.h"
+#include "simulator/views/Scene.h"
 
 namespace schedc {
 
@@ -10,7 +10,8 @@ struct TerminalStyle {
   bool hasColour = false;
 };
 
-/// Wraps into a few bands if that leaves room to name every action; else shrinks to one band.
-void drawInTerminal(const Timeline &timeline, TerminalStyle style, llvm::raw_ostream &out);
+/// Wraps into as many bands as fit a screen, with room to name every action. A longer step has its
+/// steady state folded, or failing that becomes one band of summary.
+llvm::Error drawInTerminal(const Scene &scene, TerminalStyle style, llvm::raw_ostream &out);
 
 } // namespace schedc

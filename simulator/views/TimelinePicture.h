@@ -1,13 +1,12 @@
-// A timeline to scale, with a lane for each rank.
+// A timeline to scale, with a row for each rank.
 #pragma once
 
-#include "simulator/Simulate.h"
 #include "simulator/views/Canvas.h"
+#include "simulator/views/Scene.h"
 
 namespace schedc {
 
-/// Each action is a node that bears its name, such as "2I5". Requires `checkDrawable`.
-llvm::Error drawTimeline(const Timeline &timeline, const Figures &figures, PictureFormat format,
-                         llvm::raw_ostream &out);
+/// Each action that is drawn is a node that bears its name, such as "2I5".
+llvm::Error drawTimeline(const Scene &scene, PictureFormat format, llvm::raw_ostream &out);
 
 } // namespace schedc

@@ -11,40 +11,24 @@
 namespace schedc {
 namespace {
 
-/// Looks at the size first, to spare the simulation of what cannot be drawn.
-Timeline drawableTimelineOf(const Source &source, const Costs &costs) {
-  orAbandon(checkDrawable(*source.schedule()));
-  return orAbandon(timelineOf(source, costs));
+template <PictureFormat Format> llvm::Error asPicture(const Scene &scene, llvm::raw_ostream &out) {
+  return drawTimeline(scene, Format, out);
 }
 
-template <PictureFormat Format>
-llvm::Error asPicture(const Source &source, const Costs &costs, llvm::raw_ostream &out) {
-  return attempt([&] {
-    const Timeline timeline = drawableTimelineOf(source, costs);
-    orAbandon(drawTimeline(timeline, orAbandon(simulate(source, costs)), Format, out));
-  });
+template <PictureFormat Format> llvm::Error asGraph(const Scene &scene, llvm::raw_ostream &out) {
+  return drawDependencies(scene, Format, out);
 }
 
-template <PictureFormat Format>
-llvm::Error asGraph(const Source &source, const Costs &costs, llvm::raw_ostream &out) {
-  return attempt([&] {
-    orAbandon(drawDependencies(source.schedule(), drawableTimelineOf(source, costs), Format, out));
-  });
-}
-
-llvm::Error asPage(const Source &source, const Costs &costs, llvm::raw_ostream &out) {
-  return attempt([&] { writeHtml({orAbandon(simulatedTrack(source, costs))}, out); });
-}
-
-llvm::Error asTrace(const Source &source, const Costs &costs, llvm::raw_ostream &out) {
-  return attempt([&] { writeChromeTrace(orAbandon(timelineOf(source, costs)), out); });
+llvm::Error asTrace(const Scene &scene, llvm::raw_ostream &out) {
+  writeChromeTrace(scene, out);
+  return llvm::Error::success();
 }
 
 struct Entry {
   /// The usual one, and perhaps another.
   std::array<llvm::StringRef, 2> extensions;
-  View timeline;
-  View dependencies = nullptr;
+  /// In the order of `Subject`. Null for one that this kind of file cannot hold.
+  std::array<View, 3> bySubject;
   std::optional<PictureFormat> format = {};
 
   bool isFor(llvm::StringRef path) const {
@@ -54,15 +38,16 @@ struct Entry {
 };
 
 template <PictureFormat Format> constexpr Entry picture(std::array<llvm::StringRef, 2> extensions) {
-  return {extensions, asPicture<Format>, asGraph<Format>, Format};
+  return {extensions, {asPicture<Format>, asPicture<Format>, asGraph<Format>}, Format};
 }
 
 constexpr auto views = std::to_array<Entry>({
     picture<PictureFormat::Dot>({".dot", ".gv"}),
     picture<PictureFormat::Svg>({".svg"}),
     picture<PictureFormat::Png>({".png"}),
-    {{".html", ".htm"}, asPage},
-    {{".json"}, asTrace},
+    picture<PictureFormat::Pdf>({".pdf"}),
+    {{".html", ".htm"}, {writeHtml, writeHtml}},
+    {{".json"}, {asTrace}},
 });
 
 } // namespace
@@ -70,7 +55,7 @@ constexpr auto views = std::to_array<Entry>({
 llvm::Expected<View> viewFor(llvm::StringRef path, Subject subject) {
   std::vector<llvm::StringRef> known;
   for (const Entry &entry : views) {
-    const View view = subject == Subject::Timeline ? entry.timeline : entry.dependencies;
+    const View view = entry.bySubject[static_cast<size_t>(subject)];
     if (view && entry.isFor(path))
       return view;
     if (view)
@@ -84,11 +69,6 @@ llvm::Expected<View> viewFor(llvm::StringRef path, Subject subject) {
 std::optional<PictureFormat> pictureFormatOf(llvm::StringRef path) {
   const auto *entry = llvm::find_if(views, [&](const Entry &view) { return view.isFor(path); });
   return entry == views.end() ? std::nullopt : entry->format;
-}
-
-bool isPage(llvm::StringRef path) {
-  return llvm::any_of(
-      views, [&](const Entry &entry) { return entry.timeline == asPage && entry.isFor(path); });
 }
 
 } // namespace schedc

@@ -15,5 +15,6 @@ schedc_test(compiler-tests
     RandomTest.cpp
     TorchCsvTest.cpp
     TransferTimingTest.cpp
+    UnitsTest.cpp
     VerifyTest.cpp
   LIBRARIES schedc_simulator test_reference)

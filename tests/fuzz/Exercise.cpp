@@ -53,9 +53,9 @@ void exercise(const Source &source, const Costs &costs) {
           orDie(memoryModelOf(source, costs)).checkWithin(figures.peakMemory() / 2))
     diagnosticOf(std::move(overflow)).print(llvm::nulls());
   findStall(source, costs);
-  const Timeline timeline = orDie(timelineOf(source, costs));
-  drawInTerminal(timeline, {}, llvm::nulls());
-  insist(!criticalPath(timeline).empty(), "a critical path has an action");
+  const Track track = orDie(simulatedTrack(source, costs));
+  llvm::cantFail(drawInTerminal(orDie(Scene::of(track, {})), {}, llvm::nulls()));
+  insist(!criticalPath(track.timeline).empty(), "a critical path has an action");
   readBackProgram(source, costs);
   readBackExport(source, costs);
 }

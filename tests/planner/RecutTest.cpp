@@ -91,7 +91,7 @@ TEST_F(Recut, APlanKeepsItsSplitAndItsRivalGetsItsOwn) {
     EXPECT_EQ(splitAndTime(entryOf("1f1b", line)), splitAndTime(bestFor("1f1b")));
     EXPECT_EQ(shell(line).err, "");
   }
-  EXPECT_THAT(test::readAll(folder.path("page.html")), HasSubstr(R"("remark":"layers )"));
+  EXPECT_THAT(test::readAll(folder.path("page.html")), HasSubstr("; layers "));
 }
 
 TEST_F(Recut, AFileDoesNotKeepASplitThatIsFarFromItsBest) {

@@ -123,12 +123,32 @@ def test_a_timeline_shows_itself_and_saves_in_every_format(tmp_path):
     assert "rank 1 ...|F0|B0" in repr(timeline)
     assert "1B1" in [each.text for each in ElementTree.fromstring(timeline._repr_svg_()).iter()]
     starts = {"a.png": b"\x89PNG", "a.dot": b"digraph", "a.html": b"<!", "a.json": b"{"}
+    starts["a.pdf"] = b"%PDF"
     for name, start in starts.items():
         timeline.save(tmp_path / name)
         assert (tmp_path / name).read_bytes().startswith(start)
     with pytest.raises(schedc.Error, match="its name must end in"):
         timeline.save(tmp_path / "a.gif")
     assert not (tmp_path / "a.gif").exists()
+
+
+def test_a_drawing_takes_the_options_of_the_command():
+    options = {"title": "Mine", "window": (6, None), "time_unit": "ms", "memory_unit": "GiB"}
+    drawing = schedc.draw("1f1b", 2, 4, **options)
+    for shown in (repr(drawing), drawing._repr_svg_()):
+        assert all(part in shown for part in ("Mine", "Only 6 ms to 15 ms", "peak memory 2 GiB"))
+    assert "folded" in repr(schedc.draw("1f1b", 2, 200))
+    assert "folded" not in repr(schedc.draw("1f1b", 2, 200, full=True))
+    with pytest.raises(schedc.Error, match="must end after it starts"):
+        schedc.draw("1f1b", 2, 4, window=(2, 1))
+
+
+def test_a_limit_with_a_unit_says_that_sizes_are_bytes():
+    costs = {"activation": 2**30}
+    checked = schedc.check("1f1b", 2, 2, costs=costs, memory_limit="3GiB")
+    assert "peak memory 2 GiB (limit 3 GiB)" in repr(checked.draw())
+    with pytest.raises(schedc.Error, match="the least that would do is 1 GiB"):
+        schedc.tune(2, 2, 1, costs=costs, memory_limit="1MiB")
 
 
 def test_the_docs_example_runs(tmp_path):

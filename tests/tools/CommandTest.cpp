@@ -243,7 +243,7 @@ TEST_F(Command, NoFailureLeavesAHalfWrittenFile) {
   const std::string old = folder.write("out.csv", "kept");
   const std::string large = "schedc compile 1f1b -p 8 -m 1000 -o out.csv";
   EXPECT_EQ(shell("schedc compile forward-only -p 2 -m 2 -o out.csv").status, 1);
-  EXPECT_EQ(shell("schedc draw 1f1b -p 8 -m 4000 -o out.svg").status, 1);
+  EXPECT_EQ(shell("schedc draw 1f1b -p 8 -m 4000 --full -o out.svg").status, 1);
   EXPECT_NE(shell("ulimit -c 0; ulimit -f 8; " + large).status, 0);
   EXPECT_EQ(readAll(old), "kept");
   EXPECT_EQ(fileCount(), 1);

@@ -202,8 +202,8 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
       {{"-o", folder.path("tuned.sched")}, "tune writes a CSV"},
       {{"-o", folder.path("absent/tuned.csv")}, "cannot write"},
       {{"--recut", "-"}, "need a file each"},
-      {{"--frontier", "-o", csv}, "must end in .dot, .svg or .png"},
-      {{"--frontier", "-o", program}, "must end in .dot, .svg or .png"},
+      {{"--frontier", "-o", csv}, "must end in .dot, .svg, .png or .pdf"},
+      {{"--frontier", "-o", program}, "must end in .dot, .svg, .png or .pdf"},
       {{"--recut", csv, "-o", csv}, "a file each"},
   };
   for (const auto &[flags, message] : mistakes) {

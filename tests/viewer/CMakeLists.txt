@@ -1,3 +1,4 @@
 if(SCHEDC_TOOLS)
-  schedc_test(viewer_tests SOURCES PageTest.cpp TraceTest.cpp LIBRARIES schedc_simulator RUNS schedc)
+  schedc_test(viewer_tests SOURCES DrawCommandTest.cpp PageTest.cpp TraceTest.cpp
+    LIBRARIES schedc_simulator RUNS schedc)
 endif()

@@ -57,7 +57,7 @@ TEST_F(Page, ExplainsGapsAndActions) {
       ask(draw({"1f1b", "-p", "2", "-m", "2", "--costs", costs}),
           "click(at(0, 3)), (document.querySelector('#answer button').click(), shown('answer')),"
           "click(at(1, 9)), hoverOver(at(0, 1.5)), hoverOver(at(0, 3, 35)),"
-          "(press('Escape'), press('n'), press('n'), shown('answer'))");
+          "click(at(0, 7.5))");
   for (const char *expected :
        {"Rank 0 idles for 3, from 2 to 5\n0B0 waited for 1B0 on rank 1, which ended at 4.5.",
         "Its tensor then took 0.5", "1B0: backward of stage 1, microbatch 0",
@@ -65,6 +65,47 @@ TEST_F(Page, ExplainsGapsAndActions) {
         "0F1: forward of stage 0, microbatch 1\nRank 0 runs it for 1, from 1 to 2.\nPhase: steady.",
         "Rank 0 holds 2 at", "Rank 0 idles for 1, from 7 to 8"})
     EXPECT_THAT(answer, HasSubstr(expected));
+}
+
+TEST_F(Page, StepsThroughTheLargestGapsFirst) {
+  const std::string costs = folder.write("costs.json", R"({"latency": 0.5})");
+  EXPECT_EQ(ask(draw({"1f1b", "-p", "2", "-m", "2", "--costs", costs}),
+                "...[...'nnnnnp'].map((key) => (press(key), shown('answer').split(',')[0]))"),
+            "Rank 0 idles for 3\nRank 1 idles for 2.5\nRank 1 idles for 1.5\nRank 0 idles for 1\n"
+            "Rank 0 idles for 1\nRank 1 idles for 1.5");
+}
+
+TEST_F(Page, DividesIdleTimeByCause) {
+  const std::string costs = folder.write("costs.json", R"({"latency": 0.5})");
+  const std::string answer =
+      ask(draw({"1f1b", "-p", "2", "-m", "2", "--costs", costs}),
+          "hoverOver(at(0, 10.3)), [...document.querySelectorAll('th, .mean td')].map((each) => "
+          "each.textContent).join('|')");
+  for (const char *expected : {"Rank 0 idles for 4 in all\n3 fill and drain: ", "\n1 transfers: ",
+                               "rank|idle|fill and drain|transfers|peak memory|mean|4|3|1"})
+    EXPECT_THAT(answer, HasSubstr(expected));
+}
+
+TEST_F(Page, ShowsTheMemoryLimitAndWhatPassesIt) {
+  const std::string costs = folder.write("costs.json", R"({"activation": 2147483648})");
+  const std::string answer =
+      ask(draw({"1f1b", "-p", "2", "-m", "2", "--costs", costs, "--memory-limit", "2GiB"}),
+          "hoverOver(at(0, 3, 35)), colourAt(at(0, 3, 35)), colourAt(at(0, 3, 50)), "
+          "hoverOver(at(1, 3, 35))");
+  for (const char *expected : {"Rank 0 holds 4 GiB", "over the limit of 2 GiB.\n#d7191c\n#c3c9d4",
+                               "within the limit of 2 GiB"})
+    EXPECT_THAT(answer, HasSubstr(expected));
+}
+
+TEST_F(Page, OpensOnItsWindowWithAllRanksInSight) {
+  const std::string answer =
+      ask(draw({"1f1b", "-p", "64", "-m", "64", "--window", "10..30", "--title", "</script>",
+                "--time-unit", "us"}),
+          "document.title, span(), view.lanesInSight().length, hoverOver(at(20, 20.5, 2)), "
+          "(byId('allRanks').click(), view.lanesInSight().length < 20)");
+  EXPECT_THAT(answer, testing::StartsWith("</script>\n10 to 30\n64\n20F0"));
+  EXPECT_THAT(answer, HasSubstr("for 1 us, from 20 us"));
+  EXPECT_THAT(answer, testing::EndsWith("true"));
 }
 
 TEST_F(Page, ExplainsAWaitForACopy) {

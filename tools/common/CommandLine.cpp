@@ -7,13 +7,6 @@
 namespace schedc {
 namespace {
 
-// Our readers stand in for CLI11's conversions, which read "010" as eight and let "nan" through.
-template <typename Number> Number orReject(llvm::Expected<Number> value) {
-  if (!value)
-    throw CLI::ValidationError(diagnosticOf(value.takeError()).message);
-  return *value;
-}
-
 /// Looks for a near miss among the flags and commands that would have been understood.
 std::string suggestionFor(const CLI::App &app, llvm::StringRef word) {
   std::vector<std::string> names;
@@ -37,18 +30,12 @@ CLI::Option *addIntegerFlag(CLI::App &command, const std::string &names,
 
 CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &amount,
                            const std::string &help) {
-  const auto take = [names, &amount](const std::string &word) {
-    amount = orReject(readAmount(names, word));
-  };
-  return command.add_option_function<std::string>(names, take, help)->type_name("X");
+  return addFlagReadBy(readAmount, command, names, amount, help)->type_name("X");
 }
 
 CLI::Option *addSizeFlag(CLI::App &command, const std::string &names, double &size,
                          const std::string &help) {
-  const auto take = [names, &size](const std::string &word) {
-    size = orReject(readSize(names, word));
-  };
-  return command.add_option_function<std::string>(names, take, help)->type_name("X");
+  return addFlagReadBy(readSize, command, names, size, help)->type_name("X");
 }
 
 void addShapeFlags(CLI::App &command, dsl::Arguments &shape, ShapeRanges *ranges) {

@@ -24,6 +24,13 @@ struct ShapeRanges {
   bool isWritten = false;
 };
 
+/// Our readers stand in for CLI11's conversions, which read "010" as eight and let "nan" through.
+template <typename Value> Value orReject(llvm::Expected<Value> value) {
+  if (!value)
+    throw CLI::ValidationError(diagnosticOf(value.takeError()).message);
+  return *value;
+}
+
 /// `-p`, `-m`, `-v` and `-D`. With `ranges`, the first three also take A..B.
 void addShapeFlags(CLI::App &command, dsl::Arguments &shape, ShapeRanges *ranges = nullptr);
 
@@ -38,6 +45,17 @@ CLI::Option *addAmountFlag(CLI::App &command, const std::string &names, double &
 /// The same, with an optional unit of bytes, as in `75GiB`.
 CLI::Option *addSizeFlag(CLI::App &command, const std::string &names, double &size,
                          const std::string &help);
+
+/// Adds a flag whose word `read` takes, or refuses in a message that begins with the flag's name.
+template <typename Value>
+CLI::Option *
+addFlagReadBy(llvm::Expected<Value> (*read)(llvm::StringRef name, llvm::StringRef word),
+              CLI::App &command, const std::string &names, Value &value, const std::string &help) {
+  const auto take = [read, names, &value](const std::string &word) {
+    value = orReject(read(names, word));
+  };
+  return command.add_option_function<std::string>(names, take, help);
+}
 
 /// Returns false if it has answered `--help` or `--version`, and nothing is left to do.
 /// Sets `report.isJson` first, so that a mistake in the flags is reported in JSON too.

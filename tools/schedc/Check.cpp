@@ -21,13 +21,15 @@ llvm::Error checkOneShape(const Request &request, Report &report) {
   if (llvm::Error error = memory->checkWithin(request.memoryLimit))
     return error;
 
+  const Unit &unit = job->costs.memoryUnit;
   const auto highest = std::ranges::max_element(peaks);
   report.words() << text("ok: {0}; no deadlock; peak memory {1} on rank {2}",
-                         job->source.shape().str(), number(*highest), highest - peaks.begin());
+                         job->source.shape().str(), sizeInWords(*highest, unit),
+                         highest - peaks.begin());
   if (request.memoryLimit != Costs::unlimited)
-    report.words() << ", within " << number(request.memoryLimit);
+    report.words() << ", within " << sizeInWords(request.memoryLimit, unit);
   if (const double onHost = std::ranges::max(hostPeaks); onHost > 0)
-    report.words() << "; at most " << number(onHost) << " on a rank's host";
+    report.words() << "; at most " << sizeInWords(onHost, unit) << " on a rank's host";
   report.words() << '\n';
   return llvm::Error::success();
 }
@@ -83,8 +85,10 @@ private:
 
   void prove(const dsl::Script &script, const dsl::Arguments &arguments) {
     const Source source = orAbandon(runScript(script, arguments));
-    const Costs costs = costsFile ? orAbandon(readCosts(costsFile, source.shape()))
-                                  : Costs(source.shape().stages());
+    Costs costs = costsFile ? orAbandon(readCosts(costsFile, source.shape()))
+                            : Costs(source.shape().stages());
+    orAbandon(applyMemoryUnit(request, costs));
+    memoryUnit = costs.memoryUnit;
     if (request.memoryLimit != Costs::unlimited)
       orAbandon(orAbandon(memoryModelOf(source, costs)).checkWithin(request.memoryLimit));
     ++proved;
@@ -117,7 +121,7 @@ private:
     report.fields["skipped_shapes"] = skipped;
     report.words() << text("ok: {0}; no deadlock", counted(proved, "shape"));
     if (request.memoryLimit != Costs::unlimited)
-      report.words() << "; all within " << number(request.memoryLimit);
+      report.words() << "; all within " << sizeInWords(request.memoryLimit, memoryUnit);
     if (skipped > 0)
       report.words() << text("; {0} more left out by the file's 'require'", skipped);
     report.words() << '\n';
@@ -129,6 +133,7 @@ private:
   const std::optional<IntegerRange> chunks;
   const IntegerRange microbatches;
   SourcePtr costsFile;
+  Unit memoryUnit;
   int64_t proved = 0;
   int64_t skipped = 0;
   std::optional<Diagnostic> firstSkipped;

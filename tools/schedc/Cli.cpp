@@ -1,5 +1,9 @@
 #include "tools/schedc/Cli.h"
 
+#include "compiler/formats/Numbers.h"
+
+#include "llvm/ADT/StringExtras.h"
+
 namespace schedc {
 
 Cli::Cli(Report &report)
@@ -38,7 +42,32 @@ void Cli::addShapeAndCosts(CLI::App &command, ShapeRanges *ranges) {
 
 void Cli::addMemoryLimit(CLI::App &command) {
   addSizeFlag(command, "--memory-limit", request.memoryLimit,
-              "The most that a rank may hold, in the costs' unit; for bytes also as in 75GiB");
+              "The most that a rank may hold, in the costs' unit; for bytes also as in 75GiB")
+      ->each([this](const std::string &word) {
+        request.limitHasUnit = !word.empty() && llvm::isAlpha(word.back());
+      });
+  addMemoryUnit(command);
+}
+
+void Cli::addMemoryUnit(CLI::App &command) {
+  if (!command.get_option_no_throw("--memory-unit"))
+    addFlagReadBy(
+        readMemoryUnit, command, "--memory-unit", request.view.memoryUnit,
+        "bytes, MiB, GiB...: what sizes are printed in, and what costs with no unit are in")
+        ->type_name("UNIT");
+}
+
+void Cli::addViewFlags(CLI::App &command) {
+  ViewOptions &view = request.view;
+  addFlagReadBy(readWindow, command, "--window", view.window,
+                "Draw only this time, in the numbers of the axis; either end may be left out")
+      ->type_name("A..B");
+  command.add_flag("--full", view.isFull, "Draw every action, however large the picture becomes");
+  command.add_option("--title", view.title, "Replaces the schedule's name and shape");
+  addFlagReadBy(readTimeUnit, command, "--time-unit", view.timeUnit,
+                "s, ms, us or ns: what times are printed in, and what costs with no unit are in")
+      ->type_name("UNIT");
+  addMemoryUnit(command);
 }
 
 void Cli::addOutput(CLI::App &command, const char *help) {

@@ -20,7 +20,11 @@ public:
 
   /// These flags fill in `request`.
   void addShapeAndCosts(CLI::App &command, ShapeRanges *ranges = nullptr);
+  /// With `--memory-unit`.
   void addMemoryLimit(CLI::App &command);
+  void addMemoryUnit(CLI::App &command);
+  /// `--window`, `--full`, `--title`, `--time-unit` and `--memory-unit`, for `deliverDrawing`.
+  void addViewFlags(CLI::App &command);
   void addOutput(CLI::App &command, const char *help);
 
   /// Runs the command that `words` choose.

@@ -3,6 +3,7 @@
 
 #include "dsl/Load.h"
 #include "simulator/Simulate.h"
+#include "simulator/views/ViewOptions.h"
 #include "tools/common/Report.h"
 
 namespace schedc {
@@ -13,7 +14,10 @@ struct Request {
   dsl::Arguments shape;
   std::string costsPath;
   double memoryLimit = Costs::unlimited;
+  /// A limit with a unit says that the costs are in bytes.
+  bool limitHasUnit = false;
   std::string outputPath;
+  ViewOptions view;
 };
 
 /// A verified source, and costs for its stages.
@@ -26,12 +30,14 @@ struct Job {
 
 /// Null if the request names none.
 llvm::Expected<SourcePtr> openCosts(const Request &request);
+/// Gives `costs` the unit of memory that the flags name or imply.
+llvm::Error applyMemoryUnit(const Request &request, Costs &costs);
 llvm::Expected<Job> loadJob(const Request &request, Report &report,
                             BadTransfers badTransfers = BadTransfers::Refuse);
 
 void reportShape(const Shape &shape, Report &report);
 /// The table by rank, and the same in JSON.
-void reportFigures(const Figures &figures, Report &report);
+void reportFigures(const Figures &figures, const Unit &memoryUnit, Report &report);
 
 llvm::Error runList(Report &report);
 llvm::Error runSim(const Request &request, Report &report);

@@ -145,6 +145,10 @@ private:
         readRecutter(*file, own.ranks, sequences, request.memoryLimit);
     if (!read)
       return read.takeError();
+    Costs given = read->given();
+    if (llvm::Error error = applyMemoryUnit(request, given))
+      return error;
+    memoryUnit = given.memoryUnit;
     recutter = std::make_unique<planner::Recutter>(std::move(*read));
     report.fields["ranks"] = own.ranks;
     report.fields["microbatches"] = sequences;
@@ -176,7 +180,7 @@ private:
     for (const auto &[name, chunks, figures, fits] : compared) {
       std::vector<std::string> row({name, std::to_string(chunks), number(figures.makespan(), 6),
                                     text("{0:P1}", figures.bubble()),
-                                    number(figures.peakMemory(), 6),
+                                    sizeInWords(figures.peakMemory(), memoryUnit, 6),
                                     std::to_string(figures.messages), fits ? "yes" : "no"});
       llvm::json::Object fields{{"name", name},
                                 {"chunks", chunks},
@@ -197,7 +201,7 @@ private:
       report.fields["memory_limit"] = recutter->memoryLimit();
       report.words() << text(
           "\nEach has its best split within {0}, or else the nearest to fitting.\n",
-          inGibibytes(recutter->memoryLimit()));
+          sizeInWords(recutter->memoryLimit(), memoryUnit));
     }
     llvm::json::Array reasons;
     for (const Diagnostic &reason : leftOut) {
@@ -215,6 +219,7 @@ private:
   const bool ofLibrary;
   /// Read once the number of ranks is known.
   std::unique_ptr<planner::Recutter> recutter;
+  Unit memoryUnit;
   std::vector<Contender> waiting;
   std::vector<std::string> paramsUsed;
   /// The requirements of library schedules that this shape does not meet.

@@ -1,45 +1,29 @@
 #include "dsl/Parse.h"
 #include "simulator/MeanCosts.h"
 #include "simulator/views/DependencyGraph.h"
-#include "simulator/views/Html.h"
 #include "simulator/views/ReadChromeTrace.h"
-#include "simulator/views/Terminal.h"
-#include "simulator/views/Views.h"
 #include "tools/schedc/Cli.h"
+#include "tools/schedc/Drawing.h"
 #include "tools/schedc/Recutting.h"
-
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 namespace schedc {
 namespace {
 
 struct DrawFlags {
   bool asGraph = false;
-  /// What a page shows beside the source.
+  /// What is drawn beside the source.
   std::string rival;
   std::optional<int64_t> rivalChunks;
   std::string tracePath;
 };
 
-TerminalStyle terminalStyle(const Report &report) {
-  TerminalStyle style{.hasColour = report.hasColour()};
-  winsize window{};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0)
-    style.columns = window.ws_col;
-  else if (uint16_t columns = 0;
-           !llvm::StringRef(std::getenv("COLUMNS")).getAsInteger(10, columns) && columns > 0)
-    style.columns = columns;
-  return style;
-}
-
 /// A deadlock is still an error, but its graph is the one that users most want to see.
-llvm::Error drawFailure(llvm::Error error, const Request &request, PictureFormat format,
-                        Report &report) {
+llvm::Error drawFailure(llvm::Error error, const Request &request, Report &report) {
   Diagnostic failure = diagnosticOf(std::move(error));
   if (failure.deadlock) {
+    const PictureFormat format = pictureFormatOf(request.outputPath).value_or(PictureFormat::Dot);
     const auto draw = [&](llvm::raw_ostream &out) {
-      return drawDeadlock(*failure.deadlock, format, out);
+      return drawDeadlock(*failure.deadlock, request.view, format, out);
     };
     if (llvm::Error undrawn = report.deliver(request.outputPath, draw))
       failure.notes.push_back("it was not drawn: " + diagnosticOf(std::move(undrawn)).message);
@@ -49,12 +33,15 @@ llvm::Error drawFailure(llvm::Error error, const Request &request, PictureFormat
   return refuse(std::move(failure));
 }
 
-llvm::Error drawTracks(Track first, Track second, const Request &request, Report &report) {
-  const std::array tracks = {std::move(first), std::move(second)};
-  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
-    writeHtml(tracks, out);
-    return llvm::Error::success();
-  });
+/// With the limit that the flags give, or else that which the costs' model was planned for.
+/// Abandons.
+Track trackOf(const Job &job, const Request &request) {
+  Track track = orAbandon(simulatedTrack(job.source, job.costs));
+  // Only `--against` needs the model, so a faulty one is passed over here.
+  const std::optional<planner::Recutter> recutter = llvm::expectedToOptional(
+      planner::Recutter::read(job.costsFile, job.costs, request.memoryLimit));
+  track.memoryLimit = recutter ? recutter->memoryLimit() : request.memoryLimit;
+  return track;
 }
 
 /// A script takes the ranks and the microbatches of `shape`.
@@ -71,19 +58,21 @@ llvm::Expected<Source> readRival(const SourcePtr &file, const Shape &shape, cons
   return readSource(file, arguments, report.warnings);
 }
 
-/// One of two schedules that a page compares. Abandons.
+/// One of two schedules that are compared. It tells `words` of its split. Abandons.
 Track comparedTrack(llvm::StringRef name, const Source &source, const Costs &costs,
-                    const planner::SplitModel *model, double memoryLimit, Report &report) {
+                    const planner::SplitModel *model, double memoryLimit, Report &report,
+                    llvm::raw_ostream &words) {
   Track track = orAbandon(simulatedTrack(source, costs));
-  const Figures figures = orAbandon(simulate(source, costs));
-  llvm::json::Object fields{{"name", printable(name)}, {"makespan", figures.makespan()}};
+  track.memoryLimit = memoryLimit;
+  const double makespan = figuresOf(track.timeline).makespan();
+  llvm::json::Object fields{{"name", printable(name)}, {"makespan", makespan}};
   if (model) {
     track.remark = "layers " + model->split.str();
-    if (!fitsWithin(figures.peakMemory(), memoryLimit))
-      track.remark += ", does not fit in " + inGibibytes(memoryLimit);
     fields["split"] = layersOf(model->split);
-    report.words() << text("{0}: makespan {1}, {2}\n", printable(name),
-                           number(figures.makespan(), 6), track.remark);
+    words << text("{0}: makespan {1}, {2}", printable(name), number(makespan, 6), track.remark);
+    if (!fitsWithin(track.peakMemory(), memoryLimit))
+      words << ", does not fit in " << sizeInWords(memoryLimit, costs.memoryUnit);
+    words << '\n';
   }
   report.fields.try_emplace("schedules", llvm::json::Array())
       .first->second.getAsArray()
@@ -127,73 +116,54 @@ void drawAgainstRival(const Job &job, const Request &request, const DrawFlags &f
 
   const std::string &name = request.sources.front();
   const double limit = recutter.memoryLimit();
-  Track first = comparedTrack(name, job.source, job.costs, recutter.model(), limit, report);
-  Track second =
-      comparedTrack(flags.rival, *rival, costs, cut.model ? &*cut.model : nullptr, limit, report);
+  // A drawing in the terminal says all this in its heading.
+  llvm::raw_ostream &words =
+      Report::isStandardOutput(request.outputPath) ? llvm::nulls() : report.words();
+  Track first = comparedTrack(name, job.source, job.costs, recutter.model(), limit, report, words);
+  Track second = comparedTrack(flags.rival, *rival, costs, cut.model ? &*cut.model : nullptr, limit,
+                               report, words);
   if (cut.doubt)
     second.remark = "on the cut of A, which may be unfair";
   cut.warn(report.warnings);
-  if (cut.model && !fitsWithin(orAbandon(simulate(*rival, costs)).peakMemory(), limit))
+  if (cut.model && !fitsWithin(second.peakMemory(), limit))
     report.warnings.push_back(
         planner::unfairComparison(text("{0} does not fit in {1}, and a split that comes near to "
                                        "fitting may be slow",
-                                       quote(flags.rival), inGibibytes(limit)))
+                                       quote(flags.rival), sizeInWords(limit, costs.memoryUnit)))
             .note("a larger --memory-limit shows its fastest split"));
   warnOfPoorSplit(recutter, job.source, name, report);
-  orAbandon(drawTracks(std::move(first), std::move(second), request, report));
+  orAbandon(deliverDrawing(std::array{std::move(first), std::move(second)}, request, report));
 }
 
-llvm::Error drawMeasured(const Job &job, const Request &request, const DrawFlags &flags,
-                         Report &report) {
-  llvm::Expected<SourcePtr> file = readTextFile(flags.tracePath);
-  if (!file)
-    return file.takeError();
-  llvm::Expected<Timeline> timeline = readChromeTrace(*file, job.source.schedule());
-  if (!timeline)
-    return timeline.takeError();
-  // The default costs are not in seconds, so they would predict nothing.
-  llvm::Expected<Track> predicted =
-      simulatedTrack(job.source, job.costsFile ? job.costs : meanCostsOf(*timeline));
-  if (!predicted)
-    return predicted.takeError();
-  return drawTracks(std::move(*predicted), {std::move(*timeline), /*isMeasured=*/true}, request,
-                    report);
-}
-
-llvm::Error inTerminal(const Job &job, const Request &request, Report &report) {
-  llvm::Expected<Timeline> timeline = timelineOf(job.source, job.costs);
-  if (!timeline)
-    return timeline.takeError();
-  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
-    drawInTerminal(*timeline, terminalStyle(report), out);
-    return llvm::Error::success();
-  });
+/// Abandons.
+void drawMeasured(Job job, const Request &request, const DrawFlags &flags, Report &report) {
+  Timeline timeline =
+      orAbandon(readChromeTrace(orAbandon(readTextFile(flags.tracePath)), job.source.schedule()));
+  if (!job.costsFile) // The default costs are not in seconds, so they would predict nothing.
+    job.costs = meanCostsOf(timeline);
+  const std::array tracks = {Track{std::move(timeline), /*isMeasured=*/true},
+                             trackOf(job, request)};
+  orAbandon(deliverDrawing(tracks, request, report));
 }
 
 llvm::Error runDraw(const Request &request, const DrawFlags &flags, Report &report) {
-  const bool hasFile = !Report::isStandardOutput(request.outputPath);
-  const llvm::StringRef path = hasFile ? llvm::StringRef(request.outputPath) : "output.dot";
-  llvm::Expected<View> view =
-      viewFor(path, flags.asGraph ? Subject::Dependencies : Subject::Timeline);
-  if (!view)
-    return view.takeError();
   const bool hasSecondTrack = !flags.rival.empty() || !flags.tracePath.empty();
-  if (hasSecondTrack && !isPage(path))
-    return refuse({Code::Usage, "--against and --measured need a page: give -o FILE.html"});
-
+  const Subject ofTimelines = hasSecondTrack ? Subject::TwoTimelines : Subject::Timeline;
+  if (llvm::Error error =
+          checkDrawingPath(request, flags.asGraph ? Subject::Dependencies : ofTimelines))
+    return error;
   llvm::Expected<Job> job = loadJob(request, report);
-  const std::optional<PictureFormat> format = pictureFormatOf(path);
   if (!job)
-    return flags.asGraph && format ? drawFailure(job.takeError(), request, *format, report)
-                                   : job.takeError();
-  if (!flags.rival.empty())
-    return attempt([&] { drawAgainstRival(*job, request, flags, report); });
-  if (!flags.tracePath.empty())
-    return drawMeasured(*job, request, flags, report);
-  if (!hasFile && !flags.asGraph)
-    return inTerminal(*job, request, report);
-  return report.deliver(request.outputPath, [&](llvm::raw_ostream &out) {
-    return (*view)(job->source, job->costs, out);
+    return flags.asGraph ? drawFailure(job.takeError(), request, report) : job.takeError();
+  return attempt([&] {
+    if (!flags.rival.empty())
+      drawAgainstRival(*job, request, flags, report);
+    else if (!flags.tracePath.empty())
+      drawMeasured(std::move(*job), request, flags, report);
+    else if (flags.asGraph)
+      orAbandon(deliverGraph(trackOf(*job, request), request, report));
+    else
+      orAbandon(deliverDrawing(trackOf(*job, request), request, report));
   });
 }
 
@@ -205,22 +175,24 @@ void addDrawCommand(Cli &cli) {
       "draw", "Draw a schedule's timeline or its dependencies", "zbv -p 4 -m 8 -o zbv.svg",
       [&cli, flags] { return runDraw(cli.request, *flags, cli.report); });
   cli.addOutput(
-      draw, "A .dot, .svg or .png picture, an .html page or a .json trace (default: the terminal)");
-  draw.add_flag("--graph", flags->asGraph,
-                "Draw the dependencies, with the critical path or a deadlock's cycle");
+      draw,
+      "A .dot, .svg, .png or .pdf picture, an .html page or a .json trace (default: the terminal)");
+  cli.addViewFlags(draw);
+  cli.addMemoryLimit(draw);
+  CLI::Option *graph =
+      draw.add_flag("--graph", flags->asGraph,
+                    "Draw the dependencies, with the critical path or a deadlock's cycle");
   CLI::Option *rival =
-      draw.add_option("--against", flags->rival, "In a page: another schedule for the same model")
-          ->type_name("SOURCE");
+      draw.add_option("--against", flags->rival, "Another schedule for the same model")
+          ->type_name("SOURCE")
+          ->excludes(graph);
   addIntegerFlag(
       draw, "--against-chunks", [flags](int64_t chunks) { flags->rivalChunks = chunks; },
       "That schedule's stages on each rank")
       ->needs(rival);
-  addSizeFlag(draw, "--memory-limit", cli.request.memoryLimit,
-              "The memory within which that schedule's layers are split")
-      ->needs(rival);
-  draw.add_option("--measured", flags->tracePath, "In a page: the trace of a real run of SOURCE")
+  draw.add_option("--measured", flags->tracePath, "The trace of a real run of SOURCE")
       ->type_name("FILE")
-      ->excludes(rival);
+      ->excludes(rival, graph);
 }
 
 } // namespace schedc

@@ -16,11 +16,11 @@ constexpr const char *boundColour = "#e69f00";
 constexpr const char *libraryColour = "#555555";
 constexpr const char *gridColour = "#eeeeee";
 
-/// From zero to a round number above `highest`.
+/// From zero to a round number of `unit` above `highest`.
 struct Axis {
-  explicit Axis(double highest)
-      : step(tickStep(highest > 0 ? highest / 8 : 1)), ticks(1 + static_cast<int>(highest / step)) {
-  }
+  explicit Axis(double highest, double unit = 1)
+      : step(unit * tickStep(highest > 0 ? highest / unit / 8 : 1)),
+        ticks(1 + static_cast<int>(highest / step)) {}
 
   double shareOf(double value) const { return value / (step * ticks); }
 
@@ -58,7 +58,8 @@ double highestIn(const FrontierView &view) {
 class Painter {
 public:
   Painter(const FrontierView &view, Canvas &canvas)
-      : view(view), canvas(canvas), memories(widestIn(view)), values(highestIn(view)) {}
+      : view(view), canvas(canvas), memoryUnit(unitForSize(widestIn(view), view.memoryUnit)),
+        memories(widestIn(view), memoryUnit.inCosts), values(highestIn(view)) {}
 
   void paint() {
     const Shape &shape = view.curves.back().points.front().source.shape();
@@ -94,7 +95,8 @@ private:
     for (int tick = 0; tick <= memories.ticks; ++tick) {
       const double memory = tick * memories.step;
       canvas.addFill({xOf(memory) - 0.5, plot.top, 1, plot.height}, gridColour);
-      canvas.addText({xOf(memory), yOf(0) + 12}, Align::Centre, number(memory, 6), labelSize);
+      canvas.addText({xOf(memory), yOf(0) + 12}, Align::Centre, sizeInWords(memory, memoryUnit, 6),
+                     labelSize);
     }
     for (int tick = 0; tick <= values.ticks; ++tick) {
       const double value = tick * values.step;
@@ -108,7 +110,8 @@ private:
     canvas.addBox("", {xOf(memory) - size / 2, yOf(value) - size / 2, size, size},
                   {{"shape", shape},
                    {"fillcolor", colour},
-                   {"tooltip", text("{0} in memory {1}", number(value, 6), number(memory, 6))}});
+                   {"tooltip", text("{0} in memory {1}", number(value, 6),
+                                    sizeInWords(memory, memoryUnit, 6))}});
   }
 
   /// A schedule serves every limit up to the next one's, so the line is a staircase. Earlier curves
@@ -157,6 +160,7 @@ private:
 
   const FrontierView &view;
   Canvas &canvas;
+  const Unit memoryUnit;
   const Axis memories;
   const Axis values;
   int legendLines = 0;

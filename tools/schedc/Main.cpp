@@ -10,8 +10,9 @@ void addInspectingCommands(Cli &cli) {
 
   addCheckCommand(cli);
 
-  cli.addWithSource("sim", "Simulate a schedule: time and memory for each rank", "1f1b -p 4 -m 8",
-                    [&] { return runSim(cli.request, cli.report); });
+  cli.addMemoryUnit(cli.addWithSource("sim", "Simulate a schedule: time and memory for each rank",
+                                      "1f1b -p 4 -m 8",
+                                      [&] { return runSim(cli.request, cli.report); }));
 
   CLI::App &compare =
       cli.add("compare", "Rank the library, or the sources given, on one model",

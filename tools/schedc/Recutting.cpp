@@ -20,6 +20,4 @@ llvm::json::Array layersOf(const planner::Split &split) {
   return layers;
 }
 
-std::string inGibibytes(double bytes) { return number(bytes / planner::gibibyte, 4) + " GiB"; }
-
 } // namespace schedc

@@ -13,7 +13,4 @@ llvm::Expected<planner::Recutter> readRecutter(const SourcePtr &costs, int ranks
 /// The layers of each stage.
 llvm::json::Array layersOf(const planner::Split &split);
 
-/// "74.5 GiB".
-std::string inGibibytes(double bytes);
-
 } // namespace schedc

@@ -5,7 +5,7 @@
 
 namespace schedc {
 
-void reportFigures(const Figures &figures, Report &report) {
+void reportFigures(const Figures &figures, const Unit &memoryUnit, Report &report) {
   constexpr int digits = 8;
   const double makespan = figures.makespan();
   const bool offloads = figures.peakHostMemory() > 0;
@@ -22,8 +22,9 @@ void reportFigures(const Figures &figures, Report &report) {
   llvm::json::Array hostPeaks;
   for (const RankFigures &rank : figures.ranks) {
     addRow({std::to_string(busy.size()), number(rank.busy, digits),
-            number(rank.idleWithin(makespan), digits), number(rank.peakMemory, digits),
-            number(rank.peakHostMemory, digits)});
+            number(rank.idleWithin(makespan), digits),
+            sizeInWords(rank.peakMemory, memoryUnit, digits),
+            sizeInWords(rank.peakHostMemory, memoryUnit, digits)});
     busy.push_back(rank.busy);
     idle.push_back(rank.idleWithin(makespan));
     peaks.push_back(rank.peakMemory);
@@ -52,7 +53,7 @@ llvm::Error runSim(const Request &request, Report &report) {
   if (!figures)
     return figures.takeError();
   report.words() << titleOf(job->source.shape(), job->source.schedule()->provenance) << '\n';
-  reportFigures(*figures, report);
+  reportFigures(*figures, job->costs.memoryUnit, report);
 
   if (const std::optional<Stall> stall = findStall(job->source, job->costs)) {
     report.words() << text(

@@ -75,7 +75,7 @@ bool writesCsv(llvm::StringRef path, const TuneFlags &flags) {
 llvm::Error checkOutputs(llvm::StringRef path, const TuneFlags &flags) {
   if (flags.wantsFrontier && !path.empty() && !pictureFormatOf(path))
     return refuse({Code::Usage, text("cannot draw the frontier into {0}: its name must end in "
-                                     ".dot, .svg or .png",
+                                     ".dot, .svg, .png or .pdf",
                                      quote(path))});
   if (!flags.wantsFrontier && !targetOf(path))
     return refuse(Diagnostic{Code::Usage, text("tune writes a CSV or a .json program, and {0} is "
@@ -189,7 +189,7 @@ void reportTuned(const Tuned &tuned, const Choices &choices, const TuneFlags &fl
   const std::string &placement = choices.placements[tuned.choice];
   report.words() << text("{0} placement: {1}\n{2}\n", placement, tuned.source.shape().str(),
                          verdictOn(tuned, choices, flags));
-  reportFigures(tuned.figures, report);
+  reportFigures(tuned.figures, choices.problems[tuned.choice].costs.memoryUnit, report);
   reportShape(tuned.source.shape(), report);
   report.fields["placement"] = placement;
   report.fields["objective"] = flags.objective;
@@ -234,7 +234,8 @@ llvm::Error runFrontier(const Choices &choices, const Cuts &cuts, llvm::StringRe
   if (llvm::Error error = writeRecut(cuts, fastest, flags))
     return error;
   reportShape(fastest.source.shape(), report);
-  const FrontierView view{*curves, *library, flags.objective};
+  const FrontierView view{*curves, *library, flags.objective,
+                          choices.problems.front().costs.memoryUnit};
   reportFrontier(view, choices, report);
   if (path.empty())
     return llvm::Error::success();
@@ -271,6 +272,9 @@ llvm::Error runTune(const Request &request, const TuneFlags &flags, Report &repo
   llvm::Expected<Cuts> cuts = recutChoices(*costs, flags, *choices, report);
   if (!cuts)
     return cuts.takeError();
+  for (TuningProblem &problem : choices->problems)
+    if (llvm::Error error = applyMemoryUnit(request, problem.costs))
+      return error;
   const auto run = flags.wantsFrontier ? runFrontier : runSingle;
   if (llvm::Error error = run(*choices, *cuts, request.outputPath, flags, report))
     return error;
@@ -330,8 +334,8 @@ void addTuneCommand(Cli &cli) {
       ->needs(offload);
   addBudgetFlags(tune, flags->options);
   tune.add_flag("--frontier", flags->wantsFrontier, "Show what each amount of memory achieves");
-  cli.addOutput(tune,
-                "A .json program, or else a PyTorch CSV; with --frontier a .dot, .svg or .png");
+  cli.addOutput(
+      tune, "A .json program, or else a PyTorch CSV; with --frontier a .dot, .svg, .png or .pdf");
 }
 
 } // namespace schedc

@@ -15,20 +15,22 @@ llvm::json::Object jsonOf(const Figures &figures) {
                             {"bubble", figures.bubble()}};
 }
 
-/// In full, so that it can be given back as a limit.
-std::string memoryOf(const Figures &figures) { return number(figures.peakMemory(), 13); }
+/// Never rounded down, so that it can be given back as a limit.
+std::string memoryOf(const Figures &figures, const FrontierView &view) {
+  return sizeInWords(figures.peakMemory(), view.memoryUnit, 13, Rounding::Up);
+}
 
 /// Prints the table, whose longest bar stands for `slowest`, and returns its rows.
-llvm::json::Array reportCurve(const Curve &curve, llvm::StringRef measure, double slowest,
+llvm::json::Array reportCurve(const Curve &curve, const FrontierView &view, double slowest,
                               const Choices &choices, Report &report) {
   constexpr double longestBar = 30;
   TextTable table("rrrrll");
-  table.addRow({"peak memory", measure.str(), "lower bound", "bubble", "placement", ""});
+  table.addRow({"peak memory", view.measure.str(), "lower bound", "bubble", "placement", ""});
   llvm::json::Array rows;
   for (const Tuned &point : curve.points) {
     const std::string &placement = choices.placements[point.choice];
     const double share = point.value > 0 ? point.value / slowest : 0;
-    table.addRow({memoryOf(point.figures), number(point.value, 6),
+    table.addRow({memoryOf(point.figures, view), number(point.value, 6),
                   point.isOptimal() ? "optimal" : number(point.lowerBound, 6),
                   text("{0:P1}", point.figures.bubble()), placement,
                   std::string(static_cast<size_t>(std::ceil(longestBar * share)), '#')});
@@ -51,7 +53,7 @@ void reportLibrary(const FrontierView &view, Report &report) {
   table.addRow({"peak memory", view.measure.str(), "bubble", "library schedule"});
   llvm::json::Array rows;
   for (const LibraryPoint &point : view.library) {
-    table.addRow({memoryOf(point.figures), number(point.value, 6),
+    table.addRow({memoryOf(point.figures, view), number(point.value, 6),
                   text("{0:P1}", point.figures.bubble()), point.name.str()});
     llvm::json::Object row = jsonOf(point.figures);
     row["name"] = point.name;
@@ -79,7 +81,7 @@ void reportFrontier(const FrontierView &view, const Choices &choices, Report &re
   for (const Curve &curve : view.curves) {
     if (view.curves.size() > 1)
       report.words() << text("{0}{1}:\n", curves.empty() ? "" : "\n", nameOf(curve));
-    llvm::json::Array rows = reportCurve(curve, view.measure, slowest, choices, report);
+    llvm::json::Array rows = reportCurve(curve, view, slowest, choices, report);
     report.fields["frontier"] = llvm::json::Array(rows); // That of the last curve stays.
     curves.push_back(llvm::json::Object{{"offload", curve.mayOffload},
                                         {"recompute", curve.mayRecompute},

@@ -13,6 +13,7 @@ struct FrontierView {
   llvm::ArrayRef<LibraryPoint> library;
   /// The name of the objective.
   llvm::StringRef measure;
+  Unit memoryUnit;
 };
 
 /// "with offloading".

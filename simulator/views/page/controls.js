@@ -1,13 +1,6 @@
-// Fills in the page, and answers the mouse and the keys. Text enters it only as text nodes.
+// Answers the mouse and the keys.
 
-const byId = (id) => document.getElementById(id);
 const [scroller, tooltip, answer] = ["scroller", "tooltip", "answer"].map(byId);
-
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-}
 
 function say(where, paragraphs) {
   where.replaceChildren(...paragraphs.map((words) => element("p", words)));
@@ -24,8 +17,9 @@ function repaint() {
 }
 
 function resize() {
+  view.height = scroller.clientHeight;
   byId("lanes").style.height = `${view.arrange()}px`;
-  Object.assign(view, { width: scroller.clientWidth, height: scroller.clientHeight, scroll: scroller.scrollTop });
+  Object.assign(view, { width: scroller.clientWidth, scroll: scroller.scrollTop });
   Object.assign(canvas, { width: view.width * devicePixelRatio, height: view.height * devicePixelRatio });
   Object.assign(canvas.style, { width: `${view.width}px`, height: `${view.height}px` });
   paint();
@@ -35,9 +29,13 @@ function select(thing) {
   view.selected = thing?.kind === "action" || thing?.kind === "gap" ? thing : null;
   const invitation = [
     "Click a gap to see what it waited for, or an action for its details.",
-    "The wheel zooms, and dragging pans. Keys: + and \u2212 zoom, the arrows pan, 0 fits, n and p step through the gaps.",
-  ];
-  say(answer, thing ? describe(thing) : hasMeasurement ? [...invitation, largestSurprise()] : invitation);
+    sizes.memory === 0 && "To fit all ranks, memory and transfers are left out. Untick \u201call ranks\u201d to see them.",
+    "The wheel zooms, and dragging pans. Keys: + and \u2212 zoom, the arrows pan, 0 fits, n and p step through the gaps, largest first.",
+  ].filter(Boolean);
+  const paragraphs = thing ? describe(thing) : hasMeasurement ? [...invitation, largestSurprise()] : invitation;
+  const place = placeOfGap(thing);
+  if (place >= 0) paragraphs.push(`By size it is gap ${place + 1} of ${gapsBySize().length}.`);
+  say(answer, paragraphs);
   const cause = thing?.kind === "gap" && causeOf(thing);
   if (cause) {
     const button = element("button", `Go to ${nameOf(cause.lane, cause.index)}`);
@@ -57,17 +55,11 @@ function reveal(thing) {
   select(thing);
 }
 
-/** Goes through the gaps of each lane in turn, forwards or backwards. */
+/** To the next smaller gap, or with -1 the next larger. It starts from the largest. */
 function stepToGap(direction) {
-  const { lanes, selected } = view;
-  let index = selected ? selected.index + direction : 0;
-  for (let at = Math.max(0, lanes.indexOf(selected?.lane)); lanes[at]; at += direction) {
-    for (; index >= 0 && index <= lanes[at].count; index += direction) {
-      const gap = gapBefore(lanes[at], index);
-      if (gap.end - gap.start > instant) return reveal(gap);
-    }
-    index = direction > 0 ? 0 : lanes[at - 1]?.count;
-  }
+  const place = placeOfGap(view.selected);
+  const gap = gapsBySize()[place < 0 ? 0 : place + direction];
+  if (gap) reveal(gap);
 }
 
 function pointOf(event) {
@@ -146,12 +138,13 @@ function listenToControls() {
     event.preventDefault();
     obey(event.key);
   });
-  for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["fit", "0"]]) byId(id).onclick = () => obey(key);
+  for (const [id, key] of [["zoom-in", "+"], ["zoom-out", "-"], ["fit", "0"], ["next-gap", "n"]]) byId(id).onclick = () => obey(key);
   for (const layer of Object.keys(view.shows)) {
     byId(layer).checked = view.shows[layer];
     byId(layer).onchange = () => {
       view.shows[layer] = byId(layer).checked;
       resize();
+      select(view.selected);
     };
   }
   scroller.addEventListener("scroll", () => {
@@ -161,40 +154,7 @@ function listenToControls() {
   new ResizeObserver(resize).observe(scroller);
 }
 
-function fillLegend() {
-  const add = (fills, words, className = "") => {
-    const swatches = fills.map((fill) => Object.assign(element("i"), { className, style: `background: ${fill}` }));
-    byId("legend").append(element("li", ...swatches, words));
-  };
-  const passes = tracks.flatMap((track) => track.passes).filter((pass) => pass.computes);
-  for (const letter of new Set(passes.map((pass) => pass.letter))) {
-    const alike = passes.filter((pass) => pass.letter === letter);
-    add([...new Set(alike.flatMap(({ fill }) => [fill[0], fill.at(-1)]))], `${letter} ${alike[0].meaning}`);
-  }
-  add([colours.idle], "idle");
-  add([colours.memory], "memory");
-  const kinds = tracks.flatMap((track) => track.ranks.flatMap((lane) => lane.strips.map((items) => items.kind)));
-  for (const kind of new Set(["communication", ...kinds])) add([stripKinds[kind].colour], stripKinds[kind].noun, "thin");
-  add([colours.ink], "critical path", "thin");
-  const hasChunks = tracks.some((track) => track.chunks > 1);
-  add([], `numbers are microbatches${hasChunks ? "; later chunks are darker" : ""}`);
-}
-
-function fillSummary() {
-  const columns = tracks.flatMap((track) => [
-    { track, heading: `${roleOf(track)} idle`, of: (lane) => timeInWords(lane.idle, 4) },
-    ...(track.isMeasured ? [] : [{ track, heading: `${roleOf(track)} peak`, of: (lane) => memoryInWords(lane.peak) }]),
-  ]);
-  const row = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
-  const table = element("table", row("th", ["rank", ...columns.map((column) => column.heading)]));
-  for (let rank = 0; tracks.some((track) => track.ranks[rank]); ++rank)
-    table.append(row("td", [rank, ...columns.map(({ track, of }) => (track.ranks[rank] ? of(track.ranks[rank]) : ""))]));
-  byId("summary").append(table);
-}
-
-document.title = byId("title").textContent = hasMeasurement
-  ? `${tracks[0].title}, measured and predicted`
-  : tracks.map(({ title }) => (tracks.length > 1 ? title.replace(/: [^:]*$/, "") : title)).join(" against ");
+document.title = byId("title").textContent = scene.title;
 fillLegend();
 fillSummary();
 listenToPointer();

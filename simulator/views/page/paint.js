@@ -2,7 +2,7 @@
 
 const canvas = document.getElementById("canvas");
 const pen = canvas.getContext("2d");
-const colours = { idle: "#eeeeee", quiet: "#5f5f5f", ink: "#1c1c1c", memory: "#c3c9d4", transfer: "#7a7a7a", arrow: "#1c1c1c70" };
+const colours = { idle: "#eeeeee", quiet: "#5f5f5f", ink: "#1c1c1c", memory: "#c3c9d4", transfer: "#7a7a7a", arrow: "#1c1c1c70", limit: "#d7191c" };
 /** What runs beside the compute, each in a strip of its own. */
 const stripKinds = {
   communication: { colour: colours.transfer, noun: "transfer", activity: "communicates" },
@@ -12,6 +12,7 @@ const stripKinds = {
 // In pixels for each action. With less, actions are blended together, and have no arrows.
 const leastBoxWidth = 4;
 const leastWidthForArrows = 12;
+const textHeight = 11;
 
 function write(words, x, y, { align = "left", colour = colours.ink, font = "11px" } = {}) {
   pen.font = `${font} system-ui, sans-serif`;
@@ -53,7 +54,7 @@ function paintBoxes(lane, first, past) {
     // The letter stays longest, so that no reader depends on the colour.
     const labels = [letter[index] + microbatch[index], letter[index]];
     const label = labels.find((each) => 6.5 * each.length + 3 < width);
-    if (label)
+    if (label && height >= textHeight - 2)
       write(label, left + width / 2, top + height / 2 + 1, { align: "center", colour: pass.ink[chunk[index]], font: "10px" });
   }
 }
@@ -100,12 +101,12 @@ function paintMemory(lane) {
   const { start } = lane.actions;
   const { during, after } = lane.memory;
   const pixels = Math.min(view.plotWidth, (lane.track.makespan - from) / timePerPixel);
-  const base = lane.bottom;
+  const yOf = (level) => lane.bottom - (level / memoryScale) * (sizes.memory - 2);
   let next = firstAbove(start, from);
   let [x, drawn] = [0, 0];
   const stepTo = (level) => {
-    pen.lineTo(margin.left + x, base - (drawn / memoryScale) * (sizes.memory - 2));
-    pen.lineTo(margin.left + x, base - (level / memoryScale) * (sizes.memory - 2));
+    pen.lineTo(margin.left + x, yOf(drawn));
+    pen.lineTo(margin.left + x, yOf(level));
     drawn = level;
   };
   pen.beginPath();
@@ -118,6 +119,24 @@ function paintMemory(lane) {
   stepTo(0);
   pen.fillStyle = colours.memory;
   pen.fill();
+  if (lane.track.memoryLimit <= memoryScale) paintLimit(lane, yOf(lane.track.memoryLimit));
+}
+
+/** A dashed line, above which the pen's current path, the curve of memory, turns red. */
+function paintLimit(lane, y) {
+  pen.fillStyle = colours.limit;
+  pen.save();
+  pen.clip();
+  pen.fillRect(margin.left, lane.memoryTop, view.plotWidth, y - lane.memoryTop);
+  pen.restore();
+  pen.strokeStyle = colours.limit;
+  pen.lineWidth = 1;
+  pen.setLineDash([3, 4]);
+  pen.beginPath();
+  pen.moveTo(margin.left, y);
+  pen.lineTo(margin.left + view.plotWidth, y);
+  pen.stroke();
+  pen.setLineDash([]);
 }
 
 function pixelsPerAction(lane) {
@@ -132,9 +151,9 @@ function paintLane(lane) {
   else paintBlended(actions, lane.top, sizes.actions, (index) => actions.fill[index]);
   if (view.shows.critical)
     paintBlended(actions, lane.top + sizes.actions, sizes.critical, (index) => actions.isCritical[index] && colours.ink);
-  if (view.shows.transfers)
+  if (lane.memoryTop > lane.trafficTop)
     lane.strips.forEach((items, row) =>
-      paintBlended(items, lane.trafficTop + row * sizes.traffic + 1, sizes.traffic - 2, () => stripKinds[items.kind].colour));
+      paintBlended(items, lane.trafficTop + row * sizes.traffic + 1, 0.6 * sizes.traffic, () => stripKinds[items.kind].colour));
   if (lane.bottom > lane.memoryTop) paintMemory(lane);
 }
 
@@ -180,31 +199,52 @@ function paintSelection(thing) {
   if (related?.taker !== undefined) paintArrow(related, actionAt(lane, related.taker), colours.ink, 2);
 }
 
+/** One bar for a rank's idle time, on one scale for all ranks, with a colour for each cause. */
+function paintCauses(lane, top, height) {
+  let left = margin.left + view.plotWidth + 8;
+  scene.causes.forEach(({ colour }, index) => {
+    const width = ((margin.right - 16) * lane.idleByCause[index]) / mostIdle;
+    pen.fillStyle = colour;
+    if (width > 0) pen.fillRect(left, top, width, height);
+    left += width;
+  });
+}
+
 function paintMargins(lanes) {
   const right = margin.left + view.plotWidth + 8;
+  let namedUpTo = -Infinity;
   for (const lane of lanes) {
     const middle = lane.top + sizes.actions / 2;
+    const height = lane.bottom - lane.top;
     const isPrediction = hasMeasurement && !lane.track.isMeasured;
-    write(isPrediction ? "predicted" : `rank ${lane.rank}`, margin.left - 8, middle, {
-      align: "right",
-      colour: isPrediction ? colours.quiet : colours.ink,
-    });
-    write(`${(100 * lane.idle / (lane.track.makespan || 1)).toFixed(1)}% idle`, right, middle, { colour: colours.quiet });
-    if (lane.bottom > lane.memoryTop)
-      write(`peak ${memoryInWords(lane.peak)}`, margin.left - 8, lane.bottom - sizes.memory / 2, { align: "right", colour: colours.quiet, font: "10px" });
+    // Where the ranks are too thin to name them all, some go without.
+    if (middle >= namedUpTo + textHeight && (!isPrediction || height >= textHeight)) {
+      namedUpTo = middle;
+      const colour = isPrediction ? colours.quiet : colours.ink;
+      write(isPrediction ? "predicted" : `rank ${lane.rank}`, margin.left - 8, middle, { align: "right", colour });
+    }
+    if (height >= 2 * textHeight) {
+      write(`${shareInWords(lane.idle, lane.track)} idle`, right, lane.top + 6, { colour: colours.quiet });
+      paintCauses(lane, lane.top + 13, 9);
+    } else {
+      paintCauses(lane, lane.top, sizes.actions);
+    }
+    if (lane.bottom > lane.memoryTop) {
+      const colour = passesLimit(lane, lane.memory.peak) ? colours.limit : colours.quiet;
+      write(`peak ${memoryInWords(lane.memory.peak)}`, margin.left - 8, lane.bottom - sizes.memory / 2, { align: "right", colour, font: "10px" });
+    }
   }
-  for (const { track, top } of view.headings) {
-    const words = [roleOf(track), !hasMeasurement && tracks.length > 1 && track.title, track.caption, track.remark];
-    write(words.filter(Boolean).join("  \u00b7  "), margin.left, top + sizes.heading / 2 + 1, { font: "600 12px" });
-  }
+  for (const { track, top } of view.headings) write(track.heading, margin.left, top + headingHeight / 2 + 1, { font: "600 12px" });
+  write("idle by cause", right, view.lanes[0].top - headingHeight / 2 + 1, { colour: colours.quiet });
 }
 
 function paintAxis() {
   pen.fillStyle = "#fff";
   pen.fillRect(0, 0, view.width, margin.top);
-  const least = 90 * view.timePerPixel;
+  const { inCosts } = scene.timeUnit;
+  const least = (90 * view.timePerPixel) / inCosts;
   const power = 10 ** Math.floor(Math.log10(least));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+  const step = inCosts * power * [1, 2, 5, 10].find((factor) => factor * power >= least);
   fillSpan(view.from, view.to, margin.top - 1, 1, colours.quiet);
   for (let tick = Math.ceil(view.from / step); tick * step <= view.to + instant; ++tick) {
     write(timeInWords(tick * step, 10), view.xOf(tick * step), 12, { align: "center", colour: colours.quiet });
@@ -227,8 +267,8 @@ function paint() {
   pen.clip();
   lanes.forEach(paintLane);
   // Between paired lanes, a prediction's arrows would cross the measurement's.
-  const linked = lanes.filter((lane) => lane.track.isMeasured === hasMeasurement);
-  if (view.shows.transfers && linked.every((lane) => pixelsPerAction(lane) >= leastWidthForArrows))
+  const linked = lanes.filter((lane) => !hasMeasurement || lane.track.isMeasured);
+  if (view.shows.transfers && sizes.traffic > 0 && linked.every((lane) => pixelsPerAction(lane) >= leastWidthForArrows))
     linked.forEach(paintArrowsInto);
   if (view.selected) paintSelection(view.selected);
   pen.restore();

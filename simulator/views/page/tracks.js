@@ -1,8 +1,9 @@
 // The data that Html.cpp writes, and questions about it. A lane is one rank of one track.
 
-const tracks = JSON.parse(document.getElementById("tracks").textContent);
-const hasMeasurement = tracks.some((track) => track.isMeasured);
-const duration = Math.max(...tracks.map((track) => track.makespan)) || 1;
+const scene = JSON.parse(document.getElementById("scene").textContent);
+const { tracks, duration } = scene;
+/** Then the measurement is the first track, and its prediction the second. */
+const hasMeasurement = tracks.length > 1 && tracks[0].isMeasured && !tracks[1].isMeasured;
 // Times were rounded to twelve digits.
 const instant = duration * 1e-10;
 
@@ -11,13 +12,19 @@ const highest = (numbers) => numbers.reduce((most, each) => Math.max(most, each)
 for (const track of tracks) {
   track.passOf = Object.fromEntries(track.passes.map((pass) => [pass.letter, pass]));
   track.ranks.forEach((lane, rank) => {
-    const { actions, memory } = lane;
+    const { actions } = lane;
     actions.fill = actions.chunk.map((chunk, index) => track.passOf[actions.letter[index]].fill[chunk]);
     Object.assign(lane, { track, rank, count: actions.start.length });
-    lane.peak = memory ? Math.max(highest(memory.during), highest(memory.after)) : 0;
   });
 }
-const memoryScale = highest(tracks.flatMap((track) => track.ranks.map((lane) => lane.peak))) || 1;
+const allLanes = tracks.flatMap((track) => track.ranks);
+const mostIdle = highest(allLanes.map((lane) => lane.idle)) || 1;
+const highestPeak = highest(allLanes.map((lane) => lane.memory?.peak ?? 0)) || 1;
+// A limit far above every peak would flatten the curves. The heading gives it all the same.
+const memoryScale = highest([highestPeak, ...tracks.map((track) => track.memoryLimit).filter((limit) => limit < 4 * highestPeak)]);
+
+/** Forgives rounding, as the proof does. */
+const passesLimit = (lane, amount) => amount > lane.track.memoryLimit * (1 + 1e-11);
 
 /** The first index whose value passes `limit`, in rising `values`. */
 function firstAbove(values, limit) {
@@ -64,6 +71,32 @@ function gapBefore(lane, index) {
     start: index === 0 ? 0 : end[index - 1],
     end: index === lane.count ? lane.track.makespan : start[index],
   };
+}
+
+let sortedGaps = null;
+
+/** The longest first. Beside a measurement, those of its prediction are left out. */
+function gapsBySize() {
+  if (sortedGaps) return sortedGaps;
+  // Gaps that differ only by rounding stay in the order of their ranks and times.
+  const size = (gap) => Math.round((gap.end - gap.start) / (100 * instant));
+  sortedGaps = [];
+  for (const lane of hasMeasurement ? tracks[0].ranks : allLanes)
+    for (let index = 0; index <= lane.count; ++index)
+      if (size(gapBefore(lane, index)) > 0) sortedGaps.push(gapBefore(lane, index));
+  return sortedGaps.sort((a, b) => size(b) - size(a));
+}
+
+/** Where a thing is in `gapsBySize`, or -1. */
+function placeOfGap(thing) {
+  return thing?.kind === "gap" ? gapsBySize().findIndex((gap) => gap.lane === thing.lane && gap.index === thing.index) : -1;
+}
+
+/** The causes for which `lanes` idle, the largest first, each with its mean `time`. */
+function causesOf(lanes) {
+  const meanOf = (index) => lanes.reduce((sum, lane) => sum + lane.idleByCause[index], 0) / lanes.length;
+  const all = scene.causes.map((cause, index) => ({ ...cause, index, time: meanOf(index) }));
+  return all.filter((cause) => cause.time > 0).sort((a, b) => b.time - a.time);
 }
 
 function actionAt(lane, index) {

@@ -1,15 +1,20 @@
 // Where everything is: the span of time in sight, and the rows of the picture.
 
-const margin = { left: 96, right: 84, top: 26 };
-const sizes = { heading: 28, actions: 24, critical: 3, traffic: 5, memory: 20, between: 8 };
+const margin = { left: 96, right: 96, top: 26 };
+const headingHeight = 28;
+const fullSizes = { actions: 24, critical: 3, traffic: 5, memory: 26, between: 8 };
+/** With little room for a rank, only its actions and the critical path are left. */
+const bareSizes = { ...fullSizes, traffic: 0, memory: 0, between: 2 };
+/** The heights in use. */
+const sizes = { ...fullSizes };
 
 const view = {
-  from: 0,
-  to: duration,
+  from: scene.window[0],
+  to: scene.window[1],
   width: 0,
   height: 0,
   scroll: 0,
-  shows: { memory: true, transfers: true, critical: true },
+  shows: { memory: true, transfers: true, critical: true, allRanks: !scene.isFull },
   selected: null,
   headings: [],
   /** The lanes from top to bottom. `arrange` gives each its `top`, `trafficTop`, `memoryTop` and `bottom`. */
@@ -41,14 +46,29 @@ const view = {
     this.show(this.from + pixels * this.timePerPixel, 0, this.to - this.from);
   },
 
-  /** Stacks the lanes, and returns their height. */
+  /** Stacks the lanes, shrunk to the window if all ranks are to show, and returns their height. */
   arrange() {
+    const fixed = margin.top + tracks.length * headingHeight;
+    const shareThatFits = (wanted) => {
+      Object.assign(sizes, wanted);
+      return (this.height - fixed - 1) / (this.stack() - fixed);
+    };
+    let share = shareThatFits(fullSizes);
+    if (this.shows.allRanks) {
+      if (share < 0.55) share = shareThatFits(bareSizes);
+      // A rank keeps one pixel at least.
+      for (const part in sizes) sizes[part] *= Math.min(1, Math.max(share, 1 / fullSizes.actions));
+    }
+    return this.stack();
+  },
+
+  stack() {
     let y = margin.top;
     this.headings = [];
     this.lanes = [];
     const addHeading = (track) => {
       this.headings.push({ track, top: y });
-      y += sizes.heading;
+      y += headingHeight;
     };
     const addLane = (lane, spaceAfter) => {
       lane.top = y;
@@ -60,8 +80,8 @@ const view = {
     };
 
     if (hasMeasurement) {
-      const [predicted, measured] = tracks;
-      [measured, predicted].forEach(addHeading);
+      const [measured, predicted] = tracks;
+      tracks.forEach(addHeading);
       predicted.ranks.forEach((lane, rank) => {
         addLane(measured.ranks[rank], 0);
         addLane(lane, 2 * sizes.between);
@@ -79,12 +99,14 @@ const view = {
     return this.lanes.filter((lane) => lane.bottom > this.scroll && lane.top < this.scroll + this.height);
   },
 
-  /** The action, gap, transfer or memory level under a point of the canvas, or null. */
+  /** The action, gap, transfer, memory level or sum of idle time under a point of the canvas, or null. */
   thingAt(x, canvasY) {
     const y = canvasY + this.scroll;
     const time = this.timeAt(x);
     const lane = this.lanesInSight().find((each) => each.top <= y && y < each.bottom);
-    if (!lane || canvasY < margin.top || time < this.from || time >= Math.min(this.to, lane.track.makespan)) return null;
+    if (!lane || canvasY < margin.top) return null;
+    if (x > margin.left + this.plotWidth) return { kind: "idling", lane };
+    if (time < this.from || time >= Math.min(this.to, lane.track.makespan)) return null;
     if (y >= lane.memoryTop) return { kind: "memory", lane, start: time, end: time };
     if (y >= lane.trafficTop) {
       const items = lane.strips[Math.floor((y - lane.trafficTop) / sizes.traffic)];

@@ -2,25 +2,13 @@
 
 const rounded = (value, digits = 5) => String(Number(value.toPrecision(digits)));
 
-/** Costs have no unit, but a measurement is in seconds. */
-function timeInWords(time, digits = 5) {
-  if (!hasMeasurement) return rounded(time, digits);
-  return duration < 1 ? `${rounded(time * 1e3, digits)} ms` : `${rounded(time, digits)} s`;
-}
-
-/** Amounts in the millions are taken for bytes. */
-function memoryInWords(amount) {
-  if (memoryScale >= 2 ** 30) return `${rounded(amount / 2 ** 30, 3)} GiB`;
-  return memoryScale >= 2 ** 20 ? `${rounded(amount / 2 ** 20, 3)} MiB` : rounded(amount, 4);
-}
+const amountInWords = (amount, unit, digits) => `${rounded(amount / unit.inCosts, digits)} ${unit.name}`.trimEnd();
+const timeInWords = (time, digits = 5) => amountInWords(time, scene.timeUnit, digits);
+const memoryInWords = (amount) => amountInWords(amount, scene.memoryUnit, 4);
+const shareInWords = (time, track) => `${((100 * time) / (track.makespan || 1)).toFixed(1)}%`;
 
 function spanInWords({ start, end }) {
   return `${timeInWords(end - start)}, from ${timeInWords(start, 7)} to ${timeInWords(end, 7)}`;
-}
-
-function roleOf(track) {
-  if (hasMeasurement) return track.isMeasured ? "measured" : "predicted";
-  return tracks.length > 1 ? "AB"[tracks.indexOf(track)] : "";
 }
 
 function describeAction(action) {
@@ -32,7 +20,7 @@ function describeAction(action) {
   return [
     `${nameOf(lane, index)}: ${lane.track.passOf[letter[index]].meaning} of stage ${stage[index]}, microbatch ${microbatch[index]}`,
     `Rank ${lane.rank} runs it for ${spanInWords(action)}.`,
-    twin && `As ${roleOf(twin.lane.track)}: ${spanInWords(twin)}.`,
+    twin && `As ${twin.lane.track.role}: ${spanInWords(twin)}.`,
     [
       phase[index] > 0 && `Phase: ${lane.track.phases[phase[index]]}.`,
       partner !== undefined && `It overlaps ${nameOf(lane, partner)}.`,
@@ -81,7 +69,13 @@ function describe(thing) {
     traffic: () => [thing.items.name[index], `Rank ${lane.rank} ${stripKinds[thing.items.kind].activity} for ${spanInWords(thing)}.`],
     memory: () => [
       `Rank ${lane.rank} holds ${memoryInWords(memoryAt(lane, thing.start))} at ${timeInWords(thing.start)}`,
-      `Its peak is ${memoryInWords(lane.peak)}, of which ${memoryInWords(lane.memory.floor)} is held throughout.`,
+      `Its peak is ${memoryInWords(lane.memory.peak)}, of which ${memoryInWords(lane.memory.floor)} is held throughout.`,
+      lane.track.memoryLimit !== undefined &&
+        `That is ${passesLimit(lane, lane.memory.peak) ? "over" : "within"} the limit of ${memoryInWords(lane.track.memoryLimit)}.`,
+    ],
+    idling: () => [
+      `Rank ${lane.rank} idles for ${timeInWords(lane.idle, 4)} in all`,
+      ...causesOf([lane]).map(({ name, time, meaning }) => `${timeInWords(time, 4)} ${name}: ${meaning}.`),
     ],
   }[kind]();
   return paragraphs.filter(Boolean);
