@@ -161,7 +161,8 @@ void define(py::module_ &module) {
       .def(py::init<Count, Count, Count, std::map<std::string, int64_t>>());
   py::class_<ViewOptions>(module, "ViewOptions").def(py::init(&readViewOptions));
   py::class_<Job>(module, "Job")
-      .def(py::init(&load))
+      .def(py::init(&load), "source"_a, "shape"_a, "costs"_a, "memory_limit"_a,
+           "has_unit"_a = false)
       .def_property_readonly("microbatches",
                              [](const Job &job) { return job.source.shape().microbatches; })
       .def_property_readonly("rank_of_stage",

@@ -26,7 +26,7 @@ class Job:
     needs_version_2: bool
     warnings: list[tuple[str, str]]
     def __init__(
-        self, source: Input, shape: Shape, costs: Input, memory_limit: float, has_unit: bool, /
+        self, source: Input, shape: Shape, costs: Input, memory_limit: float, has_unit: bool = ...
     ) -> None: ...
     @property
     def costs(self) -> str:

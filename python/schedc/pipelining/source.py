@@ -11,6 +11,7 @@ from schedc.schedule import (
     Origin,
     StrPath,
     costs_input,
+    has_unit,
     limit_input,
 )
 from schedc.tuning import Tuned
@@ -43,4 +44,5 @@ def origin_for(
         {**own.params, **(params or {})},
         costs_input(costs) if costs else own.costs,
         own.memory_limit if memory_limit is None else limit_input(memory_limit),
+        own.limit_has_unit if memory_limit is None else has_unit(memory_limit),
     )
