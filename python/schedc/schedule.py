@@ -158,7 +158,9 @@ def origin_of(
     source: Input, params: Mapping[str, int] | None, costs: Costs, memory_limit: MemoryLimit
 ) -> Origin:
     given = costs_input(costs) if costs else None
-    return Origin(source, dict(params or {}), given, limit_input(memory_limit), has_unit(memory_limit))
+    return Origin(
+        source, dict(params or {}), given, limit_input(memory_limit), has_unit(memory_limit)
+    )
 
 
 def prove(

@@ -76,11 +76,11 @@ std::vector<Section> foldBetween(std::vector<Interval> stretches, Interval windo
 }
 
 std::vector<std::string> notesOnSummaries(const Scene &scene, llvm::ArrayRef<Section> sections,
-                                          double room) {
+                                          LabelledWindow labelled) {
   const auto *first = llvm::find_if(sections, std::mem_fn(&Section::isSummary));
   if (first == sections.end())
     return {};
-  const std::string more = howToSeeMore(scene, first->time, room);
+  const std::string more = howToSeeMore(scene, first->time, labelled);
   if (sections.size() == 1)
     return {"The actions do not fit one by one, so this is a summary.", more};
   std::vector<std::string> spans;
@@ -91,14 +91,17 @@ std::vector<std::string> notesOnSummaries(const Scene &scene, llvm::ArrayRef<Sec
           more};
 }
 
-std::string howToSeeMore(const Scene &scene, Interval time, double room) {
+std::string howToSeeMore(const Scene &scene, Interval time, LabelledWindow labelled) {
   const double unit = scene.timeUnit.inCosts;
   constexpr double widestRatio = 2.5; // Between one round step and the next.
-  const double length = tickStep(std::min(room, time.length()) / unit / widestRatio);
+  const double length = tickStep(std::min(labelled.longest, time.length()) / unit / widestRatio);
   const double start = length * std::floor((time.start + time.end) / 2 / unit / length);
+  const std::string window =
+      text("--window {0}..{1}", number(start, 10), number(start + length, 10));
+  if (labelled.needsFull)
+    return window + " --full shows a part.";
   const bool offersFull = !scene.isFull && scene.actionsInWindow() <= limits::actionsInPicture;
-  return text("--window {0}..{1} shows a part{2}.", number(start, 10), number(start + length, 10),
-              offersFull ? ", and --full every action" : "");
+  return window + (offersFull ? " shows a part, and --full every action." : " shows a part.");
 }
 
 } // namespace schedc

@@ -21,12 +21,18 @@ std::vector<Interval> fillAndDrain(const Scene &scene);
 std::vector<Section> foldBetween(std::vector<Interval> stretches, Interval window,
                                  llvm::function_ref<double(double)> lengthFor);
 
-/// Say which of `sections` are summaries, and how to see their actions, or nothing if none is. A
-/// window of `room` has room for labels.
-std::vector<std::string> notesOnSummaries(const Scene &scene, llvm::ArrayRef<Section> sections,
-                                          double room);
+/// What a view needs in order to label every action of a window.
+struct LabelledWindow {
+  double longest;
+  /// The ranks are too many for a page, however short the window.
+  bool needsFull = false;
+};
 
-/// "--window 7..7.5 shows ...": a window of at most `room` in the middle of `time`.
-std::string howToSeeMore(const Scene &scene, Interval time, double room);
+/// Say which of `sections` are summaries, and how to see their actions. Empty if none is.
+std::vector<std::string> notesOnSummaries(const Scene &scene, llvm::ArrayRef<Section> sections,
+                                          LabelledWindow labelled);
+
+/// "--window 7..7.5 shows a part...", with a window in the middle of `time`.
+std::string howToSeeMore(const Scene &scene, Interval time, LabelledWindow labelled);
 
 } // namespace schedc

@@ -72,6 +72,7 @@ void PictureLayout::fitTime(const Scene &scene) {
   const double widest = scene.isFull ? widestEver : Canvas::pageWidth;
   const double room = widest / tight * cell;
   const bool isHighEnough = cellHeight >= smallLabel + 1;
+  const LabelledWindow labelled = {room, /*needsFull=*/!isHighEnough};
 
   std::vector<Section> chosen = {{scene.window}};
   if (isHighEnough && cells * tight <= widest) {
@@ -83,12 +84,12 @@ void PictureLayout::fitTime(const Scene &scene) {
     chosen = std::move(withFolds);
     labelSize = smallLabel;
   } else if (scene.isFull || (ranksInRow == 1 && cells * leastBox <= widest)) {
-    notes = {"The actions are too small for labels.", howToSeeMore(scene, scene.window, room)};
+    notes = {"The actions are too small for labels.", howToSeeMore(scene, scene.window, labelled)};
   } else {
     chosen.front().isSummary = true;
   }
   if (notes.empty())
-    notes = notesOnSummaries(scene, chosen, room);
+    notes = notesOnSummaries(scene, chosen, labelled);
   if (llvm::any_of(chosen, std::mem_fn(&Section::isSummary)))
     notes.front() += " Its bars are as high as the ranks are busy.";
   place(chosen, std::clamp(cells * roomy, leastWidth, widest));

@@ -28,8 +28,9 @@ bool isWithinRun(llvm::ArrayRef<Work> work, size_t index, double reach) {
   const auto alternate = [&](const Work &first, const Work &second) {
     return first.pass != second.pass && second.time.start - first.time.end < reach;
   };
-  return !(index > 0 && alternate(work[index - 1], work[index])) &&
-         !(index + 1 < work.size() && alternate(work[index], work[index + 1]));
+  const bool startsRun = index > 0 && alternate(work[index - 1], work[index]);
+  const bool endsRun = index + 1 < work.size() && alternate(work[index], work[index + 1]);
+  return !startsRun && !endsRun;
 }
 
 } // namespace

@@ -221,7 +221,7 @@ private:
 
   void printNotes() {
     printWrapped(scene.noteOnWindow());
-    for (const std::string &note : notesOnSummaries(scene, sections, bandTime))
+    for (const std::string &note : notesOnSummaries(scene, sections, {bandTime}))
       printWrapped(note);
     if (hasShortened)
       printWrapped("Some actions are too short for their labels. A narrow --window shows them.");

@@ -2,6 +2,8 @@
 #include "compiler/proof/Memory.h"
 #include "tests/support/Schedules.h"
 
+#include <cmath>
+
 namespace schedc::test {
 namespace {
 
@@ -23,7 +25,8 @@ TEST(Units, AWantedUnitConvertsKnownCostsAndNamesOthers) {
 }
 
 TEST(Units, ASizeRoundedUpServesAsItsOwnLimit) {
-  for (double size = 1025; size < 1e15; size *= 1.37) {
+  for (int step = 0; step < 80; ++step) {
+    const double size = 1025 * std::pow(1.37, step);
     const std::string words = sizeInWords(size, units::bytes, 12, Rounding::Up);
     const double limit = valueOf(readSize("limit", words));
     EXPECT_TRUE(fitsWithin(size, limit) && limit < 1.002 * size) << words;

@@ -119,6 +119,14 @@ TEST(TimelinePicture, FoldsTheSteadyStateAndSaysHowToSeeIt) {
   EXPECT_THAT(groupOf(picture("a.svg", track, {.isFull = true}), "0F100"), HasSubstr("100<"));
 }
 
+TEST(TimelinePicture, SuggestsFullIfAWindowAloneWouldStillGroupRanks) {
+  const Track track = trackOf(sourceNamed("1f1b", {130, 2}));
+  const std::string dot = picture("a.dot", track);
+  EXPECT_THAT(dot, testing::AllOf(HasSubstr("ranks 128-129"), HasSubstr("--full shows a part")));
+  EXPECT_THAT(picture("a.dot", track, {.window = windowSuggestedIn(dot), .isFull = true}),
+              HasSubstr("rank 129"));
+}
+
 TEST(TimelinePicture, PutsTwoTracksOnOneAxis) {
   const Source source = sourceNamed("1f1b", {1, 1});
   const std::string dot = picture("a.dot", {trackOf(source), trackOf(source, R"({"forward": 3})")});

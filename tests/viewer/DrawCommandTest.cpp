@@ -30,10 +30,11 @@ TEST_F(DrawCommand, EveryViewButATraceTakesASecondTrack) {
   const std::string draw = "schedc draw 1f1b -p 2 -m 2 ";
   ASSERT_EQ(shell(draw + "-o run.json").status, 0);
   for (const char *view : {"> a.txt", "-o a.svg"}) {
-    const std::string show = std::string(view) + " && cat a.*; rm a.*";
-    EXPECT_THAT(shell(draw + "--against zbv " + show).out, HasSubstr("B: zbv.sched: 2 ranks"));
-    EXPECT_THAT(shell(draw + "--measured run.json " + show).out,
-                HasSubstr("measured: makespan 9 s"));
+    const auto drawing = [&](const char *flags) {
+      return shell(draw + flags + view + " && cat a.*; rm a.*").out;
+    };
+    EXPECT_THAT(drawing("--against zbv "), HasSubstr("B: zbv.sched: 2 ranks"));
+    EXPECT_THAT(drawing("--measured run.json "), HasSubstr("measured: makespan 9 s"));
   }
   EXPECT_EQ(shell(draw + "--against zbv -o a.pdf && head -c 5 a.pdf").out, "%PDF-");
 }
