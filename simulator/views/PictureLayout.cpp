@@ -71,7 +71,7 @@ void PictureLayout::fitTime(const Scene &scene) {
   const double cells = scene.window.length() / cell;
   const double widest = scene.isFull ? widestEver : Canvas::pageWidth;
   const double room = widest / tight * cell;
-  const bool isHighEnough = cellHeight >= smallLabel + 1;
+  const bool isHighEnough = ranksInRow == 1 && cellHeight >= smallLabel + 1;
   const LabelledWindow labelled = {room, /*needsFull=*/!isHighEnough};
 
   std::vector<Section> chosen = {{scene.window}};

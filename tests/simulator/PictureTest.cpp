@@ -125,6 +125,8 @@ TEST(TimelinePicture, SuggestsFullIfAWindowAloneWouldStillGroupRanks) {
   EXPECT_THAT(dot, testing::AllOf(HasSubstr("ranks 128-129"), HasSubstr("--full shows a part")));
   EXPECT_THAT(picture("a.dot", track, {.window = windowSuggestedIn(dot), .isFull = true}),
               HasSubstr("rank 129"));
+  // A row of several ranks must not pass off the first one's actions for them all.
+  EXPECT_THAT(picture("a.dot", track, {.window = {0, 5}}), HasSubstr("this is a summary"));
 }
 
 TEST(TimelinePicture, PutsTwoTracksOnOneAxis) {
