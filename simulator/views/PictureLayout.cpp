@@ -84,7 +84,8 @@ void PictureLayout::fitTime(const Scene &scene) {
     chosen = std::move(withFolds);
     labelSize = smallLabel;
   } else if (scene.isFull || (ranksInRow == 1 && cells * leastBox <= widest)) {
-    notes = {"The actions are too small for labels.", howToSeeMore(scene, scene.window, labelled)};
+    labelSize = isHighEnough ? smallLabel : 0;
+    notes = {"Some actions are too small for labels.", howToSeeMore(scene, scene.window, labelled)};
   } else {
     chosen.front().isSummary = true;
   }

@@ -18,7 +18,7 @@ struct PlacedSection : Section {
 
 struct PictureLayout {
   /// Takes the first of these that fits: every action with its label, the same with the steady
-  /// state folded, every action as a bare box, and a summary.
+  /// state folded, every action with a label only where that fits, and a summary.
   explicit PictureLayout(const Scene &scene);
 
   std::vector<PlacedSection> sections;

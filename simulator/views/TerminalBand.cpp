@@ -13,6 +13,32 @@ char letterFor(double busy) {
   return busy > 0.98 ? '#' : busy > 0.75 ? '=' : busy > 0.25 ? '-' : '.';
 }
 
+struct Bar {
+  Action action;
+  Interval time;
+  char edge;
+};
+
+/// A line of text cannot stack the actions of an overlapped cell, so they halve the time that both
+/// claim. In a real run they may have times of their own.
+std::vector<Bar> barsOf(const Timeline &timeline, int rank) {
+  std::vector<Bar> bars;
+  bool isSecondHalf = false;
+  for (const auto &[instruction, time] :
+       llvm::zip(timeline.program.ranks[rank].instructions, timeline.times[rank])) {
+    if (!isCell(instruction))
+      continue;
+    Bar bar = {instruction.action(), time, isSecondHalf ? '&' : '|'};
+    if (isSecondHalf && time.start < bars.back().time.end) {
+      bar.time.start = std::midpoint(time.start, std::min(time.end, bars.back().time.end));
+      bars.back().time.end = bar.time.start;
+    }
+    bars.push_back(bar);
+    isSecondHalf = instruction.step.joinsNext;
+  }
+  return bars;
+}
+
 } // namespace
 
 void TextRow::write(int column, llvm::StringRef words) {
@@ -94,21 +120,16 @@ void TerminalBand::addBesideCells(TextRow &row, Interval bar, const Panel &panel
 
 TextRow TerminalBand::actions(const Panel &panel, int rank, Lane lane) {
   TextRow row;
-  if (lane == Lane::Compute)
+  if (lane == Lane::Compute) {
     row.fill(0, columnOf(panel.withinStep(time).end), '.');
-  bool isSecondHalf = false;
-  for (const auto &[instruction, span] :
-       llvm::zip(panel.timeline().program.ranks[rank].instructions, panel.timeline().times[rank])) {
-    if (lane == Lane::Compute && isCell(instruction)) {
-      const double middle = std::midpoint(span.start, span.end);
-      const bool isFirstHalf = instruction.step.joinsNext;
-      addCell(row, {isSecondHalf ? middle : span.start, isFirstHalf ? middle : span.end},
-              isSecondHalf ? '&' : '|', panel, instruction.action());
-      isSecondHalf = isFirstHalf;
-    } else if (lane != Lane::Compute && instruction.lane() == lane && reachesInto(span, time)) {
-      addBesideCells(row, span, panel, instruction);
-    }
+    for (const Bar &bar : barsOf(panel.timeline(), rank))
+      addCell(row, bar.time, bar.edge, panel, bar.action);
+    return row;
   }
+  for (const auto &[instruction, span] :
+       llvm::zip(panel.timeline().program.ranks[rank].instructions, panel.timeline().times[rank]))
+    if (instruction.lane() == lane && reachesInto(span, time))
+      addBesideCells(row, span, panel, instruction);
   return row;
 }
 

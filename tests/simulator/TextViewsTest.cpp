@@ -26,6 +26,13 @@ TEST(Terminal, DrawsEachRankToScale) {
                         "rank 1 ...|F0|B0   |F1|B1   ......\n"));
 }
 
+TEST(Terminal, SharesAnOverlappedCellUnlessItsActionsHaveTheirOwnTimes) {
+  Track track = trackOf(valueOf(readCsv("0F0,(0F1;0B0)OVERLAP_F_B,0B1")), R"({"backward": 3})");
+  EXPECT_THAT(inTerminal(track), HasSubstr("|F0|F1   &B0   |B1"));
+  track.timeline.times[0] = {{0, 1}, {1, 3}, {4, 5}, {5, 6}};
+  EXPECT_THAT(inTerminal(track), HasSubstr("|F0|F1   ...&B0|B1"));
+}
+
 TEST(Terminal, WrapsWithoutCuttingALabel) {
   const Source source = sourceNamed("zbv", {2, 4});
   for (int columns = 60; columns <= 120; columns += 7) {
