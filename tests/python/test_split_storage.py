@@ -5,6 +5,7 @@ import copy
 import ctypes
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import peft
 import pytest
@@ -65,6 +66,35 @@ def test_a_meta_model_is_loaded_trained_and_saved(family):
         assert_same_weights(loaded.to(DEVICE), original)
         assert len(list(folder.glob("*.safetensors"))) == 2
         assert not list(folder.glob(".*"))
+
+
+def saving_only_if(model, condition):
+    save = model.save_pretrained
+    model.save_pretrained = lambda *args, **options: condition() and save(*args, **options)
+    return model
+
+
+@on_ranks(2)
+def test_all_ranks_save_though_transformers_would_let_only_the_first():
+    model = decoder()
+    saving_only_if(model, lambda: model.should_save_on_this_rank(True))
+    first_only = mock.patch.object(
+        type(model), "should_save_on_this_rank", lambda *_: dist.get_rank() == 0, create=True
+    )
+    with shared_folder() as folder, first_only:
+        split(model, tokens(), 4, **LINE).save_pretrained(folder)
+        assert_same_weights(AutoModelForCausalLM.from_pretrained(folder).to(DEVICE), decoder())
+        assert model.should_save_on_this_rank(True) == (dist.get_rank() == 0)
+
+
+@on_ranks(2)
+def test_a_rank_that_writes_nothing_fails_the_save_and_spares_the_last_one():
+    with shared_folder() as folder:
+        save_on_first(decoder(), folder)
+        model = saving_only_if(decoder(), lambda: dist.get_rank() == 0)
+        with pytest.raises(RuntimeError, match="wrote no safetensors for the rank that has model"):
+            split(model, tokens(), 4, **LINE).save_pretrained(folder)
+        assert_same_weights(AutoModelForCausalLM.from_pretrained(folder).to(DEVICE), decoder())
 
 
 @on_ranks(2)

@@ -1,5 +1,6 @@
 """Reads some of a checkpoint's tensors, without touching the others."""
 
+import inspect
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -56,8 +57,11 @@ class Checkpoint:
         part = _module_with(wanted)
         part.config, part.base_model_prefix = self._model.config, self._model.base_model_prefix
         how = LoadStateDictConfig(weight_mapping=get_model_conversion_mapping(self._model))
+        # Transformers 5.10 requires this argument, and 5.17 has none such.
+        parameters = inspect.signature(convert_and_load_state_dict_in_model).parameters
+        plan = {"tp_plan": None} if "tp_plan" in parameters else {}
         with without_progress_bars():
-            outcome, _ = convert_and_load_state_dict_in_model(part, stored, how, tp_plan=None)
+            outcome, _ = convert_and_load_state_dict_in_model(part, stored, how, **plan)
         for mismatch in outcome.mismatched_keys:
             raise self._misfit(*mismatch)
         for name, cause in outcome.conversion_errors.items():

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from torch import nn
 from torch.distributed.tensor import DTensor
 
 from schedc.pipelining.splitting.checkpoints import without_progress_bars
@@ -40,8 +41,7 @@ def save_pretrained(subject: Subject, state: State, team: Team, folder: StrPath)
         if not drafts.is_dir():
             raise FileNotFoundError(f"{folder} is not a folder that all ranks share")
         if state or team.is_first:
-            with without_progress_bars():
-                model.save_pretrained(drafts / str(team.rank), state_dict=state)
+            _write_share(model, state, drafts / str(team.rank))
 
     # The folder's earlier contents stay as they are until every rank has written its part.
     drafts = team.on_first(make_drafts)
@@ -51,6 +51,21 @@ def save_pretrained(subject: Subject, state: State, team: Team, folder: StrPath)
     finally:
         if team.is_first:
             shutil.rmtree(drafts)
+
+
+def _write_share(model: nn.Module, state: State, folder: Path) -> None:
+    # Transformers 5.17 asks this method, whose own answer is no on all ranks but the job's first.
+    model.should_save_on_this_rank = lambda *_, **__: True
+    try:
+        with without_progress_bars():
+            model.save_pretrained(folder, state_dict=state)
+    finally:
+        del model.should_save_on_this_rank
+    if state and not any(folder.glob("*.safetensors")):
+        raise RuntimeError(
+            f"{type(model).__name__}.save_pretrained wrote no safetensors for the rank that has "
+            f"{min(state)}, so nothing was saved: use torch.distributed.checkpoint"
+        )
 
 
 def _on_host(state: State, team: Team) -> State:
