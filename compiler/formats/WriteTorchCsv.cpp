@@ -22,7 +22,7 @@ llvm::Expected<Program> lowerForTorch(const Source &source, const Costs &costs) 
 llvm::Error checkRunsInTorch(const SoundSchedule &schedule) {
   if (const std::string features = featuresOfVersion2(*schedule); !features.empty())
     return refuse(Diagnostic{Code::Unsupported, "PyTorch's CSV cannot hold " + features}.note(
-        "--to program holds any schedule, and --to rows shows its cells"));
+        "a program (-o FILE.json) holds any schedule, and `compile --to rows` shows its cells"));
   if (schedule.isInference())
     return refuse(
         Diagnostic{Code::Unsupported, "PyTorch cannot load a schedule with no backward"}.note(

@@ -199,6 +199,7 @@ TEST_F(TuneCommand, MistakesAreNamedBeforeAnySearch) {
       {{"1f1b", "--place", "v"}, "brings its own stages"},
       {{"--costs", three}, "3 stages, which 2 ranks cannot share evenly"},
       {{"-o", folder.path("tuned.svg")}, "tune writes a CSV"},
+      {{"-o", folder.path("tuned.html")}, "tune writes a CSV"},
       {{"-o", folder.path("tuned.sched")}, "tune writes a CSV"},
       {{"-o", folder.path("absent/tuned.csv")}, "cannot write"},
       {{"--recut", "-"}, "need a file each"},

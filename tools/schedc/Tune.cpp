@@ -63,7 +63,9 @@ private:
 /// The target that the name of the schedule's file asks for, or nothing if it is no name for one.
 std::optional<Target> targetOf(llvm::StringRef path) {
   const SourceKind kind = kindOf({path.str(), ""});
-  if (pictureFormatOf(path) || kind == SourceKind::Script)
+  const bool isDrawing = kind != SourceKind::Program &&
+                         llvm::expectedToOptional(viewFor(path, Subject::Timeline)).has_value();
+  if (isDrawing || kind == SourceKind::Script)
     return std::nullopt;
   return llvm::cantFail(targetFor(kind == SourceKind::Program ? "program" : "torch-csv", path));
 }

@@ -64,7 +64,7 @@ void addFlags(CLI::App &app, Flags &flags, Report &report) {
   addCount(app, "--rows", job.rowsPerMicrobatch, 4096, "Rows in a microbatch");
   addCount(app, "--width", job.width, 8192, "The model's width, an even number");
   addCount(app, "--length", job.length, 256, "The length of a sequence");
-  addAmountFlag(app, "--learning-rate", job.learningRate, "Adam's (default: 0.003)");
+  addAmountFlag(app, "--learning-rate", job.learningRate, "Adam's learning rate (default: 0.003)");
   app.add_option("--device", flags.device, "Default: cpu")->check(CLI::IsMember({"cpu", "cuda"}));
   app.add_option("--transport", flags.transport,
                  "Default: nccl for cuda, gloo under torchrun, else threads")
