@@ -1,5 +1,6 @@
 #include "runtime/execute/Executor.h"
 
+#include "compiler/ProfilerNames.h"
 #include "runtime/execute/ProfilerRange.h"
 
 #include <c10/core/GradMode.h>
@@ -43,8 +44,8 @@ StepResult Executor::run(const StepPlan &stepPlan) {
 
 void Executor::issue(int index) {
   const Instruction &instruction = instructions[index];
-  const ProfilerRange range(instruction);
   awaitInputs(instruction);
+  const ProfilerRange range(instruction);
   const bool isCompute = instruction.stream() == Stream::Compute;
   if (!plan->measurements)
     isCompute ? compute(instruction, instruction.action().pass) : communicate(instruction);
@@ -71,10 +72,10 @@ void Executor::issueOverlapped(int first) {
   const bool isForwardFirst = cell.front().action().pass == Pass::Forward;
   const Instruction &forward = isForwardFirst ? cell.front() : cell.back();
   const Instruction &backward = isForwardFirst ? cell.back() : cell.front();
-  const ProfilerRange outer(cell.front());
-  const ProfilerRange inner(cell.back());
   for (const Instruction &instruction : cell)
     awaitInputs(instruction);
+  const ProfilerRange outer(cell.front());
+  const ProfilerRange inner(cell.back());
   if (plan->measurements) {
     overlappedCells.push_back(first);
     streams.stamp(Stream::Compute, &plan->measurements[first].start);
@@ -90,8 +91,12 @@ void Executor::issueOverlapped(int first) {
 }
 
 void Executor::awaitInputs(const Instruction &instruction) {
-  if (instruction.waits != none)
+  if (instruction.waits != none) {
+    std::optional<ProfilerRange> range;
+    if (instruction.stream() == Stream::Compute)
+      range.emplace([] { return inputWaitName.str(); });
     streams.wait(instruction.stream(), instruction.waits);
+  }
   if (instruction.stream() == Stream::Compute && computes(instruction.action().pass))
     replication.awaitGather(instruction.action().stage);
 }

@@ -1,5 +1,7 @@
 #include "runtime/execute/ProfilerRange.h"
 
+#include "compiler/ProfilerNames.h"
+
 #include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
@@ -18,12 +20,16 @@ bool needsNvtxRange() {
 
 } // namespace
 
-ProfilerRange::ProfilerRange(const Instruction &instruction) : isInNvtx(needsNvtxRange()) {
+ProfilerRange::ProfilerRange(const Instruction &instruction)
+    : ProfilerRange([&] { return profilerPrefix.str() + instruction.name(); }) {}
+
+ProfilerRange::ProfilerRange(llvm::function_ref<std::string()> makeName)
+    : isInNvtx(needsNvtxRange()) {
   std::optional<at::StepCallbacks> callbacks =
       at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE);
   if (!callbacks && !isInNvtx)
     return;
-  std::string name = "PP:" + instruction.name();
+  std::string name = makeName();
   if (isInNvtx)
     profiler::cudaStubs()->rangePush(name.c_str());
   if (callbacks)

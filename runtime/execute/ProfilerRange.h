@@ -3,6 +3,8 @@
 
 #include "compiler/Program.h"
 
+#include "llvm/ADT/STLFunctionalExtras.h"
+
 #include <ATen/record_function.h>
 
 namespace schedc {
@@ -12,6 +14,7 @@ namespace schedc {
 class ProfilerRange {
 public:
   explicit ProfilerRange(const Instruction &instruction);
+  explicit ProfilerRange(llvm::function_ref<std::string()> makeName);
   ~ProfilerRange();
   ProfilerRange(const ProfilerRange &) = delete;
   ProfilerRange &operator=(const ProfilerRange &) = delete;
