@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(schedc VERSION 0.1.0 DESCRIPTION "A compiler and runtime for pipeline schedules" LANGUAGES C CXX)
 
-option(SCHEDC_TOOLS "Build the schedc command (needs Graphviz)" ON)
+option(SCHEDC_TOOLS "Build the schedc command (needs Graphviz, RapidJSON and zlib)" ON)
 option(SCHEDC_RUNTIME "Build the runtime and schedc-train (needs LibTorch)" ON)
 option(SCHEDC_PACKAGE "Build the Python package (needs Python's headers and pybind11)" OFF)
 option(SCHEDC_TESTS "Build the tests and benchmarks (needs GoogleTest)" ON)
@@ -17,6 +17,9 @@ add_subdirectory(dsl)
 add_subdirectory(simulator)
 add_subdirectory(tuner)
 add_subdirectory(planner)
+if(SCHEDC_TOOLS)
+  add_subdirectory(explainer)
+endif()
 if(SCHEDC_RUNTIME)
   include(LibTorch) # Under pip, it turns the runtime off if there is no torch.
 endif()

@@ -110,6 +110,20 @@ Costs Costs::recut(int stageCount) const {
   return result;
 }
 
+Costs Costs::evened() const {
+  Costs result = *this;
+  const Costs even = recut(1).recut(static_cast<int>(stages.size()));
+  for (const auto &[stage, mean] : llvm::zip(result.stages, even.stages)) {
+    stage.forward = mean.forward;
+    stage.backwardInput = mean.backwardInput;
+    stage.backwardWeight = mean.backwardWeight;
+    stage.backward = mean.backward;
+    stage.recompute = mean.recompute;
+  }
+  result.timeScale = even.timeScale;
+  return result;
+}
+
 Costs Costs::sliced(int slices) const {
   return resized(*this, 1.0 / slices, [&](llvm::ArrayRef<double> factors) {
     std::vector<double> ofPieces;

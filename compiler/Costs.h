@@ -107,6 +107,8 @@ struct Costs {
   /// The same model cut into `stageCount` stages. Each old stage counts as uniform within, so time
   /// and memory are shared out in proportion, and a cut inside it carries its message.
   Costs recut(int stageCount) const;
+  /// The same model, if it could be cut so that every stage took the same time.
+  Costs evened() const;
   /// The same model with each microbatch cut into `slices` pieces of equal cost.
   Costs sliced(int slices) const;
   /// The reverse: each `slices` pieces become one microbatch.

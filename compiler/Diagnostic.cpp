@@ -39,8 +39,8 @@ llvm::StringRef nameOf(Code code) {
   static constexpr std::array names = {
       "syntax",         "malformed",   "deadlock", "mismatch",      "memory",      "limit",
       "usage",          "unsupported", "runtime",  "forward-order", "reduce-grad", "resharded",
-      "local-transfer", "dialect",     "repaired", "not-finite"};
-  static_assert(names.size() == static_cast<size_t>(Code::NotFinite) + 1);
+      "local-transfer", "dialect",     "repaired", "not-finite",    "host-times"};
+  static_assert(names.size() == static_cast<size_t>(Code::HostTimes) + 1);
   return names[static_cast<size_t>(code)];
 }
 

@@ -30,6 +30,7 @@ enum class Code : uint8_t {
   Dialect,
   Repaired,
   NotFinite,
+  HostTimes,
 };
 
 llvm::StringRef nameOf(Code code);

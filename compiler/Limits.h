@@ -22,6 +22,7 @@ inline constexpr int64_t evaluationSteps = 600'000'000;
 inline constexpr int64_t forwardsInRanges = 4 * actions;
 inline constexpr int64_t actionsInPicture = 50'000;
 inline constexpr int64_t actionsInPage = 1'000'000;
+inline constexpr int64_t actionsExplained = 1'000'000;
 /// Keeps sums and quotients of costs finite.
 inline constexpr double cost = 1e100;
 inline constexpr double scale = 1e50;

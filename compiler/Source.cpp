@@ -9,25 +9,9 @@
 #include "compiler/proof/ProveTransfers.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/StringExtras.h"
 
 namespace schedc {
 namespace {
-
-/// A word that a shell takes as `path`.
-std::string shellWord(llvm::StringRef path) {
-  const auto isPlain = [](char character) {
-    return llvm::isAlnum(character) || llvm::StringRef("+-./_").contains(character);
-  };
-  if (path == "<stdin>")
-    return "-";
-  if (llvm::all_of(path, isPlain))
-    return path.str();
-  std::string word = "'";
-  for (const char character : printable(path))
-    word += character == '\'' ? std::string("'\\''") : std::string(1, character);
-  return word + "'";
-}
 
 /// The export repairs bad transfers, but it refuses what PyTorch could not run.
 std::string wayToRepair(const SoundSchedule &schedule, const SourceFile &file) {

@@ -1,5 +1,6 @@
 #include "compiler/Text.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/JSON.h"
@@ -52,6 +53,20 @@ size_t columnsOf(llvm::StringRef words) {
 std::string quote(llvm::StringRef userText) {
   constexpr size_t longest = 200;
   return "'" + printable(userText.take_front(longest)) + (userText.size() > longest ? "...'" : "'");
+}
+
+std::string shellWord(llvm::StringRef path) {
+  const auto isPlain = [](char character) {
+    return llvm::isAlnum(character) || llvm::StringRef("+-./_").contains(character);
+  };
+  if (path == "<stdin>")
+    return "-";
+  if (llvm::all_of(path, isPlain))
+    return path.str();
+  std::string word = "'";
+  for (const char character : printable(path))
+    word += character == '\'' ? std::string("'\\''") : std::string(1, character);
+  return word + "'";
 }
 
 std::string suggestion(llvm::StringRef misspelt, llvm::ArrayRef<llvm::StringRef> known) {

@@ -29,6 +29,9 @@ size_t columnsOf(llvm::StringRef words);
 /// Printable, in quotes, and cut short if it is long.
 std::string quote(llvm::StringRef userText);
 
+/// A word that a shell takes as `path`.
+std::string shellWord(llvm::StringRef path);
+
 /// "; did you mean 'x'?" for the nearest of `known`, or nothing if none is near.
 std::string suggestion(llvm::StringRef misspelt, llvm::ArrayRef<llvm::StringRef> known);
 

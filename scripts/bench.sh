@@ -21,6 +21,8 @@ PYTHONPATH=${BUILD:-build}/python "$test_venv/bin/python" tools/bench/unequal_le
 echo
 PYTHONPATH=${BUILD:-build}/python:tests/python "$test_venv/bin/python" tools/bench/megatron_step.py
 echo
+PYTHONPATH=${BUILD:-build}/python:tests/python "$test_venv/bin/python" tools/bench/explain_traces.py "$bin/schedc"
+echo
 "$bin/bench-tune" "$data"
 echo
 "$bin/bench-estimate" "$data"

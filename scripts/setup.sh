@@ -51,7 +51,7 @@ for part; do
   case $part in
     compiler)
       apt_install g++ cmake ninja-build pkg-config ccache mold "llvm-$llvm_version-dev" libcli11-dev \
-        libjemalloc-dev libgraphviz-dev graphviz fonts-liberation
+        libjemalloc-dev rapidjson-dev zlib1g-dev libgraphviz-dev graphviz fonts-liberation
       ;;
     runtime)
       apt_install libgloo-dev

@@ -7,6 +7,8 @@
 
 #include "simulator/TimedStep.h"
 
+#include <numeric>
+
 namespace schedc {
 
 enum class Cause : uint8_t {
@@ -48,6 +50,7 @@ struct TimeByCause {
 
   double &operator[](Cause cause) { return times[static_cast<size_t>(cause)]; }
   double operator[](Cause cause) const { return times[static_cast<size_t>(cause)]; }
+  double total() const { return std::reduce(times.begin(), times.end()); }
 };
 
 /// For each rank. No part is negative, and the parts add up to the rank's idle time.

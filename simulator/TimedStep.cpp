@@ -133,4 +133,31 @@ TimedStep timedStepOf(const Timeline &timeline, bool isMeasured) {
   return step;
 }
 
+Timeline withTimesOf(const TimedStep &step, Timeline timeline) {
+  ActionTable<const TimedCell *> cellOf(step.shape, nullptr);
+  for (const std::vector<TimedCell> &row : step.rows)
+    for (const TimedCell &cell : row)
+      for (const Action action : cell.actions)
+        cellOf[action] = &cell;
+  const ActionTable<double> endOf = endsOf(step);
+  const double origin = step.extent().start;
+  for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times)) {
+    double now = origin;
+    for (const auto &[instruction, time] : llvm::zip(rank.instructions, times)) {
+      time = {now, now};
+      if (instruction.isTransfer()) {
+        const Message message = instruction.message();
+        const TimedCell &consumer = *cellOf[message.consumer];
+        const double made = std::min(endOf[message.producer], consumer.time.start);
+        time = {made, std::min(made + consumer.before.transfers, consumer.time.start)};
+      } else if (instruction.op == Op::Compute && cellOf[instruction.action()]) {
+        time = cellOf[instruction.action()]->time;
+        now = time.end;
+      }
+      time = {time.start - origin, time.end - origin};
+    }
+  }
+  return timeline;
+}
+
 } // namespace schedc

@@ -72,4 +72,8 @@ ActionTable<double> endsOf(const TimedStep &step);
 /// simulated one it is the latency.
 TimedStep timedStepOf(const Timeline &timeline, bool isMeasured);
 
+/// The reverse, for the views: `timeline`, which has the same schedule, with the times of `step`.
+/// They count from its first cell.
+Timeline withTimesOf(const TimedStep &step, Timeline timeline);
+
 } // namespace schedc

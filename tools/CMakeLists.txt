@@ -25,6 +25,8 @@ if(SCHEDC_TOOLS)
     schedc/Draw.cpp
     schedc/Drawing.cpp
     schedc/Estimate.cpp
+    schedc/Explain.cpp
+    schedc/Explanation.cpp
     schedc/FrontierPicture.cpp
     schedc/Job.cpp
     schedc/List.cpp
@@ -37,7 +39,7 @@ if(SCHEDC_TOOLS)
     schedc/Tune.cpp
     schedc/TuneFrontier.cpp
   )
-  target_link_libraries(schedc PRIVATE schedc_cli schedc_pictures schedc_planner schedc_tuner)
+  target_link_libraries(schedc PRIVATE schedc_cli schedc_explainer schedc_pictures schedc_planner schedc_tuner)
 
   find_library(JEMALLOC_LIBRARY libjemalloc_pic.a)
   if(JEMALLOC_LIBRARY AND NOT SCHEDC_SANITIZE)

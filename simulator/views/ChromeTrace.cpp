@@ -21,12 +21,14 @@ public:
       : timeline(timeline), window(window), nanosecondsInUnit(1e9 * unit.worth / unit.inCosts),
         json(out) {}
 
-  void write(const std::string &title) {
+  void write(const std::string &title, bool isSimulated) {
     const Figures figures = figuresOf(timeline);
     llvm::json::Array idle;
     for (const RankFigures &rank : figures.ranks)
       idle.push_back(rank.idleWithin(figures.makespan()));
     Object other{{"schedule", title}, {"makespan", figures.makespan()}, {"idle", std::move(idle)}};
+    if (isSimulated) // So that `explain` does not blame the host for the latency.
+      other["simulated"] = true;
     if (window != allTime)
       other["window"] = {window.start, window.end};
     json.object([&] {
@@ -138,14 +140,14 @@ private:
 
 void writeChromeTrace(const Timeline &timeline, llvm::raw_ostream &out) {
   TraceWriter(timeline, allTime, units::seconds, out)
-      .write(titleOf(timeline.program.shape, timeline.program.provenance));
+      .write(titleOf(timeline.program.shape, timeline.program.provenance), /*isSimulated=*/false);
   out << '\n';
 }
 
 void writeChromeTrace(const Scene &scene, llvm::raw_ostream &out) {
   TraceWriter(scene.panels.front().timeline(), scene.hasWindow() ? scene.window : allTime,
               scene.timeUnit, out)
-      .write(scene.title);
+      .write(scene.title, !scene.panels.front().track.isMeasured);
   out << '\n';
 }
 

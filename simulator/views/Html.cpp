@@ -31,7 +31,8 @@ public:
       : track(panel.track), program(track.timeline.program), json(json), figures(panel.figures),
         palette(panel.palette), actions(program.shape.ranks), beside(program.shape.ranks),
         facts(program.shape, {}), arrivals(latestArrivals(track.timeline)),
-        idleTime(idleTimeOf(track.timeline, track.isMeasured)) {
+        idleTime(track.idleTime.empty() ? idleTimeOf(track.timeline, track.isMeasured)
+                                        : track.idleTime) {
     for (int rank = 0; rank < program.shape.ranks; ++rank)
       for (const auto &[instruction, time] :
            llvm::zip(program.ranks[rank].instructions, track.timeline.times[rank]))
@@ -133,7 +134,7 @@ private:
   }
 
   void writeRank(int rank) {
-    json.attribute("idle", figures.ranks[rank].idleWithin(figures.makespan()));
+    json.attribute("idle", idleTime[rank].total());
     column("idleByCause", idleTime[rank].times, std::identity());
     json.attributeObject("actions", [&] { writeActions(actions[rank]); });
     json.attributeArray("strips", [&] {

@@ -31,6 +31,11 @@ public:
         nextStep(schedule->rowStarts), lastStart(shape.ranks) {}
 
   Timeline read() && {
+    if (JsonReader(file).seekMember("schemaVersion"))
+      abandon(Diagnostic{
+          Code::Syntax,
+          "this is a trace of torch.profiler's, and of one rank",
+          {file}}.note("`schedc explain TRACE... -o FILE` draws those of all ranks"));
     if (!json.seekMember("traceEvents"))
       JsonReader::fail({file}, "this is no trace: it has no 'traceEvents'");
     json.readArray([&] {

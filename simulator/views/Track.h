@@ -1,7 +1,7 @@
 // A timeline, simulated or measured, and what else the views show of it.
 #pragma once
 
-#include "simulator/Simulate.h"
+#include "simulator/IdleTime.h"
 
 namespace schedc {
 
@@ -28,6 +28,8 @@ struct Track {
   double memoryLimit = Costs::unlimited;
   /// Follows the figures in the track's heading.
   std::string remark = {};
+  /// For each rank, where a profiler has shown more of the step than the timeline holds.
+  std::vector<TimeByCause> idleTime = {};
 
   double peakMemory() const;
 };

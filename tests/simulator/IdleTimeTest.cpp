@@ -3,7 +3,6 @@
 #include "dsl/Library.h"
 #include "tests/support/Schedules.h"
 
-#include <numeric>
 #include <random>
 
 namespace schedc::test {
@@ -112,8 +111,7 @@ TEST(IdleTime, PartsAddUpForTheLibraryUnderRandomCosts) {
     for (const auto &[idle, rank] : llvm::zip(idleTimeOf(step), figures.ranks)) {
       EXPECT_THAT(idle.times, testing::Each(testing::Ge(0)));
       EXPECT_EQ(idle[Cause::Host], 0);
-      EXPECT_NEAR(std::reduce(idle.times.begin(), idle.times.end()),
-                  rank.idleWithin(figures.makespan()), 1e-9);
+      EXPECT_NEAR(idle.total(), rank.idleWithin(figures.makespan()), 1e-9);
     }
   }
 }

@@ -39,8 +39,10 @@ private:
 };
 
 void addCheckCommand(Cli &cli);
+void addSimCommand(Cli &cli);
 void addCompileCommand(Cli &cli);
 void addDrawCommand(Cli &cli);
+void addExplainCommand(Cli &cli);
 void addTuneCommand(Cli &cli);
 void addEstimateCommand(Cli &cli);
 void addPlanCommand(Cli &cli);

@@ -40,7 +40,6 @@ void reportShape(const Shape &shape, Report &report);
 void reportFigures(const Figures &figures, const Unit &memoryUnit, Report &report);
 
 llvm::Error runList(Report &report);
-llvm::Error runSim(const Request &request, Report &report);
 llvm::Error runCompare(const Request &request, Report &report);
 
 } // namespace schedc

@@ -10,9 +10,7 @@ void addInspectingCommands(Cli &cli) {
 
   addCheckCommand(cli);
 
-  cli.addMemoryUnit(cli.addWithSource("sim", "Simulate a schedule: time and memory for each rank",
-                                      "1f1b -p 4 -m 8",
-                                      [&] { return runSim(cli.request, cli.report); }));
+  addSimCommand(cli);
 
   CLI::App &compare =
       cli.add("compare", "Rank the library, or the sources given, on one model",
@@ -26,6 +24,7 @@ void addInspectingCommands(Cli &cli) {
 llvm::Error run(llvm::ArrayRef<const char *> words, Report &report) {
   Cli cli(report);
   addInspectingCommands(cli);
+  addExplainCommand(cli);
   addDrawCommand(cli);
   addCompileCommand(cli);
   addTuneCommand(cli);

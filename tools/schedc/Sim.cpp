@@ -1,7 +1,7 @@
 #include "simulator/Stall.h"
 #include "simulator/views/Style.h"
 #include "tools/common/TextTable.h"
-#include "tools/schedc/Commands.h"
+#include "tools/schedc/Cli.h"
 
 namespace schedc {
 
@@ -45,10 +45,14 @@ void reportFigures(const Figures &figures, const Unit &memoryUnit, Report &repor
   report.fields["peak_host_memory"] = std::move(hostPeaks);
 }
 
-llvm::Error runSim(const Request &request, Report &report) {
+namespace {
+
+llvm::Error runSim(const Request &request, bool evensStages, Report &report) {
   llvm::Expected<Job> job = loadJob(request, report);
   if (!job)
     return job.takeError();
+  if (evensStages)
+    job->costs = job->costs.evened();
   llvm::Expected<Figures> figures = simulate(job->source, job->costs);
   if (!figures)
     return figures.takeError();
@@ -64,6 +68,18 @@ llvm::Error runSim(const Request &request, Report &report) {
         llvm::json::Object{{"makespan", stall->makespan}, {"cause", stall->cause}};
   }
   return llvm::Error::success();
+}
+
+} // namespace
+
+void addSimCommand(Cli &cli) {
+  const auto evensStages = std::make_shared<bool>();
+  CLI::App &sim = cli.addWithSource(
+      "sim", "Simulate a schedule: time and memory for each rank", "1f1b -p 4 -m 8",
+      [&cli, evensStages] { return runSim(cli.request, *evensStages, cli.report); });
+  cli.addMemoryUnit(sim);
+  sim.add_flag("--even-stages", *evensStages,
+               "Give every stage the mean of the stages' times, as an even cut would");
 }
 
 } // namespace schedc
