@@ -105,7 +105,7 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Pages, Docs,
-                         testing::Values("README", "beyond-chains", "checking", "commands",
+                         testing::Values("README", "beyond-chains", "checking", "commands", "explain",
                                          "language", "library", "megatron-args", "models",
                                          "planning", "programs", "training-beyond-chains", "tuning",
                                          "tutorial", "viewer", "walkthrough"),
