@@ -251,33 +251,55 @@ def test_a_saved_choice_repeats_tuned_steps_to_the_bit():
         assert torch.equal(one.grad, other.grad)
 
 
+def deep_decoder():
+    return decoder(dtype=torch.float, intermediate_size=256, num_hidden_layers=8)
+
+
+def need_of(example, **options):
+    with pytest.raises(schedc.Error, match="no cut fits") as refusal:
+        split(deep_decoder(), example, 4, memory_limit=1, **options)
+    number, unit = str(refusal.value).split("needs ")[1].split()[:2]
+    return float(number) * {"KiB": 2**10, "MiB": 2**20}[unit]
+
+
+def assert_trains_within(pair, example, limit):
+    for batch in (example, padded([64, 9, 30, 12, 50, 8, 20, 33])):
+        pair.step(batch)
+    pair.pipeline.zero_grad()
+    peak = peak_memory_of(pair.pipeline.device, lambda: pair.pipeline.step(**example))
+    assert peak + sum(each.nbytes for each in pair.pipeline.parameters()) <= limit
+
+
 @on_ranks(2)
 def test_it_recomputes_only_as_much_as_the_limit_demands():
-    def model():
-        return decoder(dtype=torch.float, intermediate_size=256, num_hidden_layers=8)
-
-    def need_of(**options):
-        with pytest.raises(schedc.Error, match="no cut fits") as refusal:
-            split(model(), example, 4, memory_limit=1, **(common | options))
-        number, unit = str(refusal.value).split("needs ")[1].split()[:2]
-        return float(number) * {"KiB": 2**10, "MiB": 2**20}[unit]
-
-    example, common = padded([64] * 8), {"optimizer_states": 0, "cut": [2, 2, 2, 2]}
-    least, plain = need_of(), need_of(recompute=False)
+    example = padded([64] * 8)
+    common = {"optimizer_states": 0, "cut": [2, 2, 2, 2]}
+    if DEVICE != "cpu":
+        common["host_memory_limit"] = 0
+    least, plain = need_of(example, **common), need_of(example, recompute=False, **common)
     assert least < 0.9 * plain
-    tight = Pair(model(), example, tolerance=1e-4, memory_limit=1.02 * least, **common)
+    tight = Pair(deep_decoder(), example, tolerance=1e-4, memory_limit=1.02 * least, **common)
     verbs = verbs_in(tight.pipeline.choice.order)
-    assert verbs["R" if DEVICE == "cpu" else "F"] and (DEVICE != "cpu" or not verbs["O"])
-    for batch in (example, padded([64, 9, 30, 12, 50, 8, 20, 33])):
-        tight.step(batch)
-    tight.pipeline.zero_grad()
-    peak = peak_memory_of(tight.pipeline.device, lambda: tight.pipeline.step(**example))
-    assert peak + sum(each.nbytes for each in tight.pipeline.parameters()) <= 1.02 * least
+    assert verbs["R"] and not verbs["O"]
+    assert_trains_within(tight, example, 1.02 * least)
 
     tight.pipeline.step(**padded([8] * 4, 64))
     assert "R" not in tight.pipeline.schedule.last_tuned_step().compile("rows").replace("RE", "")
-    roomy = split(model(), example, 4, memory_limit=10 * plain, **common)
+    roomy = split(deep_decoder(), example, 4, memory_limit=10 * plain, **common)
     assert verbs_in(roomy.choice.order).keys() <= set("FBIW")
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU offloads")
+@on_ranks(2)
+def test_it_offloads_to_fit_if_it_may_not_recompute():
+    example = padded([64] * 8)
+    common = {"optimizer_states": 0, "cut": [2, 2, 2, 2], "recompute": False}
+    least, plain = need_of(example, **common), need_of(example, host_memory_limit=0, **common)
+    assert least < 0.9 * plain
+    tight = Pair(deep_decoder(), example, tolerance=1e-4, memory_limit=1.02 * least, **common)
+    verbs = verbs_in(tight.pipeline.choice.order)
+    assert verbs["O"] and not verbs["R"]
+    assert_trains_within(tight, example, 1.02 * least)
 
 
 def test_no_logits_wait_for_the_garbage_collector():

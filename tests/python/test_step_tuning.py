@@ -146,6 +146,22 @@ def test_it_recomputes_only_as_the_limit_demands_and_stays_within_it():
     assert recomputed[0] > 0 and 0 < recomputed[1] < 4 * len(LENGTHS) and recomputed[2] == 0
 
 
+@pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU offloads")
+@on_ranks(2)
+def test_it_offloads_to_stay_within_the_limit():
+    model = learnt("zbv", offload=True)
+    least = least_need(model, offload=True)
+    assert least < 0.9 * least_need(model)
+    twins = Twins("zbv", len(LENGTHS), make=deep)
+    tuning = StepTuning(cost_model=model, offload=True)
+    schedule = twins.schedule(tune_steps=tuning, memory_limit=least)
+    step_both(twins, schedule, microbatches := ragged(LENGTHS))
+    twins.assert_equal_gradients()
+    assert any("O" in cell for cell in cells_of(schedule))
+    used = peak_memory_of(twins.stages[0].device, lambda: step(twins, schedule, microbatches))
+    assert used <= least + 6 * microbatches[1][0].nbytes  # An action's temporary tensors.
+
+
 @on_ranks(2)
 def test_a_batch_that_cannot_fit_leaves_all_as_it_was():
     twins = Twins("1f1b", len(LENGTHS))
