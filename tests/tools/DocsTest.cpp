@@ -105,10 +105,10 @@ TEST_P(Docs, ExamplesDoWhatTheyShow) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Pages, Docs,
-                         testing::Values("README", "beyond-chains", "checking", "commands", "explain",
-                                         "language", "library", "megatron-args", "models",
-                                         "planning", "programs", "training-beyond-chains", "tuning",
-                                         "tutorial", "viewer", "walkthrough"),
+                         testing::Values("README", "beyond-chains", "checking", "commands",
+                                         "explain", "language", "library", "megatron-args",
+                                         "models", "planning", "programs", "training-beyond-chains",
+                                         "tuning", "tutorial", "viewer", "walkthrough"),
                          [](const auto &page) {
                            std::string name = page.param;
                            std::ranges::replace(name, '-', '_');
