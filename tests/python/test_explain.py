@@ -77,7 +77,7 @@ def test_costs_hold_all_of_a_stage_and_none_of_its_waits(schedule, library, spen
     report, costs = explain(job, tmp_path)
     for key, factor in (("forward", 1), ("backward", 2)):
         for stage, cost in enumerate(costs[key]):
-            # A sleep is never short. The neighbours of the slow stage wait for over 0.1 s each time.
+            # A sleep is never short. Each wait for the slow stage takes over 0.1 s.
             known = factor * forward[stage % RANKS]
             assert 0.95 * known <= cost < known + 0.08, (key, stage)
     waits = report["idle_by_cause"][0]

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from profiled_pipelines import PYTORCH, SCHEDC, Job, record
-from rank_pool import results_on_ranks
+from profiled_pipelines import PYTORCH, SCHEDC, Job, record  # type: ignore[import-not-found]
+from rank_pool import results_on_ranks  # type: ignore[import-not-found]
 
 RANKS = 4
 FORWARD = (0.03, 0.045, 0.03, 0.06)
