@@ -218,6 +218,7 @@ private:
       return cell.busy() - step.usual.at(kindOf(cell));
     };
     std::vector<double> excess;
+    excess.reserve(step.rows.size());
     for (const std::vector<TimedCell> &row : step.rows)
       excess.push_back(std::transform_reduce(row.begin(), row.end(), 0.0, std::plus(), excessOf));
     const auto rank = std::ranges::max_element(excess) - excess.begin();

@@ -101,9 +101,9 @@ ActionTable<double> endsOf(const TimedStep &step) {
 TimedStep timedStepOf(const Timeline &timeline, bool isMeasured) {
   const Shape &shape = timeline.program.shape;
   TimedStep step{shape, std::vector<std::vector<TimedCell>>(shape.ranks)};
-  std::vector<std::vector<double>> gatheredAt;
+  std::vector<std::vector<double>> gatheredAt(shape.ranks);
   for (int rank = 0; rank < shape.ranks; ++rank)
-    gatheredAt.push_back(addCells(timeline, rank, step.rows[rank]));
+    gatheredAt[rank] = addCells(timeline, rank, step.rows[rank]);
 
   const Interval extent = step.extent();
   const ActionTable<double> endOf = endsOf(step);
@@ -134,11 +134,13 @@ TimedStep timedStepOf(const Timeline &timeline, bool isMeasured) {
 }
 
 Timeline withTimesOf(const TimedStep &step, Timeline timeline) {
-  ActionTable<const TimedCell *> cellOf(step.shape, nullptr);
+  ActionTable<Interval> timeOf(step.shape, {});
+  ActionTable<double> transfersBefore(step.shape, 0);
   for (const std::vector<TimedCell> &row : step.rows)
     for (const TimedCell &cell : row)
       for (const Action action : cell.actions)
-        cellOf[action] = &cell;
+        std::tie(timeOf[action], transfersBefore[action]) =
+            std::pair(cell.time, cell.before.transfers);
   const ActionTable<double> endOf = endsOf(step);
   const double origin = step.extent().start;
   for (const auto &[rank, times] : llvm::zip(timeline.program.ranks, timeline.times)) {
@@ -147,11 +149,11 @@ Timeline withTimesOf(const TimedStep &step, Timeline timeline) {
       time = {now, now};
       if (instruction.isTransfer()) {
         const Message message = instruction.message();
-        const TimedCell &consumer = *cellOf[message.consumer];
-        const double made = std::min(endOf[message.producer], consumer.time.start);
-        time = {made, std::min(made + consumer.before.transfers, consumer.time.start)};
-      } else if (instruction.op == Op::Compute && cellOf[instruction.action()]) {
-        time = cellOf[instruction.action()]->time;
+        const double taken = timeOf[message.consumer].start;
+        const double made = std::min(endOf[message.producer], taken);
+        time = {made, std::min(made + transfersBefore[message.consumer], taken)};
+      } else if (instruction.op == Op::Compute && instruction.lane() == Lane::Compute) {
+        time = timeOf[instruction.action()];
         now = time.end;
       }
       time = {time.start - origin, time.end - origin};

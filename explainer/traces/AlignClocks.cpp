@@ -44,10 +44,11 @@ double offsetBetween(Direction there, Direction back, bool shareHost, double usu
 
 Directions directionsOf(const RecordedPipeline &pipeline, const RecordedRows &rows,
                         const Shape &shape) {
-  ActionTable<const RecordedCell *> giverOf(shape, nullptr);
+  ActionTable<std::optional<double>> madeAt(shape, std::nullopt);
   for (const llvm::ArrayRef<RecordedCell> row : rows)
     for (const RecordedCell &cell : row)
-      forEachGiven(row, cell, [&](Action action) { giverOf[action] = &cell; });
+      if (cell.isSeen)
+        forEachGiven(row, cell, [&](Action action) { madeAt[action] = cell.time.end; });
 
   Directions directions(shape.ranks);
   for (int rank = 0; rank < shape.ranks; ++rank) {
@@ -55,14 +56,13 @@ Directions directionsOf(const RecordedPipeline &pipeline, const RecordedRows &ro
     for (const RecordedCell &cell : rows[rank]) {
       const auto add = [&](Message message) {
         const int sender = shape.rankOf(message.producer);
-        const RecordedCell &giver = *giverOf[message.producer];
+        const std::optional<double> made = madeAt[message.producer];
         directions[rank][sender]; // The way back is known even if nothing takes it.
         Direction &direction = directions[sender][rank];
-        if (!cell.isSeen || !giver.isSeen)
+        if (!cell.isSeen || !made)
           return;
         const double origins = pipeline[rank].origin - pipeline[sender].origin;
-        direction.quickest =
-            std::min(direction.quickest, origins + cell.time.start - giver.time.end);
+        direction.quickest = std::min(direction.quickest, origins + cell.time.start - *made);
         // A shorter gap may be no more than the host's way from one action to the next.
         direction.wasAwaited |= cell.time.start - free > cell.time.length() / 10;
       };

@@ -17,7 +17,8 @@ namespace {
 
 using llvm::StringRef;
 
-// NOLINTBEGIN(readability-identifier-naming): RapidJSON calls these methods by its own names.
+// RapidJSON calls these methods by its own names, and a handler's hide those of its base.
+// NOLINTBEGIN(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
 
 /// The bytes of a file, which zlib unpacks if it is gzipped. Abandons if they cannot be read.
 class ByteStream {
@@ -34,7 +35,9 @@ public:
   char Peek() const { return *next; }
   char Take() {
     const char byte = *next;
-    if (next != end && ++next == end)
+    if (next == end)
+      return byte;
+    if (++next == end)
       refill();
     return byte;
   }
@@ -87,7 +90,7 @@ public:
       builder.trace.isSimulated = value;
     return true;
   }
-  // NOLINTEND(readability-identifier-naming)
+  // NOLINTEND(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
 
   bool hasEvents = false;
   /// It has a member that only torch.profiler writes.
