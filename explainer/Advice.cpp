@@ -152,12 +152,17 @@ private:
       words += " It splits the backward.";
     // Only `compare` cuts the model anew.
     const bool recuts = own.stages() != shape.stages() || recutter.model();
-    dsl::Arguments both = situation.schedule.arguments;
-    both.chunks = rival.schedule.arguments.chunks;
-    advice.push_back(
-        {"schedule", std::move(words), now.makespan() - rival.figures.makespan(),
-         recuts ? command("compare", rival.schedule.name + " " + ownName(), both) + givenLimit()
-                : command("sim", rival.schedule.name, rival.schedule.arguments)});
+    // It has one `-v` for all schedules, so the present one stands beside the rival only if it can.
+    dsl::Arguments both = rival.schedule.arguments;
+    std::string names = rival.schedule.name;
+    if (const dsl::Arguments &present = situation.schedule.arguments;
+        !present.chunks || present.chunks == 2) {
+      both.params = present.params;
+      names += " " + ownName();
+    }
+    advice.push_back({"schedule", std::move(words), now.makespan() - rival.figures.makespan(),
+                      recuts ? command("compare", names, both) + givenLimit()
+                             : command("sim", rival.schedule.name, rival.schedule.arguments)});
   }
 
   /// The fastest that fits. With no limit, also the fastest of all, if that is clearly faster.

@@ -9,6 +9,7 @@ add_library(schedc_explainer STATIC
   traces/AlignClocks.cpp
   traces/InferCells.cpp
   traces/LabelledCells.cpp
+  traces/Launches.cpp
   traces/OwnTrace.cpp
   traces/Pipelines.cpp
   traces/RankRecord.cpp

@@ -17,7 +17,7 @@ public:
   double leftOf(const Delays &delays) const {
     return (has(Cause::Transfers) ? 0 : delays.transfers) +
            (has(Cause::Collectives) ? 0 : delays.collectives) +
-           (has(Cause::Host) ? 0 : delays.host) + delays.work;
+           (has(Cause::Host) ? 0 : delays.host) + (has(Cause::UnequalStages) ? 0 : delays.work);
   }
 
 private:
@@ -26,14 +26,18 @@ private:
 
 struct ReplayedRank {
   Lanes lanes;
+  /// In its actions.
   double busy = 0;
+  double otherWork = 0;
 };
 
 struct Replayed {
   std::vector<ReplayedRank> ranks;
   double length = 0;
 
-  double idle(int rank) const { return std::max(0.0, length - ranks[rank].busy); }
+  double idle(int rank) const {
+    return std::max(0.0, length - ranks[rank].busy - ranks[rank].otherWork);
+  }
 };
 
 class Replayer {
@@ -58,8 +62,13 @@ public:
       result.length = std::max(result.length, own.lanes.now());
     }
     result.length += removed.leftOf(step.outside);
+    // Equal stages would have equal optimizers too, which run side by side after the last action.
+    const bool areEqual = removed.has(Cause::UnequalStages);
+    const double meanWork =
+        std::reduce(step.otherWork.begin(), step.otherWork.end()) / step.shape.ranks;
+    result.length += areEqual ? meanWork : 0;
     for (const auto &[own, work] : llvm::zip(result.ranks, step.otherWork))
-      own.busy += work;
+      own.otherWork = areEqual ? meanWork : work;
     return result;
   }
 
@@ -117,8 +126,8 @@ private:
 /// The time that one microbatch spends in all the stages together.
 double timeOfOneMicrobatch(const TimedStep &step, const Replayed &replayed) {
   double total = 0;
-  for (const auto &[own, work] : llvm::zip(replayed.ranks, step.otherWork))
-    total += own.busy - work;
+  for (const ReplayedRank &rank : replayed.ranks)
+    total += rank.busy;
   return total / step.shape.microbatches;
 }
 
@@ -159,11 +168,9 @@ std::vector<TimeByCause> idleTimeOf(const TimedStep &step) {
       blame(rank, cause, result[rank][Cause::Order] - replayed.idle(rank));
   }
   const double oneMicrobatch = timeOfOneMicrobatch(step, replayed);
-  for (int rank = 0; rank < ranks; ++rank) {
-    const ReplayedRank &own = replayed.ranks[rank];
+  for (int rank = 0; rank < ranks; ++rank)
     blame(rank, Cause::FillAndDrain,
-          mostToFillAndDrain(step.shape, oneMicrobatch, own.busy - step.otherWork[rank]));
-  }
+          mostToFillAndDrain(step.shape, oneMicrobatch, replayed.ranks[rank].busy));
   return result;
 }
 

@@ -43,7 +43,7 @@ double offsetBetween(Direction there, Direction back, bool shareHost, double usu
 }
 
 Directions directionsOf(const RecordedPipeline &pipeline, const RecordedRows &rows,
-                        const Shape &shape) {
+                        const Shape &shape, bool takesGradients) {
   ActionTable<std::optional<double>> madeAt(shape, std::nullopt);
   for (const llvm::ArrayRef<RecordedCell> row : rows)
     for (const RecordedCell &cell : row)
@@ -59,7 +59,7 @@ Directions directionsOf(const RecordedPipeline &pipeline, const RecordedRows &ro
         const std::optional<double> made = madeAt[message.producer];
         directions[rank][sender]; // The way back is known even if nothing takes it.
         Direction &direction = directions[sender][rank];
-        if (!cell.isSeen || !made)
+        if (!cell.isSeen || !made || (message.isGradient() && !takesGradients))
           return;
         const double origins = pipeline[rank].origin - pipeline[sender].origin;
         direction.quickest = std::min(direction.quickest, origins + cell.time.start - *made);
@@ -74,11 +74,22 @@ Directions directionsOf(const RecordedPipeline &pipeline, const RecordedRows &ro
   return directions;
 }
 
+/// Whatever the clocks, a round trip cannot take less than no time.
+bool arePossible(const Directions &directions) {
+  for (const auto &[rank, peers] : llvm::enumerate(directions))
+    for (const auto &[peer, there] : peers)
+      if (there.quickest + directions[peer].at(rank).quickest < -sameClock)
+        return false;
+  return true;
+}
+
 } // namespace
 
 std::vector<double> clockOffsets(const RecordedPipeline &pipeline, const RecordedRows &rows,
                                  const Shape &shape) {
-  const Directions directions = directionsOf(pipeline, rows, shape);
+  Directions directions = directionsOf(pipeline, rows, shape, /*takesGradients=*/true);
+  if (!arePossible(directions)) // A frozen stage may be sent no gradients, and so not wait for any.
+    directions = directionsOf(pipeline, rows, shape, /*takesGradients=*/false);
   const double latency = usualLatencyOf(directions);
   std::vector<double> offsets(shape.ranks);
   std::vector<bool> isAligned(shape.ranks);

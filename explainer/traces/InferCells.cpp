@@ -24,6 +24,7 @@ struct Stretch {
   std::optional<double> lastOperator = {};
   /// When a batch was last cut into microbatches, which begins a step.
   double lastSplit = -Costs::unlimited;
+  bool followsReceive = false;
   bool endsInSend = false;
 
   bool isLoneForward() const { return !backward && lastOperator && endsInSend; }
@@ -44,7 +45,8 @@ std::vector<Stretch> stretchesOf(const Trace &trace) {
     current.time.end = call.isTransfer() ? call.time.start : nestedUntil;
     if (call.isTransfer()) {
       current.endsInSend = call.kind == Operator::Kind::Send;
-      stretches.push_back({{call.time.end, call.time.end}});
+      stretches.push_back(
+          {.time = {call.time.end, call.time.end}, .followsReceive = !current.endsInSend});
     } else if (isAutograd) {
       current.backward = {current.backward.value_or(call.time).start, nestedUntil};
     } else if (call.kind == Operator::Kind::SplitBatch) {
@@ -115,7 +117,9 @@ UnlabelledCells inferCells(const Trace &trace) {
   for (const Stretch &stretch : stretches)
     if (stretch.backward)
       backwards.push_back(&stretch);
-  if (backwards.size() < 2)
+  // Without receives between them, as on a frozen first stage, backwards cannot be told apart.
+  if (backwards.size() < 2 ||
+      std::ranges::count(trace.operators, Operator::Kind::Receive, &Operator::kind) == 0)
     return {};
 
   // The first stage sends nothing after its last but one backward. The last stage has each forward
@@ -128,7 +132,8 @@ UnlabelledCells inferCells(const Trace &trace) {
 
   std::vector<std::pair<size_t, const Stretch *>> sentForwards;
   const auto add = [&](Pass pass, Interval window) {
-    found.cells.push_back({{{none, pass, none}}, window});
+    found.cells.push_back(
+        {{{none, pass, none}}, {window.start, std::max(window.start, window.end)}});
   };
   const auto addSentForward = [&](const Stretch &stretch, double start) {
     sentForwards.emplace_back(found.cells.size(), &stretch);
@@ -137,6 +142,8 @@ UnlabelledCells inferCells(const Trace &trace) {
   for (const Stretch &stretch : stretches) {
     if (stretch.isLoneForward() && !found.isLastStage)
       addSentForward(stretch, stretch.time.start);
+    if (found.isLastStage && !stretch.backward && stretch.followsReceive && stretch.lastOperator)
+      add(Pass::Forward, stretch.time); // An evaluation's, which keeps two steps apart.
     if (!stretch.backward)
       continue;
     if (found.isLastStage)

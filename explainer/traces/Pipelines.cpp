@@ -14,7 +14,7 @@ using Records = llvm::MutableArrayRef<RankRecord>;
               .note("record the calls of schedule.step() with torch.profiler.profile(), on every "
                     "rank, with the CPU's activity on")
               .note("the schedule may be torch.distributed.pipelining's or schedc's, outside a "
-                    "CUDA graph"));
+                    "CUDA graph; Schedule1F1B shows only if gradients go back to every stage"));
 }
 
 /// The ranks that are absent from the smallest process group that holds all those given.
@@ -54,17 +54,26 @@ std::vector<int> absentRanks(Records records) {
 Action &actionOf(RecordedCell &cell) { return cell.actions.front(); }
 bool isBackward(const RecordedCell &cell) { return cell.actions.front().pass == Pass::Backward; }
 
+/// Without the forwards at their end, which are an evaluation's.
+llvm::ArrayRef<RecordedCell> upToLastBackward(llvm::ArrayRef<RecordedCell> cells) {
+  while (!cells.empty() && !isBackward(cells.back()))
+    cells = cells.drop_back();
+  return cells;
+}
+
 /// Under Schedule1F1B, a stage ends a step with as many backwards as it began with forwards.
 int warmUpOf(const RankRecord &record) {
-  const auto backwards = llvm::reverse(record.cells);
-  return static_cast<int>(llvm::find_if_not(backwards, isBackward) - backwards.begin());
+  const llvm::ArrayRef<RecordedCell> training = upToLastBackward(record.cells);
+  const auto cells = llvm::reverse(training);
+  return static_cast<int>(llvm::find_if_not(cells, isBackward) - cells.begin());
 }
 
 /// Of the last step. Only between steps does the first stage hold no activation.
 int microbatchesOf(const RankRecord &first) {
   int backwards = 0;
   int forwards = 0;
-  for (const RecordedCell &cell : llvm::reverse(first.cells)) {
+  const llvm::ArrayRef<RecordedCell> training = upToLastBackward(first.cells);
+  for (const RecordedCell &cell : llvm::reverse(training)) {
     ++(isBackward(cell) ? backwards : forwards);
     if (forwards == backwards)
       return forwards;
@@ -72,37 +81,42 @@ int microbatchesOf(const RankRecord &first) {
   refuseNoPipeline(first);
 }
 
-/// Numbers the cells of `step`, or returns false if they are not in the order of 1F1B.
-bool numberStep(llvm::MutableArrayRef<RecordedCell> step, int stage, int warmUp) {
-  const int microbatches = static_cast<int>(step.size()) / 2;
-  int forwards = 0;
-  int backwards = 0;
-  for (RecordedCell &cell : step) {
-    if (isBackward(cell) != (forwards == microbatches || forwards - backwards == warmUp))
+bool isInOrderOf1F1B(llvm::ArrayRef<RecordedCell> step, int warmUp) {
+  int forwardsLeft = static_cast<int>(step.size()) / 2;
+  int inFlight = 0;
+  for (const RecordedCell &cell : step) {
+    if (isBackward(cell) != (forwardsLeft == 0 || inFlight == warmUp))
       return false;
-    actionOf(cell).stage = stage;
-    actionOf(cell).microbatch = isBackward(cell) ? backwards++ : forwards++;
+    forwardsLeft -= isBackward(cell) ? 0 : 1;
+    inFlight += isBackward(cell) ? -1 : 1;
   }
   return true;
 }
 
-/// Works back from the trace's end, since its start may hold a part of a step, or the transfers by
-/// which stages learn their shapes.
+/// Between whole steps there may be evaluations, and the passes by which stages learn their shapes.
+/// Those cells all become forwards of microbatch 0, which show where a step ends but make none.
 void numberCellsOf1F1B(Records records) {
-  for (RankRecord &record : records)
-    while (!isBackward(record.cells.back()))
-      record.cells.pop_back();
-  const RankRecord &first = *llvm::find_if(records, std::mem_fn(&RankRecord::isFirstStage));
+  const RankRecord &first = *std::ranges::max_element(records, {}, warmUpOf);
   const int stages = warmUpOf(first);
   const size_t cellsInStep = size_t{2} * microbatchesOf(first);
   for (RankRecord &record : records) {
     const int warmUp = warmUpOf(record);
-    llvm::MutableArrayRef<RecordedCell> earlier = record.cells;
-    while (warmUp <= stages && earlier.size() >= cellsInStep &&
-           numberStep(earlier.take_back(cellsInStep), stages - warmUp, warmUp))
+    const int stage = stages - warmUp;
+    // From the end, since the start of a step may be hard to tell from what comes before it.
+    for (llvm::MutableArrayRef<RecordedCell> earlier = record.cells; !earlier.empty();) {
+      if (earlier.size() < cellsInStep ||
+          !isInOrderOf1F1B(earlier.take_back(cellsInStep), warmUp)) {
+        actionOf(earlier.back()) = {stage, Pass::Forward, 0};
+        earlier = earlier.drop_back();
+        continue;
+      }
+      int forwards = 0;
+      int backwards = 0;
+      for (RecordedCell &cell : earlier.take_back(cellsInStep))
+        actionOf(cell) = {stage, actionOf(cell).pass, isBackward(cell) ? backwards++ : forwards++};
       earlier = earlier.drop_back(cellsInStep);
-    record.cells.erase(record.cells.begin(), record.cells.begin() + std::ssize(earlier));
-    if (record.cells.empty())
+    }
+    if (llvm::none_of(record.cells, isBackward))
       refuseNoPipeline(record);
   }
 }
@@ -194,6 +208,12 @@ std::vector<RecordedPipeline> pipelinesOf(std::vector<RankRecord> records) {
     abandon(Diagnostic{Code::Usage, text("{0} and {1} are both traces of rank {2}",
                                          quote(twin->path), quote(twin[1].path), twin->rank)}
                 .note("name one trace for each rank, all of the same steps"));
+  const auto hasDeviceTimes = std::mem_fn(&RankRecord::hasDeviceTimes);
+  if (const auto without = llvm::find_if_not(records, hasDeviceTimes);
+      without != records.end() && llvm::any_of(records, hasDeviceTimes))
+    abandon(
+        Diagnostic{Code::Mismatch, quote(without->path) + " has no kernels, but other traces do"}
+            .note("record every rank with ProfilerActivity.CUDA"));
   numberCells(records);
   checkAllStagesRun(records);
 

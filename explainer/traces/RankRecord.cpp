@@ -1,62 +1,28 @@
 #include "explainer/traces/RankRecord.h"
 
+#include "explainer/traces/Launches.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc {
 namespace {
 
-/// Finds the kernels that the host launched at a given time.
-class Launches {
-public:
-  explicit Launches(const Trace &trace) {
-    for (const Kernel &kernel : trace.kernels)
-      if (kernel.activity == Activity::Work)
-        kernels.push_back(&kernel);
-    std::ranges::stable_sort(kernels, {}, &Kernel::launchedAt);
-  }
-
-  bool empty() const { return kernels.empty(); }
-
-  /// From the first start to the last end of those launched within `window`. Only the stream that
-  /// does most of their work counts, since copies for collectives run beside it and outlast it.
-  std::optional<Interval> timeOf(Interval window) const {
-    struct Stream {
-      Interval time = {Costs::unlimited, -Costs::unlimited};
-      double busy = 0;
-    };
-    std::map<int, Stream> streams;
-    for (const Kernel *kernel : std::ranges::subrange(from(window.start), from(window.end))) {
-      auto &[time, busy] = streams[kernel->stream];
-      time = {std::min(time.start, kernel->time.start), std::max(time.end, kernel->time.end)};
-      busy += kernel->time.length();
-    }
-    if (streams.empty())
-      return std::nullopt;
-    return std::ranges::max_element(streams, {},
-                                    [](const auto &entry) { return entry.second.busy; })
-        ->second.time;
-  }
-
-  /// When the device has done what the host had launched by `hostTime`.
-  double catchUpWith(double hostTime) const {
-    const auto after = from(hostTime);
-    return after == kernels.begin() ? hostTime : std::max(hostTime, (*std::prev(after))->time.end);
-  }
-
-private:
-  std::vector<const Kernel *>::const_iterator from(double time) const {
-    return std::ranges::lower_bound(kernels, time, {}, &Kernel::launchedAt);
-  }
-
-  std::vector<const Kernel *> kernels;
-};
+/// On the host, a cell begins once its last input has arrived, whatever came before. Only the first
+/// half of an overlapped cell may also end with a wait, which is for the second half's input.
+Interval afterArrivals(const Trace &trace, const IssuedCell &cell) {
+  const auto after = std::ranges::upper_bound(trace.arrivals, cell.window.end);
+  if (cell.joinsNext || after == trace.arrivals.begin())
+    return cell.window;
+  return {std::max(cell.window.start, *std::prev(after)), cell.window.end};
+}
 
 /// Cuts off the waits for transfers before and after the bulk of a cell's work.
 Interval withoutOuterWaits(const Waits &waits, Interval time) {
   const double work = time.length() - delaysIn(waits, time).transfers;
-  // A little may come before the wait, such as FSDP's copying of gathered weights. Even in a
-  // tiny stage, posting the receive may take a millisecond.
-  const double little = std::max(work / 16, 1e-3);
+  const double little = work / 16;
+  // Some work may come before the wait for the inputs, such as FSDP's copying of gathered weights.
+  // In a tiny stage, merely posting the receive may be most of it.
+  double mostBefore = std::max(work / 2, 1e-3);
   Interval trimmed = time;
   double waited = 0;
   for (const auto &[span, activity] : waitsIn(waits, time)) {
@@ -65,10 +31,12 @@ Interval withoutOuterWaits(const Waits &waits, Interval time) {
     const Interval wait = {std::max(span.start, time.start), std::min(span.end, time.end)};
     const double workBefore = wait.start - time.start - waited;
     waited += wait.length();
-    if (workBefore <= little)
+    if (workBefore <= mostBefore) {
       trimmed.start = wait.end;
-    else if (work - workBefore <= work / 16)
+      mostBefore = std::min(mostBefore, workBefore + little);
+    } else if (work - workBefore <= little) {
       return {trimmed.start, wait.start};
+    }
   }
   return trimmed;
 }
@@ -115,6 +83,16 @@ void findEndsByTransfers(const Trace &trace, RankRecord &record) {
   }
 }
 
+/// ScheduleGPipe computes each loss between the label of its forward and the next.
+void addLosses(llvm::MutableArrayRef<IssuedCell> cells) {
+  for (const auto &[cell, next] : llvm::zip(cells, llvm::drop_begin(cells))) {
+    const Action following = next.actions.front();
+    const bool beginsStep = following.pass == Pass::Forward && following.microbatch == 0;
+    if (cell.actions.front().pass == Pass::Forward && !beginsStep)
+      cell.window.end = next.window.start;
+  }
+}
+
 std::vector<IssuedCell> findCells(const Trace &trace, RankRecord &record) {
   std::vector<IssuedCell> labelled = labelledCells(trace);
   const auto namesStage = [](const IssuedCell &cell) { return cell.actions.front().stage != none; };
@@ -129,6 +107,8 @@ std::vector<IssuedCell> findCells(const Trace &trace, RankRecord &record) {
   };
   if (llvm::any_of(labelled, isBackward) || inferred.cells.empty()) {
     findEndsByTransfers(trace, record);
+    if (record.isLastStage)
+      addLosses(labelled);
     return labelled;
   }
   record.isFirstStage = inferred.isFirstStage;
@@ -153,8 +133,8 @@ void dropWaitsWithinCells(RankRecord &record) {
 RankRecord recordOf(const Trace &trace, int rank) {
   RankRecord record{trace.path, trace.host, trace.origin, rank, trace.groups};
   const Launches launches(trace);
-  record.hasDeviceTimes = !launches.empty();
-  record.lacksDeviceTimes = launches.empty() && trace.backend == "nccl";
+  record.hasDeviceTimes = launches.hasWork();
+  record.lacksDeviceTimes = !launches.hasWork() && trace.usesNccl;
   std::vector<IssuedCell> cells = findCells(trace, record);
   record.waits = record.hasDeviceTimes ? waitsOnDevice(trace) : waitsOnHost(trace, cells);
 
@@ -163,7 +143,7 @@ RankRecord recordOf(const Trace &trace, int rank) {
   for (IssuedCell &issued : cells) {
     RecordedCell cell{std::move(issued)};
     const std::optional<Interval> time =
-        record.hasDeviceTimes ? launches.timeOf(cell.window) : cell.window;
+        record.hasDeviceTimes ? launches.timeOf(cell.window) : afterArrivals(trace, cell);
     cell.isSeen = time.has_value();
     cell.time = time ? withoutOuterWaits(record.waits, *time)
                      : Interval{cell.window.start, cell.window.start};
@@ -173,6 +153,9 @@ RankRecord recordOf(const Trace &trace, int rank) {
     free = cell.time.end;
     cell.within = delaysIn(record.waits, cell.time);
     cell.within.work = 0;
+    cell.runsAutograd = llvm::is_contained(
+        llvm::map_range(startingIn(trace.operators, cell.window), std::mem_fn(&Operator::kind)),
+        Operator::Kind::Autograd);
     const auto send = std::ranges::lower_bound(sends, cell.window.end);
     cell.sentAt = send == sends.end() ? cell.window.end : *send;
     record.cells.push_back(std::move(cell));

@@ -16,6 +16,7 @@ struct RecordedCell : IssuedCell {
   double sentAt = 0;
   /// False if it ran no kernel. Its time is then only that of its place in the row.
   bool isSeen = true;
+  bool runsAutograd = false;
 };
 
 /// Times are in seconds since `origin`, by the rank's own clock.

@@ -174,7 +174,7 @@ private:
     else if (place == Place::Distributed && name == "rank")
       trace.rank = numberIn<int>(value);
     else if (place == Place::Distributed && name == "backend")
-      trace.backend = value;
+      trace.usesNccl |= value.starts_with("nccl");
     else if (place == Place::Top && name == "host_name")
       trace.host = value;
     else if (place == Place::Top && name == "baseTimeNanoseconds")

@@ -17,7 +17,19 @@ const std::pair<StepMark, Interval> *markOf(const RankRecord &record, const Reco
   return after == record.marks.begin() ? nullptr : &*std::prev(after);
 }
 
-/// A step ends where an action comes again.
+bool hasBackward(Row cells) {
+  return llvm::any_of(cells, [](const RecordedCell &cell) {
+    return cell.actions.back().verb().flow == Flow::Backward;
+  });
+}
+
+bool runsAutograd(const RecordedRows &rows) {
+  return std::ranges::any_of(rows, [](llvm::ArrayRef<RecordedCell> row) {
+    return std::ranges::any_of(row, &RecordedCell::runsAutograd);
+  });
+}
+
+/// A step ends where an action comes again. Those of forwards alone count only if all are such.
 std::map<StepKey, Row> stepsOfRank(const RankRecord &record, bool usesMarks) {
   std::vector<Row> steps;
   std::set<std::array<int, 3>> seen;
@@ -31,6 +43,8 @@ std::map<StepKey, Row> stepsOfRank(const RankRecord &record, bool usesMarks) {
     seen.insert(name);
     steps.back() = {steps.back().begin(), &cell + 1};
   }
+  if (hasBackward(record.cells))
+    llvm::erase_if(steps, std::not_fn(hasBackward));
   std::map<StepKey, Row> byKey;
   std::map<int, int> later;
   for (const Row step : llvm::reverse(steps)) {
@@ -210,10 +224,12 @@ std::map<StepKey, RecordedStep> stepsOf(const RecordedPipeline &pipeline) {
     for (const auto &[key, cells] : stepsOfRank(record, usesMarks))
       candidates[key].push_back(cells);
 
+  // PyTorch labels the backwards of an evaluation too, although they do nothing.
+  const bool someTrain = llvm::any_of(llvm::make_second_range(candidates), runsAutograd);
   std::map<StepKey, RecordedStep> steps;
   Diagnostic failure{Code::Mismatch, "no step is in the traces of all ranks"};
   for (const auto &[key, rows] : candidates) {
-    if (rows.size() != pipeline.size())
+    if (rows.size() != pipeline.size() || (someTrain && !runsAutograd(rows)))
       continue;
     llvm::Expected<SoundSchedule> schedule = scheduleOf(pipeline, rows);
     if (!schedule) {

@@ -13,6 +13,9 @@ namespace limits {
 inline constexpr int64_t traceEvents = 50'000'000;
 } // namespace limits
 
+/// Some traces have whole microseconds.
+inline constexpr double traceRounding = 1e-6;
+
 /// A call of one of PyTorch's operators on the host, at any depth.
 struct Operator {
   enum class Kind : uint8_t {
@@ -75,7 +78,7 @@ struct Trace {
   /// By the clock of `host`, in seconds.
   double origin = 0;
   std::string host;
-  std::string backend;
+  bool usesNccl = false;
   std::optional<int> rank;
   /// The global ranks of each process group that this rank is in.
   std::vector<std::vector<int>> groups;
@@ -91,6 +94,8 @@ struct Trace {
   /// A transfer or a collective over Gloo, from its posting. A transfer's ends when the host's wait
   /// for it returns, and a collective's when it is done.
   std::vector<Span> glooWork;
+  /// When each receive among those ended.
+  std::vector<double> arrivals;
   /// Where schedc's runtime waits on the host for an action's inputs.
   std::vector<Interval> inputWaits;
   std::deque<Kernel> kernels;

@@ -123,6 +123,7 @@ bool TraceBuilder::keep(const RawEvent &event, Interval time) {
     trace.operators.push_back({time, kindOfOperator(event.name), numberOf(event.thread)});
     if (StringRef(event.name).starts_with("c10d::alltoall"))
       allToAlls.push_back(time);
+    trace.usesNccl |= event.name == "record_param_comms";
   } else if (category == "cuda_runtime" || category == "cuda_driver") {
     launches.emplace_back(event.correlation, time.end);
     if (time.length() >= shortestBlockingCall)
@@ -138,6 +139,11 @@ bool TraceBuilder::keep(const RawEvent &event, Interval time) {
 }
 
 bool TraceBuilder::keepAnnotation(StringRef name, Interval time) {
+  // The backend's name does not tell if it is a list, or was left to PyTorch.
+  trace.usesNccl |= name.starts_with("nccl:");
+  if (name.starts_with("gloo:recv"))
+    trace.arrivals.push_back(time.end);
+
   if (llvm::SmallVector<Instruction, 1> parts = partsOfLabel(name); !parts.empty())
     trace.labels.push_back({time, std::move(parts)});
   else if (int number = 0; name.consume_front("ProfilerStep#") && !name.getAsInteger(10, number))
@@ -214,6 +220,7 @@ Trace TraceBuilder::finish(double baseSeconds) && {
   sortByStart(trace.marks);
   sortByStart(trace.glooWork);
   sortByStart(trace.kernels);
+  std::ranges::sort(trace.arrivals);
   for (std::vector<Interval> *list :
        {&trace.optimizerSteps, &trace.inputWaits, &trace.blockingCalls})
     std::ranges::sort(*list, {}, &Interval::start);

@@ -46,14 +46,13 @@ std::vector<Sign> signsOfLife(const Trace &trace, llvm::ArrayRef<IssuedCell> cel
 /// `launchedAt` ends. `nccl` is in the order of its ends.
 void addGap(const Trace &trace, Interval gap, double launchedAt, llvm::ArrayRef<Span> nccl,
             Waits &waits) {
-  constexpr double rounding = 1e-6; // Some traces have whole microseconds.
   const auto endingAfter = [&](double time) {
     return std::ranges::upper_bound(nccl, time, {}, [](const Span &span) { return span.time.end; });
   };
   // A receive's kernel runs from its posting on, so only its end shows that it was waited for.
   double unexplained = gap.end;
-  for (const Span &kernel :
-       llvm::reverse(llvm::ArrayRef(endingAfter(gap.start), endingAfter(gap.end + rounding)))) {
+  for (const Span &kernel : llvm::reverse(
+           llvm::ArrayRef(endingAfter(gap.start), endingAfter(gap.end + traceRounding)))) {
     const bool wasAwaited =
         launchedAt <= kernel.time.end || isWithinAny(trace.blockingCalls, kernel.time.end);
     const Interval part = {std::max(gap.start, kernel.time.start),

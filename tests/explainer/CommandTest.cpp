@@ -64,6 +64,13 @@ TEST_F(Explain, EachCommandShowsItsGain) {
     EXPECT_THAT(kinds, testing::Contains(kind));
 }
 
+TEST_F(Explain, ACommandNeverChangesTheChunksOfThePresentSchedule) {
+  folder.write("c.json", R"({"forward": [1, 1, 1, 1, 1, 1, 1, 4]})");
+  const Object report = jsonOf("schedc explain interleaved-1f1b -p 2 -m 8 -v 4 --costs c.json");
+  EXPECT_THAT(checkAdvice(report, numberIn(report, "step_seconds")), testing::Contains("schedule"));
+  EXPECT_THAT(text("{0}", llvm::json::Value(Object(report))), HasSubstr("schedc compare zbv -p 2"));
+}
+
 TEST_F(Explain, AdviceKeepsToAMemoryLimit) {
   EXPECT_THAT(shell("schedc explain v-half -p 4 -m 8").out, HasSubstr("times the memory"));
   EXPECT_THAT(

@@ -104,22 +104,35 @@ public:
   std::vector<FakeRank> ranks;
 
 private:
+  void runSchedule(const SoundSchedule &schedule) {
+    runEagerly(
+        schedule, Costs(shape.stages()), {},
+        [&](int rank, Cell cell, Interval) { runCell(rank, cell); },
+        [](const Step &, Message, Interval) {});
+  }
+
+  bool runs(Action action) const { return !isEvaluating || action.pass == Pass::Forward; }
+
   void runStep(int number) {
     const double start = ranks.front().host;
     for (FakeRank &rank : ranks) {
       rank.host = start + job.loading;
       rank.call("aten::tensor_split");
     }
-    runEagerly(
-        source.schedule(), Costs(shape.stages()), {},
-        [&](int rank, Cell cell, Interval) { runCell(rank, cell); },
-        [](const Step &, Message, Interval) {});
-    double end = 0;
-    for (FakeRank &rank : ranks) {
-      rank.within("user_annotation", "Optimizer.step#SGD.step", mainThread,
-                  [&] { rank.compute(job.optimizer, mainThread); });
-      end = std::max({end, rank.free, rank.host});
+    runSchedule(source.schedule());
+    for (FakeRank &rank : ranks)
+      rank.within("user_annotation", "Optimizer.step#SGD.step", mainThread, [&] {
+        rank.compute(job.optimizer + (&rank == ranks.data() ? job.firstOptimizer : 0), mainThread);
+      });
+    if (job.evaluates) {
+      // PyTorch walks the whole schedule, and so labels backwards that do nothing.
+      isEvaluating = true;
+      runSchedule(source.schedule());
+      isEvaluating = false;
     }
+    double end = 0;
+    for (const FakeRank &rank : ranks)
+      end = std::max({end, rank.free, rank.host});
     for (FakeRank &rank : ranks) {
       if (job.marksSteps)
         rank.add("user_annotation", text("ProfilerStep#{0}", number), {start, end});
@@ -153,8 +166,9 @@ private:
           sentAt[message] = std::max(rank.host, rank.free);
       };
       for (const Step &step : cell)
-        op == Op::Send ? shape.forEachSent(step.action, postOne)
-                       : shape.forEachReceived(step.action, postOne);
+        if (runs(step.action))
+          op == Op::Send ? shape.forEachSent(step.action, postOne)
+                         : shape.forEachReceived(step.action, postOne);
     };
     if (labelsTransfers)
       post(Op::Receive);
@@ -162,16 +176,37 @@ private:
       if (!labelsTransfers)
         post(Op::Receive);
       for (const Step &step : cell)
-        runAction(number, step.action);
+        if (runs(step.action))
+          runAction(number, step.action);
       if (!labelsTransfers)
         post(Op::Send);
     });
     if (labelsTransfers)
       post(Op::Send);
+    if (job.schedule == "gpipe") // It does so outside the label.
+      runLoss(rank, cell.front().action);
+  }
+
+  void runLoss(FakeRank &rank, Action action) const {
+    if (action.pass == Pass::Forward && shape.hasLoss(action.stage) && job.loss > 0)
+      rank.compute(job.loss, mainThread);
+  }
+
+  void runForward(int number, Action action, double length) {
+    FakeRank &rank = ranks[number];
+    rank.compute(length + (number == 1 && action.microbatch == 3 ? job.pause : 0), mainThread);
+    if (action.stage == 1 && job.closingCollective > 0) {
+      rank.call("c10d::allreduce_");
+      rank.await("all_reduce", rank.host, rank.free + job.closingCollective);
+    }
+    if (job.schedule != "gpipe")
+      runLoss(rank, action);
   }
 
   void runAction(int number, Action action) {
     FakeRank &rank = ranks[number];
+    if (action.stage == 1 && action.pass == Pass::Forward && job.unpacking > 0)
+      rank.compute(job.unpacking, mainThread);
     shape.forEachReceived(action, [&](Message message) {
       rank.await("recv", rank.host - instant, sentAt[message] + job.latency);
     });
@@ -179,8 +214,7 @@ private:
     const double length = job.forward[action.stage % job.forward.size()] *
                           timesForward[static_cast<size_t>(action.pass)];
     if (action.pass == Pass::Forward)
-      return rank.compute(length + (number == 1 && action.microbatch == 3 ? job.pause : 0),
-                          mainThread);
+      return runForward(number, action, length);
     const int thread = job.onDevice ? engineThread : mainThread;
     rank.within("cpu_op", "autograd::engine::evaluate_function: MmBackward0", thread, [&] {
       rank.compute(length / 2, thread);
@@ -199,6 +233,7 @@ private:
   const Source source;
   const Shape &shape;
   MessageTable<double> sentAt{shape, 0};
+  bool isEvaluating = false;
 };
 
 } // namespace

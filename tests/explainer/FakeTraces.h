@@ -25,6 +25,15 @@ struct FakeJob {
   /// Before each step, and after it.
   double loading = 0;
   double optimizer = 0;
+  /// The first rank's optimizer takes so much longer.
+  double firstOptimizer = 0;
+  /// After each forward of the last stage.
+  double loss = 0;
+  /// Work before the wait for the inputs, and a collective at the end, in each forward of stage 1.
+  double unpacking = 0;
+  double closingCollective = 0;
+  /// Each step is followed by an evaluation.
+  bool evaluates = false;
   /// These three happen on the pipeline's second rank: before each cell, within each backward, and
   /// in the forwards of microbatch 3.
   double hostDelay = 0;

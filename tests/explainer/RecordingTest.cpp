@@ -145,6 +145,37 @@ TEST_P(Traces, CountTheOptimizerAsWork) {
   EXPECT_EQ(idleTimeOn(1, recording), idleTimeOn(1, plain));
 }
 
+TEST_P(Traces, BlameAnUnequalOptimizerOnTheStages) {
+  job.firstOptimizer = 40;
+  EXPECT_THAT(idleTimeOn(2, recordingOf(job)), HasSubstr("unequal_stages"));
+  const Recording plain = recordingOf({.schedule = job.schedule, .onDevice = job.onDevice});
+  EXPECT_NEAR(idleTimeOf(recordingOf(job).step.timed)[2][Cause::Order],
+              idleTimeOf(plain.step.timed)[2][Cause::Order], overhead);
+}
+
+TEST_P(Traces, CountTheLossAndAClosingCollectiveInTheForward) {
+  job.loss = 20;
+  job.closingCollective = 3;
+  const Costs costs = recoverCosts(recordingOf(job).step.timed);
+  EXPECT_NEAR(costs.stages.back().forward, 30 * millisecond, overhead);
+  EXPECT_NEAR(costs.stages[1].forward, 13 * millisecond, overhead);
+}
+
+TEST_P(Traces, KeepTheirClocksIfWorkComesBeforeTheWaitForAnInput) {
+  job.unpacking = 3;
+  job.latency = 0.5;
+  EXPECT_THAT(recordingOf(job).step.clockOffsets, testing::Each(0));
+}
+
+TEST_P(Traces, LeaveEvaluationsOut) {
+  const Recording plain = recordingOf(job);
+  job.evaluates = true;
+  const Recording recording = recordingOf(job);
+  EXPECT_THAT(recording.stepLengths,
+              ElementsAre(testing::DoubleNear(plain.step.timed.length(), overhead),
+                          testing::DoubleNear(plain.step.timed.length(), overhead)));
+}
+
 TEST_P(Traces, AreAlignedAcrossHosts) {
   job.forward = {10, 14, 8, 21};
   job.latency = 1;
@@ -258,6 +289,29 @@ TEST(Recording, WarnsOfAGpuJobWithNoKernels) {
   EXPECT_EQ(verdictOf(readRecording(paths, {}, warnings)), "ok");
   ASSERT_EQ(warnings.size(), 1U);
   EXPECT_THAT(summaryOf(warnings[0]), HasSubstr("ProfilerActivity.CUDA"));
+}
+
+TEST(Recording, RefusesKernelsInSomeTracesOnly) {
+  const ScratchFolder one;
+  const ScratchFolder other;
+  std::vector<std::string> paths = writeTraces({.onDevice = true}, one);
+  paths[1] = writeTraces({}, other)[1];
+  EXPECT_THAT(refusalOf(paths), HasSubstr("has no kernels, but other traces do"));
+}
+
+TEST(Recording, SurvivesEventsOfAnyLength) {
+  const ScratchFolder folder;
+  const std::vector<std::string> paths =
+      writeTraces({.ranks = 2, .microbatches = 2, .onDevice = true, .steps = 1}, folder);
+  for (const char *name : {"rank-0.json", "rank-1.json"}) {
+    const std::string whole = readAll(folder.path(name));
+    for (size_t at = whole.find(R"("dur":)"); at != std::string::npos;
+         at = whole.find(R"("dur":)", at + 1)) {
+      folder.write(name, std::string(whole).insert(at + 6, "90"));
+      EXPECT_THAT(refusalOf(paths), testing::AnyOf("ok", StartsWith("malformed")));
+    }
+    folder.write(name, whole);
+  }
 }
 
 TEST(Recording, RefusesBrokenFilesWithTheirPlace) {

@@ -33,6 +33,9 @@ class Job:
     warms_up: bool = True
     #: Where a forward spends its time: within an "operator", or in Python "before" or "after" all.
     spends: str = "operator"
+    #: Each step is followed by an evaluation.
+    evaluates: bool = False
+    freezes_first: bool = False
 
 
 def spend(seconds):
@@ -93,6 +96,8 @@ def record(job, folder):
     modules = [
         Stage(job.forward[number % len(job.forward)], job.spends).to(device) for number in numbers
     ]
+    if job.freezes_first and 0 in numbers:
+        modules[0].requires_grad_(False)
     if job.replicas > 1:
         for module in modules:
             fully_shard(module, mesh=mesh["dp"])
@@ -106,10 +111,15 @@ def record(job, folder):
     optimizer = torch.optim.SGD(nn.ModuleList(modules).parameters(), lr=1e-3)
     rows = torch.randn(2 * job.microbatches, WIDTH, device=device)
 
+    inputs, target = [rows] * (0 in numbers), rows if total - 1 in numbers else None
+
     def step():
-        schedule.step(*[rows] * (0 in numbers), target=rows if total - 1 in numbers else None)
+        schedule.step(*inputs, target=target)
         optimizer.step()
         optimizer.zero_grad()
+        if job.evaluates:
+            with torch.no_grad():
+                schedule.eval(*inputs, target=target)
 
     if job.warms_up:
         step()

@@ -60,6 +60,21 @@ def test_1f1b_is_inferred_from_a_first_step_with_stacks(steps, tmp_path):
     assert (report["schedule"], len(report["all_step_seconds"])) == ("1f1b", steps)
 
 
+@pytest.mark.parametrize("schedule", ["1F1B", "GPipe", "Interleaved1F1B"])
+def test_evaluations_between_steps_are_left_out(schedule, tmp_path):
+    report, costs = explain(Job(schedule, microbatches=6, forward=QUICK, evaluates=True), tmp_path)
+    assert (report["schedule"], len(report["all_step_seconds"])) == (SCHEDULES[schedule], 2)
+    assert min(costs["backward"]) >= 0.95 * 2 * QUICK[0]
+
+
+@pytest.mark.skipif(DEVICE == "cuda", reason="ranks that share a GPU slow each other")
+def test_a_frozen_stage_that_waits_for_no_gradient_keeps_its_clock(tmp_path):
+    job = Job("GPipe", microbatches=6, steps=1, forward=(0.05,), freezes_first=True)
+    report, _ = explain(job, tmp_path)
+    # Its backwards would be taken for those of a clock that is a second behind.
+    assert max(map(abs, report["clock_offsets"])) < 0.1
+
+
 @pytest.mark.skipif(DEVICE == "cuda", reason="ranks that share a GPU slow each other")
 @pytest.mark.parametrize(
     ("schedule", "library", "spends"),
