@@ -25,26 +25,32 @@ SCHEDULES = [
     "DualPipeV",
 ]
 LARGE_BYTES = 1e9
+# A child's peak memory starts at its parent's, so a small process stands between it and ours.
+REPORT_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
-def explain(command: str, folder: Path, *paths: str) -> tuple[dict[str, Any], float, float]:
-    """The report, the seconds that it took, and its peak memory in MB."""
+def print_cost(title: str, words: list[str]) -> None:
     start = time.perf_counter()
-    words = [command, "explain", *paths, "--emit-costs", "costs", "--json"]
-    with subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        report = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    if not report["ok"]:
-        sys.exit(report["errors"][0]["message"])
-    return report, time.perf_counter() - start, usage.ru_maxrss / 1e3
+    output = subprocess.check_output([sys.executable, "-c", REPORT_PEAK, *words])
+    seconds = time.perf_counter() - start
+    print(f"{title:34}{seconds:6.1f} s {int(output.split()[-1]) / 1e3:6.0f} MB", flush=True)
+
+
+def explain(command: str, folder: Path) -> Any:
+    """The report. The costs go into the folder."""
+    words = [command, "explain", ".", "--emit-costs", "costs", "--json"]
+    return json.loads(subprocess.check_output(words, cwd=folder))
 
 
 def worst_error(command: str, job: Job) -> float:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         results_on_ranks(RANKS, record, job=job, folder=folder)
-        explain(command, folder, ".")
+        explain(command, folder)
         costs = json.loads((folder / "costs").read_text())
     errors = (
         float(cost / (factor * FORWARD[stage % RANKS]) - 1)
@@ -72,7 +78,7 @@ def print_speed(command: str) -> None:
         folder = Path(name)
         job = Job("1F1B", microbatches=64, steps=1, forward=(0,), marks_steps=False)
         results_on_ranks(2, record, job=job, folder=folder)
-        period = 2e6 * explain(command, folder, ".")[0]["step_seconds"] + 1e6
+        period = 2e6 * explain(command, folder)["step_seconds"] + 1e6
         large = folder / "rank-1.json"
         size = len(json.dumps(json.loads(large.read_text())))
         steps = int(LARGE_BYTES / size) + 1
@@ -81,14 +87,9 @@ def print_speed(command: str) -> None:
         total = sum(path.stat().st_size for path in folder.glob("*.json"))
         print(f"\nReading {steps} steps of two ranks, {total / 1e9:.2f} GB in all", end=" ")
         print("(target: 30 s and 1,000 MB for each GB)")
-        _, seconds, megabytes = explain(command, folder, ".")
-        print(f"{'schedc explain':34}{seconds:6.1f} s {megabytes:6.0f} MB", flush=True)
+        print_cost("schedc explain", [command, "explain", name])
         load = "import json, sys; json.load(open(sys.argv[1]))"
-        start = time.perf_counter()
-        with subprocess.Popen([sys.executable, "-c", load, large]) as process:
-            megabytes = os.wait4(process.pid, 0)[2].ru_maxrss / 1e3
-        seconds = time.perf_counter() - start
-        print(f"{'json.load, of one rank alone':34}{seconds:6.1f} s {megabytes:6.0f} MB")
+        print_cost("json.load, of one rank alone", [sys.executable, "-c", load, str(large)])
 
 
 def main() -> None:
