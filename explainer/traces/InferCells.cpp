@@ -82,7 +82,7 @@ void endForwardsBeforeWaits(const Trace &trace, std::vector<IssuedCell> &cells,
                             llvm::ArrayRef<std::pair<size_t, const Stretch *>> forwards) {
   std::vector<double> waitEnds = {-Costs::unlimited, Costs::unlimited};
   for (const auto &[time, activity] : trace.glooWork)
-    if (activity == Activity::Transfer)
+    if (activity == SpanKind::Transfer)
       waitEnds.push_back(time.end);
   std::ranges::sort(waitEnds);
 

@@ -23,10 +23,10 @@ double startOfNext(llvm::ArrayRef<const Kernel *> kernels, double hostTime) {
 
 Launches::Launches(const Trace &trace) {
   for (const Kernel &kernel : trace.kernels) {
-    if (kernel.activity == Activity::Work)
+    if (kernel.activity == SpanKind::Work)
       work.push_back(&kernel);
     else
-      (kernel.activity == Activity::Transfer ? transfers : collectives).push_back(&kernel);
+      (kernel.activity == SpanKind::Transfer ? transfers : collectives).push_back(&kernel);
   }
   for (Kernels *kernels : {&work, &transfers, &collectives})
     std::ranges::stable_sort(*kernels, {}, &Kernel::launchedAt);

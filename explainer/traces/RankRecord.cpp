@@ -26,7 +26,7 @@ Interval withoutOuterWaits(const Waits &waits, Interval time) {
   Interval trimmed = time;
   double waited = 0;
   for (const auto &[span, activity] : waitsIn(waits, time)) {
-    if (activity != Activity::Transfer)
+    if (activity != SpanKind::Transfer)
       continue;
     const Interval wait = {std::max(span.start, time.start), std::min(span.end, time.end)};
     const double workBefore = wait.start - time.start - waited;

@@ -56,11 +56,11 @@ struct StepMark {
 };
 
 /// What a kernel does, or what a rank waits for.
-enum class Activity : uint8_t { Work, Transfer, Collective, Host };
+enum class SpanKind : uint8_t { Work, Transfer, Collective, Host };
 
 struct Span {
   Interval time;
-  Activity activity;
+  SpanKind activity;
 };
 
 /// A kernel, or a copy on the device.
@@ -68,7 +68,7 @@ struct Kernel {
   Interval time;
   /// When the host had launched it, or minus infinity if that was before the trace began.
   double launchedAt;
-  Activity activity;
+  SpanKind activity;
   int stream;
 };
 

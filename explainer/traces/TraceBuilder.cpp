@@ -85,10 +85,10 @@ Operator::Kind kindOfOperator(StringRef name) {
   return name == "aten::tensor_split" ? SplitBatch : Compute;
 }
 
-Activity activityOfKernel(StringRef name) {
+SpanKind activityOfKernel(StringRef name) {
   if (!name.starts_with("nccl"))
-    return Activity::Work;
-  return name.contains("SendRecv") ? Activity::Transfer : Activity::Collective;
+    return SpanKind::Work;
+  return name.contains("SendRecv") ? SpanKind::Transfer : SpanKind::Collective;
 }
 
 /// Of two that start together, the one that holds the other comes first.
@@ -151,9 +151,9 @@ bool TraceBuilder::keepAnnotation(StringRef name, Interval time) {
   else if (name.starts_with("Optimizer."))
     trace.optimizerSteps.push_back(time);
   else if (name.starts_with("gloo:send") || name.starts_with("gloo:recv"))
-    trace.glooWork.push_back({time, Activity::Transfer});
+    trace.glooWork.push_back({time, SpanKind::Transfer});
   else if (name.starts_with("gloo:"))
-    trace.glooWork.push_back({time, Activity::Collective});
+    trace.glooWork.push_back({time, SpanKind::Collective});
   else if (name == inputWaitName)
     trace.inputWaits.push_back(time);
   else
@@ -193,8 +193,8 @@ void TraceBuilder::findLaunches() {
 void TraceBuilder::findAllToAlls() {
   std::ranges::sort(allToAlls, {}, &Interval::start);
   for (Kernel &kernel : trace.kernels)
-    if (kernel.activity == Activity::Transfer && isWithinAny(allToAlls, kernel.launchedAt))
-      kernel.activity = Activity::Collective;
+    if (kernel.activity == SpanKind::Transfer && isWithinAny(allToAlls, kernel.launchedAt))
+      kernel.activity = SpanKind::Collective;
 }
 
 /// Gloo's threads run operators too, which would look like signs that the rank is not waiting.

@@ -60,12 +60,12 @@ void addGap(const Trace &trace, Interval gap, double launchedAt, llvm::ArrayRef<
     if (!wasAwaited || part.length() <= 0)
       continue;
     if (launchedAt > part.end)
-      waits.push_back({{part.end, unexplained}, Activity::Host});
+      waits.push_back({{part.end, unexplained}, SpanKind::Host});
     waits.push_back({part, kernel.activity});
     unexplained = part.start;
   }
   if (launchedAt > gap.start)
-    waits.push_back({{gap.start, unexplained}, Activity::Host});
+    waits.push_back({{gap.start, unexplained}, SpanKind::Host});
 }
 
 } // namespace
@@ -73,9 +73,9 @@ void addGap(const Trace &trace, Interval gap, double launchedAt, llvm::ArrayRef<
 Waits waitsOnHost(const Trace &trace, llvm::ArrayRef<IssuedCell> cells) {
   Waits waits;
   for (const Interval time : trace.optimizerSteps)
-    waits.push_back({time, Activity::Work});
+    waits.push_back({time, SpanKind::Work});
   for (const Interval time : trace.inputWaits)
-    waits.push_back({time, Activity::Transfer});
+    waits.push_back({time, SpanKind::Transfer});
   // The host has waited for Gloo since it last showed a sign of life, unless it was computing.
   const std::vector<Sign> signs = signsOfLife(trace, cells);
   for (const auto &[time, activity] : trace.glooWork) {
@@ -89,18 +89,18 @@ Waits waitsOnHost(const Trace &trace, llvm::ArrayRef<IssuedCell> cells) {
 Waits waitsOnDevice(const Trace &trace) {
   std::vector<Span> nccl;
   for (const Kernel &kernel : trace.kernels)
-    if (kernel.activity != Activity::Work)
+    if (kernel.activity != SpanKind::Work)
       nccl.push_back({kernel.time, kernel.activity});
   std::ranges::sort(nccl, {}, [](const Span &span) { return span.time.end; });
 
   Waits waits;
   double busyUntil = std::min(0.0, trace.kernels.front().time.start);
   for (const Kernel &kernel : trace.kernels) {
-    if (kernel.activity != Activity::Work)
+    if (kernel.activity != SpanKind::Work)
       continue;
     if (kernel.time.start > busyUntil)
       addGap(trace, {busyUntil, kernel.time.start}, kernel.launchedAt, nccl, waits);
-    waits.push_back({kernel.time, Activity::Work});
+    waits.push_back({kernel.time, SpanKind::Work});
     busyUntil = std::max(busyUntil, kernel.time.end);
   }
   addGap(trace, {busyUntil, Costs::unlimited}, -Costs::unlimited, nccl, waits);
@@ -117,7 +117,7 @@ llvm::ArrayRef<Span> waitsIn(const Waits &waits, Interval window) {
 }
 
 Delays delaysIn(const Waits &waits, Interval window) {
-  // In the order of `Activity`.
+  // In the order of `SpanKind`.
   constexpr std::array parts = {&Delays::work, &Delays::transfers, &Delays::collectives,
                                 &Delays::host};
   Delays delays;

@@ -53,9 +53,9 @@ std::vector<RankGroup> groupsOf(const Panel &panel, int ranksInRow) {
   return groups;
 }
 
-std::vector<Activity> summarise(const Panel &panel, RankGroup ranks, Lane lane, Interval time,
-                                int columns) {
-  std::vector<Activity> activities(columns);
+std::vector<ColumnLoad> summarise(const Panel &panel, RankGroup ranks, Lane lane, Interval time,
+                                  int columns) {
+  std::vector<ColumnLoad> loads(columns);
   const auto columnOf = [&](double moment) {
     return (moment - time.start) / time.length() * columns;
   };
@@ -69,19 +69,19 @@ std::vector<Activity> summarise(const Panel &panel, RankGroup ranks, Lane lane, 
       const auto pass = isWithinRun(work, index, time.length() / columns) ? std::optional(item.pass)
                                                                           : std::nullopt;
       for (auto column = static_cast<int>(covered.start); column < covered.end; ++column) {
-        Activity &activity = activities[column];
-        activity.pass = activity.busy == 0 || activity.pass == pass ? pass : std::nullopt;
-        activity.busy += clipped(covered, {1.0 * column, column + 1.0}).length() / ranks.count;
+        ColumnLoad &load = loads[column];
+        load.pass = load.busy == 0 || load.pass == pass ? pass : std::nullopt;
+        load.busy += clipped(covered, {1.0 * column, column + 1.0}).length() / ranks.count;
       }
     }
   }
-  return activities;
+  return loads;
 }
 
-Colour colourOf(Activity activity, Lane lane, const Panel &panel) {
+Colour colourOf(ColumnLoad load, Lane lane, const Panel &panel) {
   if (lane == Lane::Collective)
     return collectiveColour;
-  return activity.pass ? panel.palette.of(*activity.pass, 0) : alternatingColour;
+  return load.pass ? panel.palette.of(*load.pass, 0) : alternatingColour;
 }
 
 double idleShare(const Panel &panel, RankGroup ranks, Interval time) {

@@ -18,20 +18,20 @@ struct RankGroup {
 int ranksInRow(const Scene &scene, int mostRows);
 std::vector<RankGroup> groupsOf(const Panel &panel, int ranksInRow);
 
-struct Activity {
+struct ColumnLoad {
   /// The share of the column's time, from 0 to 1.
   double busy = 0;
   /// Given only within a run of one pass, so that alternating passes look the same throughout.
   std::optional<Pass> pass = {};
 
-  bool operator==(const Activity &) const = default;
+  bool operator==(const ColumnLoad &) const = default;
 };
 
-/// The mean activity of `ranks` on `lane`, in each of `columns` equal parts of `time`.
-std::vector<Activity> summarise(const Panel &panel, RankGroup ranks, Lane lane, Interval time,
-                                int columns);
+/// The mean load of `ranks` on `lane`, in each of `columns` equal parts of `time`.
+std::vector<ColumnLoad> summarise(const Panel &panel, RankGroup ranks, Lane lane, Interval time,
+                                  int columns);
 
-Colour colourOf(Activity activity, Lane lane, const Panel &panel);
+Colour colourOf(ColumnLoad load, Lane lane, const Panel &panel);
 
 /// The share of `time` that `ranks` spend with no cell to run, as far as their step reaches.
 double idleShare(const Panel &panel, RankGroup ranks, Interval time);

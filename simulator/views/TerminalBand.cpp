@@ -147,12 +147,12 @@ TextRow TerminalBand::phases(const Panel &panel) const {
 
 TextRow TerminalBand::summary(const Panel &panel, RankGroup ranks, Lane lane) const {
   TextRow row;
-  const std::vector<Activity> activities = summarise(panel, ranks, lane, time, width);
+  const std::vector<ColumnLoad> loads = summarise(panel, ranks, lane, time, width);
   const int end = std::min(width, columnOf(panel.withinStep(time).end));
   for (int column = 0; column < end; ++column) {
-    const char letter = letterFor(activities[column].busy);
+    const char letter = letterFor(loads[column].busy);
     if (letter != '.')
-      row.fill(column, column + 1, letter, colourOf(activities[column], lane, panel));
+      row.fill(column, column + 1, letter, colourOf(loads[column], lane, panel));
     else if (lane == Lane::Compute)
       row.write(column, ".");
   }

@@ -119,24 +119,24 @@ struct RowPainter {
     constexpr double columnWidth = 5;
     constexpr double heights = 20;
     const int columns = static_cast<int>(section.width / columnWidth);
-    std::vector<Activity> activities = summarise(panel, ranks, lane, section.time, columns);
-    for (Activity &activity : activities)
-      activity.busy = std::round(activity.busy * heights) / heights;
+    std::vector<ColumnLoad> loads = summarise(panel, ranks, lane, section.time, columns);
+    for (ColumnLoad &load : loads)
+      load.busy = std::round(load.busy * heights) / heights;
     const Box whole = boxOf(section.time, lane);
     for (int first = 0, past = 0; first < columns; first = past) {
-      const Activity activity = activities[first];
-      while (past < columns && activities[past] == activity)
+      const ColumnLoad load = loads[first];
+      while (past < columns && loads[past] == load)
         ++past;
-      if (activity.busy == 0)
+      if (load.busy == 0)
         continue;
-      const std::string colour = colourOf(activity, lane, panel).hex();
+      const std::string colour = colourOf(load, lane, panel).hex();
       if (lane == Lane::Collective)
         legend.emplace("collective", colour);
-      else if (!activity.pass)
+      else if (!load.pass)
         legend.emplace("alternating passes", colour);
       canvas.addFill({whole.left + whole.width * first / columns,
-                      whole.top + whole.height * (1 - activity.busy),
-                      whole.width * (past - first) / columns, whole.height * activity.busy},
+                      whole.top + whole.height * (1 - load.busy),
+                      whole.width * (past - first) / columns, whole.height * load.busy},
                      colour);
     }
     if (lane == Lane::Compute && layout.sections.size() > 1 &&
