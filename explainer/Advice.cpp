@@ -84,6 +84,11 @@ private:
     return text("in {0} times the memory", number(figures.peakMemory() / now.peakMemory(), 3));
   }
 
+  std::string noteOnSplitting(const Source &other) const {
+    const bool isNew = other.schedule().uses(Pass::Weight) && !source.schedule().uses(Pass::Weight);
+    return isNew ? " It splits the backward." : "";
+  }
+
   void adviseSplit() {
     const planner::Cut best = recutter.cutFor(situation.schedule.source);
     if (best.model)
@@ -146,10 +151,7 @@ private:
       words += text(", with the model in {0}", counted(own.stages(), "stage"));
     if (!rival.split.empty())
       words += ", split as " + rival.split;
-    words += ".";
-    if (rival.schedule.source->schedule().uses(Pass::Weight) &&
-        !source.schedule().uses(Pass::Weight))
-      words += " It splits the backward.";
+    words += "." + noteOnSplitting(*rival.schedule.source);
     // Only `compare` cuts the model anew.
     const bool recuts = own.stages() != shape.stages() || recutter.model();
     // It has one `-v` for all schedules, so the present one stands beside the rival only if it can.
@@ -207,9 +209,8 @@ private:
              {.seconds = Costs::unlimited, .iterations = passes, .starts = {source}}));
     if (!tuned)
       return;
-    std::string words = text("Tune the order for these stages, {0}.", memoryOf(tuned->figures));
-    if (tuned->source.schedule().uses(Pass::Weight) && !source.schedule().uses(Pass::Weight))
-      words += " It splits the backward.";
+    std::string words = text("Tune the order for these stages, {0}.", memoryOf(tuned->figures)) +
+                        noteOnSplitting(tuned->source);
     advice.push_back(
         {"tuning", std::move(words), now.makespan() - tuned->figures.makespan(),
          text("{0} --memory-limit {1} --iterations {2} -o tuned.{3}", ownCommand("tune"),

@@ -14,6 +14,10 @@ struct IssuedCell {
   bool joinsNext = false;
 };
 
+inline bool isBackward(const IssuedCell &cell) {
+  return cell.actions.front().pass == Pass::Backward;
+}
+
 /// The cells that the labels name. Those of PyTorch's ScheduleGPipe have the stage `none`.
 std::vector<IssuedCell> labelledCells(const Trace &trace);
 

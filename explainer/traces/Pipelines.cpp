@@ -52,7 +52,6 @@ std::vector<int> absentRanks(Records records) {
 }
 
 Action &actionOf(RecordedCell &cell) { return cell.actions.front(); }
-bool isBackward(const RecordedCell &cell) { return cell.actions.front().pass == Pass::Backward; }
 
 /// Without the forwards at their end, which are an evaluation's.
 llvm::ArrayRef<RecordedCell> upToLastBackward(llvm::ArrayRef<RecordedCell> cells) {

@@ -73,12 +73,8 @@ void findEndsByTransfers(const Trace &trace, RankRecord &record) {
   for (const Label &label : llvm::reverse(trace.labels)) {
     if (label.parts.front().action().pass != Pass::Forward)
       continue;
-    const auto lacks = [&](Operator::Kind kind) {
-      return std::ranges::count(startingIn(trace.operators, label.time), kind, &Operator::kind) ==
-             0;
-    };
-    record.isFirstStage = lacks(Operator::Kind::Receive);
-    record.isLastStage = lacks(Operator::Kind::Send);
+    record.isFirstStage = !callsAny(trace, Operator::Kind::Receive, label.time);
+    record.isLastStage = !callsAny(trace, Operator::Kind::Send, label.time);
     return;
   }
 }
@@ -101,11 +97,9 @@ std::vector<IssuedCell> findCells(const Trace &trace, RankRecord &record) {
     return labelled;
   }
   // Forwards alone may be an evaluation beside the training under Schedule1F1B.
-  UnlabelledCells inferred = inferCells(trace);
-  const auto isBackward = [](const IssuedCell &cell) {
-    return cell.actions.front().pass == Pass::Backward;
-  };
-  if (llvm::any_of(labelled, isBackward) || inferred.cells.empty()) {
+  UnlabelledCells inferred =
+      llvm::any_of(labelled, isBackward) ? UnlabelledCells() : inferCells(trace);
+  if (inferred.cells.empty()) {
     findEndsByTransfers(trace, record);
     if (record.isLastStage)
       addLosses(labelled);
@@ -153,9 +147,7 @@ RankRecord recordOf(const Trace &trace, int rank) {
     free = cell.time.end;
     cell.within = delaysIn(record.waits, cell.time);
     cell.within.work = 0;
-    cell.runsAutograd = llvm::is_contained(
-        llvm::map_range(startingIn(trace.operators, cell.window), std::mem_fn(&Operator::kind)),
-        Operator::Kind::Autograd);
+    cell.runsAutograd = callsAny(trace, Operator::Kind::Autograd, cell.window);
     const auto send = std::ranges::lower_bound(sends, cell.window.end);
     cell.sentAt = send == sends.end() ? cell.window.end : *send;
     record.cells.push_back(std::move(cell));

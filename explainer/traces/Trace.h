@@ -116,6 +116,11 @@ template <typename Events> auto startingIn(const Events &events, Interval window
   return std::ranges::subrange(from(window.start), from(std::max(window.start, window.end)));
 }
 
+inline bool callsAny(const Trace &trace, Operator::Kind kind, Interval window) {
+  const auto calls = startingIn(trace.operators, window);
+  return std::ranges::find(calls, kind, &Operator::kind) != calls.end();
+}
+
 /// `intervals` are in order, and do not overlap.
 inline bool isWithinAny(llvm::ArrayRef<Interval> intervals, double time) {
   const Interval *after = std::ranges::upper_bound(intervals, time, {}, &Interval::start);
