@@ -3,6 +3,7 @@
 #include "runtime/Errors.h"
 #include "runtime/execute/Ownership.h"
 
+#include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/engine.h>
 
 namespace schedc {
@@ -13,6 +14,13 @@ autograd::edge_list edgesOf(const Tensors &tensors) {
     if (tensor.defined() && tensor.requires_grad())
       edges.push_back(autograd::impl::gradient_edge(tensor));
   return edges;
+}
+
+autograd::SavedVariable savedWithoutHooks(const at::Tensor &tensor) {
+  const bool wasTracing = at::SavedTensorDefaultHooks::set_tracing(true);
+  autograd::SavedVariable saved(tensor, /*is_output=*/false);
+  at::SavedTensorDefaultHooks::set_tracing(wasTracing);
+  return saved;
 }
 
 void Roots::add(Edge edge, at::Tensor gradient) {

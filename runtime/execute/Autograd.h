@@ -25,6 +25,9 @@ Pointer makeNode(Args &&...args) {
 /// The edges to the histories of those of `tensors` that need a gradient.
 autograd::edge_list edgesOf(const Tensors &tensors);
 
+/// For a tensor that the user's hooks for saved tensors have had already.
+autograd::SavedVariable savedWithoutHooks(const at::Tensor &tensor);
+
 /// Where one run of the engine starts, and with which gradients.
 struct Roots {
   /// An undefined gradient adds no root, so what lies behind `edge` is not differentiated for it.

@@ -45,7 +45,7 @@ Tensors ActionRunner::differentiate(Action action, Pass pass, Flight &flight, Te
   runBackward([&] {
     gradients = pass == Pass::Input && (!work || work->splitsToo)
                     ? backwardInput(action, flight.tape, std::move(arrived))
-                    : flight.tape.backward(std::move(arrived));
+                    : flight.tape.backward(std::move(arrived), *frontend);
     if (work && pass == Pass::Input)
       flight.weightWork = work->build();
     else if (work)
@@ -62,7 +62,7 @@ Tensors ActionRunner::backwardInput(Action action, Tape &tape, Tensors arrived) 
   };
   if (!stage.splitsBackward && tape.hasInputs()) {
     reportUnsplit("how the stage was declared");
-    return tape.backward(std::move(arrived));
+    return tape.backward(std::move(arrived), *frontend);
   }
   const int64_t writes = gradientWritesOf(stage);
   Tensors gradients = tape.backwardInput(std::move(arrived), *frontend);

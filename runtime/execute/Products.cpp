@@ -9,7 +9,6 @@
 
 #include "llvm/ADT/STLExtras.h"
 
-#include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/generated/Functions.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -73,14 +72,6 @@ Operands operandsOf(Node &node) {
   return {};
 }
 
-/// The user's hooks for saved tensors have had this one already.
-SavedVariable savedWithoutHooks(const at::Tensor &tensor) {
-  const bool wasTracing = at::SavedTensorDefaultHooks::set_tracing(true);
-  SavedVariable saved(tensor, /*is_output=*/false);
-  at::SavedTensorDefaultHooks::set_tracing(wasTracing);
-  return saved;
-}
-
 class PostponedProduct final : public Postponement {
 public:
   PostponedProduct(Fork fork, Operands operands, std::shared_ptr<Products::Activations> activations,
@@ -115,7 +106,7 @@ public:
     node.retains_grad_hooks().clear();
     for (const auto &[operand, tensor] : llvm::zip(operands, kept))
       *operand.saved = savedWithoutHooks(tensor);
-    fuseAccumulation(node, frontend);
+    fuseProduct(node, frontend);
     for (at::Tensor &gradient : gradients)
       weightRoots.add({fork.node, 0}, std::move(gradient));
   }

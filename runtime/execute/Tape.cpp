@@ -1,5 +1,7 @@
 #include "runtime/execute/Tape.h"
 
+#include "runtime/execute/FusedAccumulation.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 namespace schedc {
@@ -16,13 +18,13 @@ int Tape::arrivals() const {
   return count;
 }
 
-Tensors Tape::backward(Tensors gradients) {
-  rootsFor(std::move(gradients)).run();
+Tensors Tape::backward(Tensors gradients, const Frontend &frontend) {
+  rootsFor(std::move(gradients), frontend).run();
   return takeInputGradients();
 }
 
 Tensors Tape::backwardInput(Tensors gradients, Frontend &frontend) {
-  Roots roots = rootsFor(std::move(gradients));
+  Roots roots = rootsFor(std::move(gradients), frontend);
   if (hasInputs())
     left = runInputHalf(stage, std::move(roots), inputs, frontend);
   else
@@ -39,11 +41,12 @@ void Tape::backwardWeight(Frontend &frontend, llvm::function_ref<void()> afterEa
   }
 }
 
-Roots Tape::rootsFor(Tensors gradients) {
+Roots Tape::rootsFor(Tensors gradients, const Frontend &frontend) {
   Roots roots;
   for (auto &&[output, gradient] : llvm::zip_equal(outputs, gradients))
     roots.add(std::move(output), std::move(gradient));
   outputs.clear();
+  fuseEmbeddings(roots.edges, frontend);
   return roots;
 }
 

@@ -23,7 +23,7 @@ public:
 
   /// B. Takes a gradient for each of those outputs, and returns one for each input, which nobody
   /// else owns. Either is undefined where the loss does not depend on the tensor.
-  Tensors backward(Tensors gradients);
+  Tensors backward(Tensors gradients, const Frontend &frontend);
   /// I: the same result, but leaves the weights to W, and frees what W will not need.
   Tensors backwardInput(Tensors gradients, Frontend &frontend);
   /// W, which may take several runs of the engine.
@@ -33,7 +33,7 @@ public:
   const Remainder &remainder() const { return left; }
 
 private:
-  Roots rootsFor(Tensors gradients);
+  Roots rootsFor(Tensors gradients, const Frontend &frontend);
   Tensors takeInputGradients();
 
   const int stage;

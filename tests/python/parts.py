@@ -80,6 +80,12 @@ def broadcast(kit):
     return lambda x, _: sum((each.unsqueeze(0) for each in tables), x)
 
 
+def lookup(kit):
+    table = kit.weight(WIDTH, WIDTH)
+    tokens = torch.tensor(kit.dice.choices(range(WIDTH), k=WIDTH - 1))
+    return lambda x, _: x * functional.embedding(tokens, table).cos().sum(0)
+
+
 def weights_alone(kit):
     table = kit.weight(LENGTH, WIDTH)
     return lambda x, _: table.cos().expand_as(x)
@@ -252,7 +258,7 @@ def sequence(kit, choices):
 
 SIMPLE = [linear, linear, queries_and_keys, computed_weight, weight_on_the_left, convolution]
 SIMPLE += [norm, broadcast, weights_alone, behind_a_detach, plain, view]
-ORDINARY = [*SIMPLE, plain, view, broadcast, sometimes_unused, in_place, in_place, hooked]
+ORDINARY = [*SIMPLE, plain, view, broadcast, lookup, sometimes_unused, in_place, in_place, hooked]
 ORDINARY += [
     gradient_penalty,
     custom_function,

@@ -51,7 +51,7 @@ TEST(SplitBackward, DoesEachProductOnceAndGivesTheWholeBackwardsGradients) {
     Recorded halves(name);
     Tensors expected;
     Tensors actual;
-    const int inWhole = productsIn([&] { expected = whole.tape.backward(whole.seed); });
+    const int inWhole = productsIn([&] { expected = whole.tape.backward(whole.seed, cpp); });
     const int inInput = productsIn([&] { actual = halves.tape.backwardInput(halves.seed, cpp); });
     for (const at::Tensor &weight : halves.model.layers[1].parameters)
       EXPECT_FALSE(weight.grad().defined());
@@ -186,7 +186,7 @@ TEST(Tape, AGradientThatComesAfterTheInputsHasLeftIsAnError) {
   tape.addInput(input);
   tape.setOutputs({input.mul(2)});
   input.mul(3).backward();
-  EXPECT_EQ(tape.backward({at::ones({1})})[0].item<float>(), 5);
+  EXPECT_EQ(tape.backward({at::ones({1})}, cpp)[0].item<float>(), 5);
   EXPECT_THAT(failureOf([&] { input.mul(3).backward(); }),
               testing::HasSubstr("reached an input of stage 3 after"));
 }
