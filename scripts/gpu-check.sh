@@ -88,7 +88,7 @@ start_suite() {
     start ctest --test-dir "$build" -L gpu -j 4 --no-tests=error --verbose
   else
     start env SCHEDC_TEST_GROUP="$1" "$python" -m pytest --verbose --tb=short \
-      tests/python/test_{pipelining,tracing,dw_builder,beyond_chains,composition,measuring,split_models,split_losses}.py
+      tests/python/test_{pipelining,tracing,dw_builder,beyond_chains,composition,measuring,split_models,split_losses,vocabulary}.py
   fi
 }
 

@@ -38,12 +38,22 @@ REENTRANT_CHECKPOINTS: set[type] = {CheckpointFunction}
 POSTPONERS: dict[type, Callable[[Any, Sequence[int]], PostponedCall | None]] = {}
 
 
+class _RuntimePack(functools.partial[Any]):
+    """The pack hook of an R or an O."""
+
+
 def hidden_from_checkpoints(pack: Callable[[torch.Tensor], Any]) -> Any:
     """For the hook of an R or an O. Newer versions of selective checkpointing refuse to run under
     a hook that they take for the user's, unless the model says whether it may see their cache."""
-    hook: Any = functools.partial(pack)
+    hook: Any = _RuntimePack(pack)
     hook._checkpoint_internal, hook._user_hooks = True, None
     return hook
+
+
+def model_packs_saved_tensors() -> bool:
+    """Whether a hook that is not the runtime's, such as a checkpoint's, gets what is saved now."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks is not None and not isinstance(hooks[0], _RuntimePack)
 
 
 def is_reentrant_checkpoint(node: Any) -> bool:

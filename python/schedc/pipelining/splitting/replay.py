@@ -1,6 +1,6 @@
 """One run of the model's forward, in which only a span of the calls really happens."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, TypeAlias
 
@@ -46,11 +46,12 @@ class Replay:
         self.kept: dict[Value, torch.Tensor] = {}
         self._next = 0
         self._stack = ExitStack()
-        self._modes: dict[int, TorchFunctionMode | None] = {}
+        self._modes: dict[int, Sequence[TorchFunctionMode]] = {}
 
-    def run(self, inputs: Inputs, mode: TorchFunctionMode | None = None, after: int = 0) -> Any:
-        """Returns the loss, or None if it stops earlier. `mode` starts `after` that many calls."""
-        self._modes[after] = mode
+    def run(self, inputs: Inputs, modes: Sequence[TorchFunctionMode] = (), after: int = 0) -> Any:
+        """Returns the loss, or None if it stops earlier. The `modes` start `after` that many calls,
+        and the last of them is the first to see a function."""
+        self._modes[after] = modes
         if self._flow.writes_inputs:
             inputs = tree_map_only(torch.Tensor, torch.clone, inputs)
         with suppress(Stop), self._subject.units.intercepted(self._handle), self._stack:
@@ -72,7 +73,7 @@ class Replay:
         # At once, before the glue can change an output in place, as the next stage's will do.
         if self._next == self._span.stop:
             raise Stop
-        if mode := self._modes.get(self._next):
+        for mode in self._modes.get(self._next, ()):
             self._stack.enter_context(mode)
         return output
 

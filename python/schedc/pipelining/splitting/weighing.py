@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 
 from schedc.pipelining.splitting.batch import Batch, Inputs, Part
+from schedc.pipelining.splitting.cross_entropy import InPlaceCrossEntropyMode
 from schedc.pipelining.splitting.dataflow import Outline, Value
 from schedc.pipelining.splitting.means import Count, CountingMode, Mean, MeanMode
 from schedc.pipelining.splitting.replay import Replay, Stop, require_present, strayed
@@ -78,10 +79,14 @@ class Weighing:
             )
             return torch.where(total == 0, own, total * share)
 
-        mode = MeanMode(recount) if survey.counted else None
-        loss = replay.run(inputs, mode, after=survey.loss_start)
-        if mode and mode.taken != survey.means:
-            raise _other_means()
+        if survey.counted:
+            means = MeanMode(recount)
+            loss = replay.run(inputs, [InPlaceCrossEntropyMode(), means], after=survey.loss_start)
+            if means.taken != survey.means:
+                raise _other_means()
+        else:
+            all_calls = len(survey.trace.flow.calls)
+            loss = replay.run(inputs, [InPlaceCrossEntropyMode()], after=all_calls)
         require_present(loss, "the loss")
         return loss.reshape(()).double() * share
 
@@ -104,7 +109,7 @@ class Weighing:
             span = range(self._survey.loss_start, flow.end)
             with torch.no_grad():
                 Replay(self._subject, flow, span, outlines, control).run(
-                    self._batch.take(*part), CountingMode(note), after=span.start
+                    self._batch.take(*part), [CountingMode(note)], after=span.start
                 )
             if len(counts) != len(counted):
                 raise _other_means()
