@@ -6,15 +6,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from typing import NamedTuple
 
 RANKS, MICROBATCHES, CHUNKS = 64, 1024, 4
 
 
-def measure_schedc(program: str, microbatches: int, runs: int) -> tuple[float, float]:
-    """The median seconds and the highest megabytes of the whole process, writing to a file."""
+class Usage(NamedTuple):
+    seconds: float
+    #: Outside the kernel, and so without the page faults, which a virtual machine can make slow.
+    user_seconds: float
+    megabytes: float
+
+
+def measure_schedc(program: str, microbatches: int, runs: int) -> Usage:
+    """The median times and the highest memory of the whole process, writing to a file."""
     shape = ["-p", str(RANKS), "-m", str(microbatches), "-v", str(CHUNKS)]
     command = [program, "compile", "interleaved-1f1b", *shape, "--to", "torch-comms-csv"]
-    seconds, megabytes = [], []
+    seconds, user_seconds, megabytes = [], [], []
     for _ in range(runs):
         with tempfile.TemporaryFile() as output:
             start = time.perf_counter()
@@ -22,8 +30,9 @@ def measure_schedc(program: str, microbatches: int, runs: int) -> tuple[float, f
             seconds.append(time.perf_counter() - start)
         if status != 0:
             raise subprocess.CalledProcessError(status, command)
+        user_seconds.append(usage.ru_utime)
         megabytes.append(usage.ru_maxrss * 1024 / 1e6)
-    return statistics.median(seconds), max(megabytes)
+    return Usage(statistics.median(seconds), statistics.median(user_seconds), max(megabytes))
 
 
 def measure_pytorch() -> float:
@@ -37,18 +46,22 @@ def measure_pytorch() -> float:
 
 def main(program: str) -> None:
     # Ours come first: a child's peak memory starts at its parent's, and torch is large.
-    seconds, megabytes = measure_schedc(program, MICROBATCHES, runs=11)
-    large_seconds, large_megabytes = measure_schedc(program, 10 * MICROBATCHES, runs=3)
+    small = measure_schedc(program, MICROBATCHES, runs=11)
+    large = measure_schedc(program, 10 * MICROBATCHES, runs=3)
     peer = measure_pytorch()
 
     actions = 2 * RANKS * CHUNKS * MICROBATCHES
     print(f"Compiling interleaved 1F1B, {actions:,} actions (target: 50x, under 300 MB)")
-    print(f"PyTorch          {peer:7.2f} s")
-    print(f"schedc           {seconds:7.2f} s {megabytes:6.0f} MB   {peer / seconds:.0f}x faster")
+    print(f"PyTorch {peer:7.2f} s")
     print(
-        f"schedc, 10x size {large_seconds:7.2f} s {large_megabytes:6.0f} MB   "
-        f"{large_seconds / seconds:.1f}x the time, {large_megabytes / megabytes:.1f}x the memory"
+        f"schedc  {small.seconds:7.2f} s {small.megabytes:6.0f} MB   "
+        f"{peer / small.seconds:.0f}x faster"
     )
+    print("\nTen times as many actions (target: about 10x)")
+    for name, unit, once, tenfold in zip(
+        ("time", "outside the kernel", "memory"), ("s", "s", "MB"), small, large, strict=True
+    ):
+        print(f"{name:20}{tenfold:8.2f} {unit:3}{tenfold / once:6.1f}x")
 
 
 if __name__ == "__main__":

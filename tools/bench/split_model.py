@@ -137,9 +137,11 @@ def run_rank(length: int, turns: int) -> None:
         "alone, in 2 microbatches": alone(model, tokens, 2),
         "alone, in 1": alone(model, tokens, 1),
     }
-    step = statistics.median(take_turns({"split": runners["split"]}, 5)["split"])
+    steps = take_turns({"split": runners["split"]}, 5)["split"]
+    step = statistics.median(steps)
     error = pipeline.choice.seconds / step - 1
     print(f"the next 5 steps took {step:.2f} s, so that is off by {error:+.1%} (target: within 5%)")
+    print(f"those steps range from {min(steps):.2f} to {max(steps):.2f} s")
     simulated = pipeline.choice.schedule.simulate().makespan
     print(f"the simulation alone gave {simulated:.2f} s, off by {simulated / step - 1:+.1%}")
     print(f"choosing took {choosing:.0f} s, or {choosing / step:.1f} steps (target: at most 10)\n")
