@@ -1,7 +1,7 @@
 #include "runtime/execute/FusedAccumulation.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/SmallPtrSet.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/embedding_dense_backward.h>
@@ -67,8 +67,8 @@ public:
   Tensors operator()(const Tensors &gradients) final {
     const at::Tensor &arrived = gradients.front();
     const at::Tensor sum = gradientBehind(node.next_edges().back(), node);
-    const bool isWatched = !node.post_hooks().empty() || autograd::AnomalyMode::is_enabled();
-    if (!arrived.defined() || !sum.defined() || isWatched || !isFinalBackward() ||
+    const bool isResultRead = !node.post_hooks().empty() || autograd::AnomalyMode::is_enabled();
+    if (!arrived.defined() || !sum.defined() || isResultRead || !isFinalBackward() ||
         !isOrdinary(sum, sum) || !isOrdinary(arrived, sum))
       return gradients;
     return tryToAdd(arrived, sum) ? Tensors(1) : gradients;
@@ -148,15 +148,16 @@ void fuseProduct(Node &node, const Frontend &frontend) {
 }
 
 void fuseEmbeddings(const autograd::edge_list &roots, const Frontend &frontend) {
-  llvm::SmallSetVector<Node *, 32> nodes;
+  llvm::SmallPtrSet<const Node *, 32> seen;
+  llvm::SmallVector<Node *, 32> waiting;
   const auto visit = [&](const autograd::edge_list &edges) {
     for (const Edge &edge : edges)
-      if (edge.is_valid())
-        nodes.insert(edge.function.get());
+      if (edge.is_valid() && seen.insert(edge.function.get()).second)
+        waiting.push_back(edge.function.get());
   };
   visit(roots);
-  for (size_t next = 0; next < nodes.size(); ++next) {
-    Node &node = *nodes[next];
+  while (!waiting.empty()) {
+    Node &node = *waiting.pop_back_val();
     visit(node.next_edges());
     if (typeid(node) == typeid(EmbeddingBackward0) &&
         leadsToUnwatchedLeaf(node.next_edge(0), frontend))

@@ -15,7 +15,7 @@ from schedc.pipelining.splitting.cross_entropy import InPlaceCrossEntropyMode
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
-from twins import WIDTH, Block, Checkpointed, assert_close
+from twins import WIDTH, Block, Checkpointed, assert_close, compiled
 
 VOCABULARY = 4000
 TABLE_BYTES = VOCABULARY * WIDTH * 8
@@ -231,6 +231,13 @@ def classifier(loss_fn, rows=8, **options):
 @on_ranks(2)
 def test_a_split_classifier_trains_as_it_does_unsplit(loss_fn, schedule):
     pair, batch = classifier(loss_fn, schedule=schedule)
+    pair.step(batch)
+
+
+@pytest.mark.parametrize("loss_fn", [cross_entropy, summed])
+@on_ranks(2)
+def test_a_compiled_cross_entropy_is_left_to_the_compiler(loss_fn):
+    pair, batch = classifier(compiled(loss_fn), schedule="zb-h1")
     pair.step(batch)
 
 

@@ -21,21 +21,20 @@ class InPlaceCrossEntropyMode(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not (
-            function is functional.cross_entropy and _runs_eagerly() and _is_plain(*args, **kwargs)
-        ):
+        is_other = function is not functional.cross_entropy
+        if is_other or _is_intercepted() or not _is_plain(*args, **kwargs):
             return function(*args, **kwargs)
         logits, target = args
-        losses = _NegativeLogLikelihood.apply(  # type: ignore[no-untyped-call]
+        losses = _NegativeLogLikelihood.apply(
             logits, logits.log_softmax(1), target, kwargs["ignore_index"]
         )
         return losses.sum() if kwargs["reduction"] == "sum" else losses
 
 
-def _runs_eagerly() -> bool:
-    """A checkpoint would recompute PyTorch's form, which saves other tensors. Any other hook might
-    unpack into memory that it uses again."""
-    return not (
+def _is_intercepted() -> bool:
+    """By the compiler, a transform, or a hook for saved tensors. A checkpoint would recompute
+    PyTorch's form, which saves other tensors. Another hook may unpack into a reused buffer."""
+    return (
         torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or model_packs_saved_tensors()
