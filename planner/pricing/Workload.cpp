@@ -74,7 +74,7 @@ void addLayers(const Pricer &trained, const Pricer &frozen, Workload &workload) 
 /// the input's gradient among the tensor neighbours while it makes the weights' gradient, and I has
 /// nothing to hide that behind.
 void priceSplitting(const Pricer &pricer, Load &piece) {
-  // Two walks of the graph in place of one. docs/benchmarks.md has measured up to 3%.
+  // Two walks of the graph in place of one. docs/benchmarks.md has measured up to 4%.
   constexpr double overhead = 0.01;
   piece.backward = piece.input + piece.weight;
   if (piece.weight == 0)
