@@ -43,9 +43,10 @@ def train(module, order="whole", ids=None):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "schedule.csv"
         path.write_text(ORDERS[order])
-        schedule = Schedule(path, [PipelineStage(module, 0, 1, DEVICE)], 2, waves)
+        stage = PipelineStage(module, 0, 1, DEVICE)
+        schedule = Schedule(path, [stage], 2, waves)
     for _ in range(2):
-        peak = peak_memory_of(torch.device(DEVICE), lambda: schedule.step(ids, target=ids))
+        peak = peak_memory_of(stage.device, lambda: schedule.step(ids, target=ids))
         for half in ids.chunk(2):
             (waves(twin(half)) / 2).backward()
     for ours, theirs in zip(module.parameters(), twin.parameters(), strict=True):
