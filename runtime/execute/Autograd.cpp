@@ -5,6 +5,7 @@
 
 #include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 namespace schedc {
 
@@ -22,6 +23,8 @@ autograd::SavedVariable savedWithoutHooks(const at::Tensor &tensor) {
   at::SavedTensorDefaultHooks::set_tracing(wasTracing);
   return saved;
 }
+
+bool backwardGoesToLeaves() { return autograd::get_current_graph_task_exec_info()->empty(); }
 
 void Roots::add(Edge edge, at::Tensor gradient) {
   if (!gradient.defined())

@@ -28,6 +28,10 @@ autograd::edge_list edgesOf(const Tensors &tensors);
 /// For a tensor that the user's hooks for saved tensors have had already.
 autograd::SavedVariable savedWithoutHooks(const at::Tensor &tensor);
 
+/// Whether the engine's present run accumulates into every leaf, as `backward()` does. A hook's own
+/// call of autograd.grad does not.
+bool backwardGoesToLeaves();
+
 /// Where one run of the engine starts, and with which gradients.
 struct Roots {
   /// An undefined gradient adds no root, so what lies behind `edge` is not differentiated for it.

@@ -20,7 +20,8 @@ using autograd::generated::EmbeddingBackward0;
 using autograd::generated::TBackward0;
 
 /// Whether `edge` leads to a leaf, through transpositions at most, and the front end can do without
-/// seeing that leaf's gradients.
+/// seeing that leaf's gradients. It is asked before a node gets its hook, since the node may
+/// outlive the front end.
 bool leadsToUnwatchedLeaf(const Edge &edge, const Frontend &frontend) {
   if (const auto *leaf = dynamic_cast<AccumulateGrad *>(edge.function.get()))
     return !frontend.watches(leaf->variable);
@@ -49,8 +50,8 @@ at::Tensor gradientBehind(const Edge &edge, Node &source) {
 
 /// False in a hook's own call of autograd.grad, and in any backward that may be run again.
 bool isFinalBackward() {
-  return autograd::get_current_graph_task_exec_info()->empty() &&
-         !autograd::get_current_graph_task_keep_graph() && !c10::GradMode::is_enabled();
+  return backwardGoesToLeaves() && !autograd::get_current_graph_task_keep_graph() &&
+         !c10::GradMode::is_enabled();
 }
 
 bool isOrdinary(const at::Tensor &operand, const at::Tensor &sum) {

@@ -10,7 +10,6 @@
 #include "llvm/ADT/STLExtras.h"
 
 #include <torch/csrc/autograd/generated/Functions.h>
-#include <torch/csrc/autograd/graph_task.h>
 
 namespace schedc {
 
@@ -163,8 +162,7 @@ struct ProductHook final : autograd::FunctionPreHook {
   Tensors operator()(const Tensors &gradients) override {
     const std::shared_ptr<PostponedProduct> alive = product.lock();
     // A hook's own call of autograd.grad passes through here too, and is not ours to finish.
-    const bool goesToLeaves = autograd::get_current_graph_task_exec_info()->empty();
-    if (!alive || !goesToLeaves || !gradients.front().defined())
+    if (!alive || !backwardGoesToLeaves() || !gradients.front().defined())
       return gradients;
     // The engine replaces its list by our result, so the list's reference is ours to take.
     return {alive->intercept(std::move(const_cast<at::Tensor &>(gradients.front())))};
