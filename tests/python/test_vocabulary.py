@@ -22,9 +22,9 @@ TABLE_BYTES = VOCABULARY * WIDTH * 8
 ORDERS = {"whole": "0F0,0B0,0F1,0B1", "split": "0F0,0F1,0I0,0I1,0W0,0W1"}
 
 
-def tokens(rows=4, seed=0):
+def tokens(rows=4):
     """Most of them come several times."""
-    ids = torch.randint(7, (rows, 6), generator=torch.Generator().manual_seed(seed))
+    ids = torch.randint(7, (rows, 6), generator=torch.Generator().manual_seed(0))
     return (500 * ids).to(DEVICE)
 
 
@@ -171,17 +171,15 @@ def weighted(logits, target):
 
 def with_a_gradient_penalty(logits, target):
     loss = cross_entropy(logits, target, reduction="sum")
-    if not loss.requires_grad:
-        return loss
     (slope,) = torch.autograd.grad(loss, logits, create_graph=True)
     return loss + slope.square().sum()
 
 
 def checkpointed(logits, target):
-    def summed(part):
+    def squared(part):
         return cross_entropy(part, target, reduction="none").square().sum()
 
-    return checkpoint(summed, logits, use_reentrant=False)
+    return checkpoint(squared, logits, use_reentrant=False)
 
 
 def packed_into_one_buffer(logits, target):
@@ -237,7 +235,7 @@ def test_a_split_classifier_trains_as_it_does_unsplit(loss_fn, schedule):
 
 @pytest.mark.parametrize("loss_fn", [cross_entropy, summed])
 @on_ranks(2)
-def test_a_compiled_cross_entropy_is_left_to_the_compiler(loss_fn):
+def test_a_compiled_cross_entropy_trains_as_it_does_unsplit(loss_fn):
     pair, batch = classifier(compiled(loss_fn), schedule="zb-h1")
     pair.step(batch)
 
